@@ -15,11 +15,9 @@ _XLA_FLAGS = (
 )
 _DEFAULTS = {
     # The matrices are small: a second thread slows an update, and contending ones ruin it.
-    # A worker uses one core, and more workers use more.
     "OPENBLAS_NUM_THREADS": "1",
     "PJRT_NPROC": "1",
     "XLA_FLAGS": " ".join(_XLA_FLAGS),
-    "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
     # A restart then loads machine code instead of compiling it again.
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
 }

@@ -20,8 +20,8 @@ def main(servers: str, group: str, source: str, target: str, size: str) -> None:
         isolation_level="read_committed",
         enable_auto_commit=False,
         auto_offset_reset="earliest",
-        max_poll_records=8000,
-        max_partition_fetch_bytes=4 << 20,
+        max_poll_records=16_000,
+        max_partition_fetch_bytes=8 << 20,
         **shared,
     )
     producer = KafkaProducer(transactional_id=group, batch_size=1_000_000, linger_ms=1000, **shared)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -70,7 +71,7 @@ class Batch:
     def run(self, table: StateTable, outbox: Outbox, statistics: Statistics) -> None:
         slots, call = list(self._slots), self._call()
         table.states.take(slots, axis=0, out=call.states[: len(slots)], mode="clip")
-        outcome = self._kernel(call)
+        outcome = self._kernel(call, meanwhile=outbox.catch_up)
         table.states[slots] = outcome.states[: len(slots)]
         learns = call.jobs[: len(self.jobs), 0] == LEARN
         if learns.any():
@@ -121,12 +122,13 @@ class Batch:
         statistics.note_losses(len(jobs), *recent)
 
         due = summary.step % self._blueprint.settings.report_every == 0
-        jobs = list(compress(jobs, due.tolist()))
-        reports = answers.report_fields(
-            self._blueprint, summaries[due], [j.vocabulary for j in jobs]
-        )
-        for job, fields in zip(jobs, reports, strict=True):
-            outbox.report(job.place, job.record, job.key, fields)
+        if jobs := list(compress(jobs, due.tolist())):
+            outbox.postpone(partial(self._write_reports, jobs, summaries[due], outbox))
+
+    def _write_reports(self, jobs: list[Job], summaries: np.ndarray, outbox: Outbox) -> None:
+        fields = answers.report_fields(self._blueprint, summaries, [job.vocabulary for job in jobs])
+        places, keys = [job.place for job in jobs], [job.key for job in jobs]
+        outbox.reports(places, [job.record for job in jobs], keys, fields)
 
     def _deliver_predictions(self, outcome: Outcome, outbox: Outbox) -> None:
         served = outcome.served[: len(self._numbers)]

@@ -1,6 +1,9 @@
 """A stream's output records, in the order of the input that caused them."""
 
 import base64
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import orjson
@@ -8,12 +11,14 @@ import orjson
 from processor.engine.records import Output, Record
 from processor.engine.statistics import Statistics
 from processor.messages.refusals import MAX_RECORD_BYTES, RefusalError
+from processor.models.documents import Each, render
 from processor.settings import Settings
 
 SCHEMA = 1
 # What the fields around a prediction's rows or a dead letter's value can take, escapes included.
 ENVELOPE_BYTES = 16_000
 _MAX_DETAIL_LENGTH = 1000
+_SOURCE_FIELDS = ("topic", "partition", "offset", "timestamp")
 _MAX_QUOTED_BYTES = (MAX_RECORD_BYTES - ENVELOPE_BYTES) // 4 * 3
 
 
@@ -26,12 +31,22 @@ class Outbox:
         self._predictions = settings.predictions_topic
         self._dead_letters = settings.dead_letters_topic
         self._outputs: list[Output | None] = []
+        self._postponed: list[Callable[[], None]] = []
 
     def reserve(self) -> int:
         self._outputs.append(None)
         return len(self._outputs) - 1
 
+    def postpone(self, filling: Callable[[], None]) -> None:
+        """Leave the filling of some places until Python would only be waiting for JAX."""
+        self._postponed.append(filling)
+
+    def catch_up(self) -> None:
+        while self._postponed:
+            self._postponed.pop()()
+
     def take(self) -> list[Output]:
+        self.catch_up()
         outputs, self._outputs = self._outputs, []
         return [output for output in outputs if output]
 
@@ -39,14 +54,20 @@ class Outbox:
         self._statistics.forwarded += 1
         self._outputs.append(output)
 
-    def report(self, place: int, record: Record, key: str | None, fields: dict[str, Any]) -> None:
-        report = self._envelope("report", record, key)
-        report.update(fields)
-        value = orjson.dumps(report)
-        if len(value) > MAX_RECORD_BYTES:
-            report["posterior"].update(names=None, mean=None, std=None)
-            value = orjson.dumps(report)
-        self._put(place, self._metrics, key, value)
+    def reports(
+        self,
+        places: Sequence[int],
+        records: Sequence[Record],
+        keys: Sequence[str | None],
+        fields: dict[str, Any],
+    ) -> None:
+        """`fields` is a shape for `documents.render`, with a value for each place."""
+        sources = {name: Each(list(map(attrgetter(name), records))) for name in _SOURCE_FIELDS}
+        envelope = self._envelope("report", SimpleNamespace(**sources), Each(keys))
+        for place, key, value in zip(places, keys, render(envelope | fields), strict=True):
+            if len(value) > MAX_RECORD_BYTES:
+                value = _without_coefficients(value)
+            self._put(place, self._metrics, key, value)
 
     def prediction(self, place: int, record: Record, key: str | None, rows: list[Any]) -> None:
         self._statistics.predictions += len(rows)
@@ -66,7 +87,7 @@ class Outbox:
         }
         self._put(place, self._dead_letters, key, orjson.dumps(letter))
 
-    def _envelope(self, kind: str, record: Record, key: str | None) -> dict[str, Any]:
+    def _envelope(self, kind: str, record: Any, key: Each | str | None) -> dict[str, Any]:
         return {
             "type": kind,
             "schema": SCHEMA,
@@ -83,3 +104,9 @@ class Outbox:
     def _put(self, place: int, topic: str, key: str | None, value: bytes) -> None:
         kafka_key = self._stream if key is None else f"{self._stream}/{key}"
         self._outputs[place] = Output(topic, None, kafka_key.encode(), value)
+
+
+def _without_coefficients(report: bytes) -> bytes:
+    fields = orjson.loads(report)
+    fields["posterior"].update(names=None, mean=None, std=None)
+    return orjson.dumps(fields)

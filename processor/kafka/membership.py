@@ -67,8 +67,8 @@ class Membership(ConsumerRebalanceListener):
             max_poll_interval_ms=int(MAX_POLL_INTERVAL_SECONDS * 1000),
             # A lost position is for `offsets.py` to settle, aloud.
             auto_offset_reset="none",
-            max_poll_records=8000,
-            max_partition_fetch_bytes=4 << 20,
+            max_poll_records=16_000,
+            max_partition_fetch_bytes=8 << 20,
         )
         self.consumer.subscribe(list(topology.consumed), listener=self)
 

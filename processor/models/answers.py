@@ -1,6 +1,6 @@
 """From a program's flat numbers to the fields of reports and predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import compress
 from typing import Any
@@ -9,7 +9,9 @@ import numpy as np
 import orjson
 from jaxtyping import Float
 
+from filters.prequential.scoreboard import WINDOWS
 from processor.models.blueprint import Blueprint
+from processor.models.documents import Each
 from processor.models.vocabulary import Vocabulary
 
 _LONGEST_FLOAT = -1.2345678901234567e-100
@@ -19,70 +21,56 @@ def report_fields(
     blueprint: Blueprint,
     summaries: Float[np.ndarray, "reports summary"],
     vocabularies: Sequence[Vocabulary],
-) -> Iterator[dict[str, Any]]:
-    """What a report says of a model. NaN stands for what JSON will call null."""
+) -> dict[str, Any]:
+    """What each report says of its model, as a shape for `documents.render`."""
     program, settings = blueprint.program, blueprint.settings
-    summary = program.summary.unflatten(summaries)
-    fields, baselines = program.scoreboard.fields, program.scoreboard.baselines
-    update = "ridge" if settings.task == "regression" and not settings.hidden else "r-vga"
-    columns = zip(
-        summary.step.astype(int).tolist(),
-        summary.rows.astype(int).tolist(),
-        summary.rows_seen.astype(int).tolist(),
-        summary.drift.astype(bool).tolist(),
-        _posteriors(blueprint, summary, vocabularies),
-        summary.scores.model.tolist(),
-        summary.scores.baseline_index.astype(int).tolist(),
-        summary.scores.baseline[:, 1:].tolist(),
-        strict=True,
-    )
-    for step, rows, rows_seen, drift, posterior, (batch, recent, total), index, naive in columns:
-        yield {
-            "step": step,
-            "rows": rows,
-            "rows_seen": rows_seen,
-            "update": update,
-            "drift": drift,
-            "posterior": posterior,
-            "metrics": {
-                "batch": dict(zip(fields, batch, strict=True)),
-                "recent": dict(zip(fields, recent, strict=True)),
-                "total": dict(zip(fields, total, strict=True)),
-            },
-            "baseline": {
-                "name": baselines[index],
-                "recent": dict(zip(fields, naive[0], strict=True)),
-                "total": dict(zip(fields, naive[1], strict=True)),
-            },
-        }
+    summary, scoreboard = program.summary.unflatten(summaries), program.scoreboard
 
+    def scores(table: Float[np.ndarray, "reports windows fields"], window: str) -> dict[str, Any]:
+        return dict(zip(scoreboard.fields, table[:, WINDOWS.index(window)].T, strict=True))
 
-def _posteriors(
-    blueprint: Blueprint, summary: Any, vocabularies: Sequence[Vocabulary]
-) -> Iterator[dict[str, Any]]:
-    parameters = blueprint.program.learner.parameters
-    columns = (summary.mean, summary.std, summary.weights, summary.mean_std, summary.q)
-    lists = [column.tolist() for column in (*columns, summary.noise_variance)]
-    for vocabulary, mean, std, weights, mean_std, q, noise in zip(
-        vocabularies, *lists, strict=True
-    ):
-        if weights:
-            names, mean, std = None, None, None
-            weights = dict(zip(("min", "max", "rms"), weights, strict=True))
-        else:
-            names, used = _coefficient_names(blueprint, vocabulary)
-            if len(names) < len(used):
-                mean, std = list(compress(mean, used)), list(compress(std, used))
-        yield {
-            "parameters": parameters,
+    baselines = summary.scores.baseline_index.astype(int).tolist()
+    weights = dict(zip(("min", "max", "rms"), summary.weights.T, strict=False))
+    names, mean, std = [None] * 3 if weights else _coefficients(blueprint, summary, vocabularies)
+    return {
+        "step": summary.step.astype(int),
+        "rows": summary.rows.astype(int),
+        "rows_seen": summary.rows_seen.astype(int),
+        "update": "ridge" if settings.task == "regression" and not settings.hidden else "r-vga",
+        "drift": summary.drift.astype(bool),
+        "posterior": {
+            "parameters": program.learner.parameters,
             "names": names,
             "mean": mean,
             "std": std,
             "weights": weights or None,
-            "mean_std": mean_std,
-            "q": q,
-            "noise_variance": noise,
-        }
+            "mean_std": summary.mean_std,
+            "q": summary.q,
+            "noise_variance": summary.noise_variance,
+        },
+        "metrics": {window: scores(summary.scores.model, window) for window in WINDOWS},
+        "baseline": {
+            "name": Each([scoreboard.baselines[index] for index in baselines]),
+            "recent": scores(summary.scores.baseline, "recent"),
+            "total": scores(summary.scores.baseline, "total"),
+        },
+    }
+
+
+def _coefficients(
+    blueprint: Blueprint, summary: Any, vocabularies: Sequence[Vocabulary]
+) -> tuple[Any, Any, Any]:
+    """The names, means and standard deviations of those that each model uses."""
+    if len(set(vocabularies)) == 1:
+        names, used = _coefficient_names(blueprint, vocabularies[0])
+        return names, summary.mean[:, used], summary.std[:, used]
+    listed = [_coefficient_names(blueprint, vocabulary) for vocabulary in vocabularies]
+
+    def in_use(table: Float[np.ndarray, "reports coefficients"]) -> Each:
+        pairs = zip(table.tolist(), listed, strict=True)
+        return Each([list(compress(row, used)) for row, (_, used) in pairs])
+
+    return Each([names for names, _ in listed]), in_use(summary.mean), in_use(summary.std)
 
 
 @lru_cache(maxsize=1024)

@@ -5,6 +5,7 @@ has fixed shapes, so it compiles once however full the call is, and a message go
 that its own row count picks. The same machine code thus handles it however the polls were cut.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -91,21 +92,23 @@ class Kernel:
             results=np.zeros((self.max_jobs, 1 + program.summary.size)),
         )
 
-    def __call__(self, call: Call) -> Outcome:
-        """Do the jobs, leaving out any whose update is not finite.
+    def __call__(self, call: Call, meanwhile: Callable[[], None] = lambda: None) -> Outcome:
+        """Do the jobs, leaving out any whose update is not finite. `meanwhile` runs beside them.
 
         Keeping a model's old state in case of that would double the cost of each update. It is
         rare, so the jobs before the bad one are done again instead, and then those after it.
         """
-        first = 0
+        first, started = 0, self._compiled(call, 0)
+        meanwhile()
         while True:
-            outcome, last, finite = jax.device_get(self._compiled(call, first))
+            outcome, last, finite = jax.device_get(started)
             if finite:
                 return outcome
             earlier = call.jobs.copy()
             earlier[last] = END
             outcome, _, _ = jax.device_get(self._compiled(call._replace(jobs=earlier), first))
             call, first = call._replace(**outcome._asdict()), int(last) + 1
+            started = self._compiled(call, first)
 
     def _run(self, call: Call, first: Int[Array, ""]) -> tuple[Outcome, Array, Array]:
         def has_work(carry: tuple[_Cursor, Array]) -> Array:

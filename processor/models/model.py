@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from processor.messages import values
 from processor.messages.refusals import Reason, RefusalError
-from processor.models import answers
+from processor.models import answers, documents
 from processor.models.blueprint import Blueprint
 from processor.models.program import Program
 from processor.models.vocabulary import Vocabulary
@@ -47,8 +47,8 @@ class Model:
     def summary(self) -> dict[str, Any]:
         """The model's part of a report: `step`, `rows_seen`, `posterior`, `metrics` and so on."""
         summary = np.asarray(_summarize(self.blueprint.program, self.state))
-        (fields,) = answers.report_fields(self.blueprint, summary[None], [self.vocabulary])
-        return orjson.loads(orjson.dumps({"key": self.key, **fields}))  # NaN becomes None
+        fields = answers.report_fields(self.blueprint, summary[None], [self.vocabulary])
+        return orjson.loads(documents.render({"key": self.key, **fields})[0])
 
     def __repr__(self) -> str:
         return f"<Model {self.settings.task}, key={self.key!r}>"

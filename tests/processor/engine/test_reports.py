@@ -97,7 +97,7 @@ def test_a_network_reports_summaries_of_its_weights():
 def test_a_poll_is_a_few_calls_of_a_few_kernels(monkeypatch):
     calls, run = [], Kernel.__call__
     monkeypatch.setattr(
-        Kernel, "__call__", lambda self, call: calls.append(self) or run(self, call)
+        Kernel, "__call__", lambda self, call, **rest: calls.append(self) or run(self, call, **rest)
     )
     driver = Driver(EXACT, keyed=True)
     records = [driver.record(batch(2 + n % 7), key=f"k{n % 300}") for n in range(1000)]

@@ -1,0 +1,45 @@
+"""Many JSON documents of one shape, written a field at a time.
+
+Building a nest of dictionaries for each report would take longer than learning from its message.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any, final
+
+import numpy as np
+import orjson
+
+_GAP = b"\0"  # JSON escapes it, so no text of the user's can pass for one
+
+
+@final
+class Each:
+    """A field with another value in each document. A NumPy array, by its rows, is one too."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        apart = [orjson.Fragment(_GAP)] * (2 * len(values) - 1)
+        apart[::2] = values
+        self.texts = orjson.dumps(apart)[1:-1].split(b"," + _GAP + b",")
+
+
+def render(shape: dict[str, Any]) -> list[bytes]:
+    """One document or more, as many as each varying field has values. NaN becomes null."""
+    columns: list[list[bytes]] = []
+
+    def leave_gap(field: Each | np.ndarray) -> orjson.Fragment:
+        columns.append(field.texts if isinstance(field, Each) else _texts(field))
+        return orjson.Fragment(_GAP)
+
+    opening, *between = orjson.dumps(shape, default=leave_gap).split(_GAP)
+    count = len(columns[0])
+    pieces: list[Iterable[bytes]] = [repeat(opening, count)]
+    for column, text in zip(columns, between, strict=True):
+        pieces += column, repeat(text, count)
+    return list(map(b"".join, zip(*pieces, strict=True)))
+
+
+def _texts(array: np.ndarray) -> list[bytes]:
+    """The JSON of each number of a vector, or of each row of a matrix."""
+    inside = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    return inside.split(b",") if array.ndim == 1 else inside.replace(b"],", b"]\0").split(_GAP)
