@@ -26,6 +26,7 @@ from filters import Learner, State
 from processor.models.kernel import compiler_options
 
 WIDTHS = (100, 300, 1000, 3000)  # with 98 hidden units, each has about 100 parameters a feature
+MESSAGES, ROUNDS = 10, 5
 HIDDEN = (32,)
 CLASSES = 10
 OTHER_RANKS = (2,)
@@ -48,32 +49,43 @@ def _compiled(learner: Learner) -> Any:
     return jax.jit(partial(_prequential, learner), compiler_options=options)
 
 
-def _cost(features: int, messages: int = 10) -> np.ndarray:
-    """Parameters, CPU seconds a message, bytes of state, and all the bytes that a call holds."""
-    learner = Learner("regression", features, hidden=[98])
-    x = np.random.default_rng(0).normal(size=(messages, features))
+def _messages(learner: Learner) -> tuple[Callable[[], object], int]:
+    """A call that learns from `MESSAGES` messages, and all the bytes that it holds."""
+    x = np.random.default_rng(0).normal(size=(MESSAGES, learner.features))
     arguments = (learner.init(), x, np.tanh(x[:, 0]))
     run = _compiled(learner).lower(*arguments).compile()
-    seconds = []
-    for _ in range(3):
-        began = time.process_time()
-        jax.block_until_ready(run(*arguments))
-        seconds.append((time.process_time() - began) / messages)
-    state = sum(leaf.nbytes for leaf in jax.tree.leaves(arguments[0]))
     memory: Any = run.memory_analysis()
     held = memory.argument_size_in_bytes + memory.temp_size_in_bytes + memory.output_size_in_bytes
-    return np.array([learner.parameters, min(seconds), state, held])
+    return lambda: jax.block_until_ready(run(*arguments)), held
+
+
+def _plain_passes(size: int) -> Callable[[], object]:
+    """Work that is linear beyond doubt, to show what the caches do to it."""
+    array = np.ones(size // 8)
+    return lambda: [np.negative(array, out=array) for _ in range(MESSAGES)]
+
+
+def _milliseconds(work: Callable[[], object]) -> float:
+    began = time.process_time()
+    work()
+    return 1e3 * (time.process_time() - began) / MESSAGES
 
 
 def scaling() -> None:
-    print("| parameters | CPU time a message | state | working memory |\n|---|---|---|---|")
-    costs = [_cost(features) for features in WIDTHS]
-    for cost in costs:
-        parameters, seconds, state, held = cost
-        figures = (f"{parameters:,.0f}", f"{seconds * 1e3:.1f} ms")
-        figures += (f"{state / 1e6:.1f} MB", f"{held / 1e6:.0f} MB")
-        cells = (f"{a} ({b:.1f}×)" for a, b in zip(figures, cost / costs[0], strict=True))
-        print("|", " | ".join(cells), "|", flush=True)
+    sizes, contenders = [], []
+    for features in WIDTHS:
+        learner = partial(Learner, "regression", features, hidden=[98])
+        bank, held = _messages(learner())
+        sizes.append((learner().parameters, held / 1e6))
+        contenders.append((_messages(learner(q=0.01))[0], bank, _plain_passes(held)))
+    rounds = [[list(map(_milliseconds, row)) for row in contenders] for _ in range(ROUNDS)]
+    table = np.hstack([sizes, np.min(rounds, axis=0)])
+    print('| parameters | working memory | fixed q | q = "auto" | a NumPy pass over that memory |')
+    print("|---" * 5 + "|")
+    formats = ("{:,.0f}", "{:.0f} MB", "{:.1f} ms", "{:.1f} ms", "{:.2f} ms")
+    for row in table:
+        cells = zip(formats, row, row / table[0], strict=True)
+        print("|", " | ".join(f"{form.format(x)} ({times:.1f}×)" for form, x, times in cells), "|")
 
 
 def _adam_on_the_same_network(learner: Learner, x: Any, y: Any, rate: Any) -> jax.Array:

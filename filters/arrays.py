@@ -17,12 +17,21 @@ def inner(
     b = right.shape[-2]
     if k == 1 or a == b == 1 or a * b * k <= _SMALL_PRODUCT:
         return (left[..., :, None, :] * right[..., None, :, :]).sum(-1)
-    return left @ right.mT
+    # For a single row, this order spares a transposed copy of the matrix.
+    return (right @ left.mT).mT if a == 1 else left @ right.mT
 
 
 def apply(matrix: Float[Array, "*batch k"], vector: Float[Array, " k"]) -> Float[Array, "*batch"]:
     """matrix @ vector, in a form that XLA can fuse."""
     return (matrix * jnp.broadcast_to(vector, matrix.shape)).sum(-1)
+
+
+def computed_once(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The same finite values, for use in every row of a matrix.
+
+    XLA would redo their arithmetic for each row, barrier or not, but it never repeats a division.
+    """
+    return values / (1 + 0 * values)
 
 
 def blocks(rows: Float[Array, "n *rest"], size: int) -> Float[Array, "count size *rest"]:

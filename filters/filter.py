@@ -61,11 +61,14 @@ class Filter(eqx.Module):
     ) -> AbstractBelief:
         """The belief after these rows, each counted as often as its weight says."""
         x, y = jnp.asarray(x, float), jnp.asarray(y, float)
-        rows = Rows(x, y, jnp.ones_like(y) if weights is None else jnp.asarray(weights, float))
+        weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, float)
+        return self.update_on(belief, Rows(x, y, weights))
+
+    def update_on(self, belief: AbstractBelief, rows: Rows) -> AbstractBelief:
         size = belief.rows_at_once(self.likelihood.outputs)
-        if len(x) <= size:
+        if len(rows.x) <= size:
             return self._update(belief, rows)
-        pieces = Rows(*(blocks(part, size) for part in rows))
+        pieces = jax.tree.map(lambda part: blocks(part, size), rows)
         return jax.lax.scan(
             lambda at, rows: (self._update(at, rows), None), belief.settled(), pieces
         )[0]

@@ -203,7 +203,9 @@ class Learner(eqx.Module):
         mixture, alarm, shock = _judge(state, served, y, mask)
 
         features, new_inputs = self.inputs.observe(state.features, x, mask)
-        message = Message(self.inputs.to_model(features, x), y, mask, served)
+        # A linear model moves into the new units, where the forecast's rows mean nothing.
+        draft = None if isinstance(self.model, Linear) else self.inputs.to_model(state.features, x)
+        message = Message(self.inputs.to_model(features, x), y, mask, served, draft)
         target, new_outputs = self.task.observe(state.target, message)
 
         unit = self.task.drift_unit(target)

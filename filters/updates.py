@@ -19,11 +19,16 @@ _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.125, 0.03125, 0.0)
 
 
 class Rows(NamedTuple):
-    """Labelled rows. Each one's log-likelihood is multiplied by its weight, so 0 leaves it out."""
+    """Labelled rows. Each one's log-likelihood is multiplied by its weight, so 0 leaves it out.
+
+    `draft` is `x` as a forecast saw it, in slightly older units. A first iteration only looks for
+    the place to linearise at, so it may take the forecast's JΣ and save a pass over Σ.
+    """
 
     x: Float[Array, "n d"]
     y: Float[Array, " n"]
     weights: Float[Array, " n"]
+    draft: Float[Array, "n d"] | None = None
 
 
 class Moments(NamedTuple):
@@ -65,9 +70,10 @@ def rvga(
     """
     step = _Step(*jnp.zeros((2, len(prior.mean))))
     latest = None
-    for _ in range(iterations):
-        theta = prior.mean + step.shift
-        jacobian = model.jacobian(theta, rows.x)
+    for iteration in range(iterations):
+        theta = prior.mean + step.shift if iteration else prior.mean
+        draft = rows.draft if iteration == 0 and iterations > 1 else None
+        jacobian = model.jacobian(theta, rows.x if draft is None else draft)
         spread = _spread(prior, jacobian)
         covariance = inner(
             spread if latest is None else latest.spread_of(jacobian, spread), jacobian

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from filters.arrays import Scalar, apply, blocks, inner
+from filters.arrays import Scalar, apply, blocks, computed_once, inner
 from filters.beliefs.base import AbstractBelief
 
 _BLOCK_ROWS = 64
@@ -36,9 +36,8 @@ class Dense(AbstractBelief):
 
     def diffuse(self, variances: Float[Array, " p"], keep: float | Scalar = 1.0) -> "Dense":
         diagonal = jnp.eye(len(variances), dtype=bool)
-        return Dense(
-            self.mean, keep * self.covariance + jnp.where(diagonal, variances[None, :], 0.0)
-        )
+        added = jnp.where(diagonal, computed_once(variances)[None, :], 0.0)
+        return Dense(self.mean, keep * self.covariance + added)
 
     def mapped(self, linear: Callable[[Array], Array], mean: Float[Array, " p"]) -> "Dense":
         covariance = jax.vmap(linear)(jax.vmap(linear)(self.covariance).T)
@@ -77,7 +76,7 @@ class Dense(AbstractBelief):
         error = values - apply(design, self.mean)
         if len(design) == 1:
             scale = jax.lax.rsqrt(innovation[0, 0])
-            gain = scale * spread[0]
+            gain = computed_once(scale * spread[0])
             return Dense(
                 self.mean + gain * scale * error[0], self.covariance - jnp.outer(gain, gain)
             )

@@ -5,7 +5,7 @@ from typing import final
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filters.arrays import Scalar
+from filters.arrays import Scalar, computed_once
 from filters.beliefs import AbstractBelief
 from filters.drift.base import AbstractDrift
 
@@ -24,5 +24,5 @@ class Reverting(AbstractDrift):
 
     def __call__(self, belief: AbstractBelief) -> AbstractBelief:
         keep = 1 - self.rate
-        mean = self.centre + jnp.sqrt(keep) * (belief.mean - self.centre)
+        mean = computed_once(belief.mean + (1 - jnp.sqrt(keep)) * (self.centre - belief.mean))
         return belief.diffuse(jnp.full_like(mean, self.q**2), keep).moved_to(mean)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from filters.arrays import inner
 from filters.models.base import AbstractModel
 from filters.models.linear import Linear
 
@@ -83,4 +84,8 @@ class Network(AbstractModel):
         units = first_gain * x
         for layer, part, gain in zip(hidden, parts, gains, strict=False):
             units = gain * ACTIVATIONS[self.activation](layer(part, units))
-        return last(parts[-1], jnp.hstack([units, x]) if self.skip else units)
+        # The last layer reads its inputs apart, because XLA cannot vectorise across a join.
+        table = parts[-1].reshape(self.outputs, -1)
+        on_units, on_skip, intercept = jnp.split(table, [self.hidden[-1], last.features], axis=1)
+        outputs = inner(units, on_units) + intercept.sum(1)[None]
+        return outputs + inner(x, on_skip) if self.skip else outputs

@@ -25,6 +25,7 @@ class Message(NamedTuple):
     y: Float[Array, " n"]
     mask: Bool[Array, " n"]
     served: Any
+    draft: Float[Array, "n d"] | None  # as in `Rows`
 
 
 class AbstractTask(eqx.Module, Generic[TargetT]):

@@ -15,7 +15,7 @@ from filters.tasks.base import AbstractTask, Message
 from filters.tasks.forecasts import ClassForecast
 from filters.tuning.bank import Member, PerMember
 from filters.tuning.mixture import Mixture
-from filters.updates import Moments
+from filters.updates import Moments, Rows
 
 # In logits.
 _MEMBERS = (
@@ -74,7 +74,5 @@ class Classification(AbstractTask[None]):
         message: Message,
         shock: Bool[Array, ""],
     ) -> tuple[None, AbstractBelief]:
-        def teach(belief: AbstractBelief) -> AbstractBelief:
-            return self.filter(model).update(belief, message.x, message.y, message.mask)
-
-        return None, jax.vmap(teach)(beliefs)
+        rows = Rows(message.x, message.y, message.mask.astype(float), message.draft)
+        return None, jax.vmap(lambda belief: self.filter(model).update_on(belief, rows))(beliefs)

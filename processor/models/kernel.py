@@ -31,8 +31,14 @@ def compiler_options(parameters: int, padded: int) -> dict[str, Any]:
 
     It keeps a small loop from being compiled whole, and is slow on a low-rank belief's products.
     """
-    is_middling = padded > 8 and parameters <= MOST_DENSE_PARAMETERS
-    return {} if is_middling else {"xla_cpu_experimental_ynn_fusion_type": ""}
+    if padded > 8 and parameters <= MOST_DENSE_PARAMETERS:
+        return {}
+    return {
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        # A sum is then one vectorised loop, fused with its terms.
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+        "xla_cpu_prefer_vector_width": 512,
+    }
 
 
 class Call(NamedTuple):

@@ -92,8 +92,9 @@ class Program:
     ) -> ModelState:
         reported = state.step % report_every == 0
         tally = self.scoreboard.start_batch(state.tally, when=reported)
-        x = jnp.where(mask[:, None], self._one_hot(x), 0.0)
-        learned, drift = self.learner.learn(state.learner, x, y, mask, served.forecast)
+        learned, drift = self.learner.learn(
+            state.learner, self._one_hot(x), y, mask, served.forecast
+        )
         return ModelState(
             learner=learned,
             tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive),
