@@ -31,17 +31,28 @@ def coefficients(
     inputs: Rescaling,
     outputs: Rescaling,
 ) -> tuple[Vector, Vector]:
-    """The mixture's mean and standard deviation of each coefficient, in the user's units."""
+    """The mixture's mean and standard deviation of each coefficient, in the user's units.
+
+    Data say nothing of what all classes share, so several are each measured from their average.
+    """
+    classes = model.outputs
 
     def of_member(belief: AbstractBelief) -> tuple[Vector, Vector]:
-        slopes = belief.variances().reshape(model.outputs, -1)[:, : model.features]
-        variances = slopes / inputs.stretch[None] ** 2
+        means = model.rescaled(belief.mean, inputs, outputs).reshape(classes, -1)
+        variances = belief.variances().reshape(classes, -1)
+        if classes > 1:
+            means -= means.mean(0, keepdims=True)
+            variances = _from_average(variances, belief.covariances_with_average(classes))
+        variances = variances[:, : model.features] / inputs.stretch[None] ** 2
         if model.intercept:
             # The user's intercept is the output where all of the user's features are 0.
             at_zero = project(belief, model, inputs.inverse().shift[None]).covariance[0]
-            variances = jnp.column_stack([variances, jnp.diagonal(at_zero)])
+            intercepts = jnp.diagonal(at_zero)
+            if classes > 1:
+                intercepts = _from_average(intercepts, at_zero.mean(1))
+            variances = jnp.column_stack([variances, intercepts])
         variances *= outputs.stretch[:, None] ** 2
-        return model.rescaled(belief.mean, inputs, outputs), variances.ravel()
+        return means.ravel(), variances.ravel()
 
     means, variances = jax.vmap(of_member, out_axes=1)(beliefs)
     mean = apply(means, weights)
@@ -53,3 +64,8 @@ def leading_weights(beliefs: AbstractBelief, weights: PerMember) -> tuple[Vector
     leader = jnp.argmax(weights)
     variances = jax.vmap(lambda belief: belief.variances())(beliefs)
     return beliefs.mean[leader], jnp.sqrt(variances[leader])
+
+
+def _from_average(variances: Array, covariances: Array) -> Array:
+    """Var(θ − θ̄) along the first axis, from Var(θ) and Cov(θ, θ̄)."""
+    return jnp.maximum(variances - 2 * covariances + covariances.mean(0, keepdims=True), 0.0)

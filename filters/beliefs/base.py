@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Self
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from filters.arrays import Scalar
@@ -39,6 +40,12 @@ class AbstractBelief(eqx.Module):
         A row of zeros changes nothing. The mean must be exact, even where Σ is approximated.
         A caller that already has design @ Σ offers it as `spread`.
         """
+
+    def covariances_with_average(self, groups: int) -> Float[Array, "groups k"]:
+        """With θ cut into equal groups, each parameter's with the average of its counterparts."""
+        averaging = jnp.tile(jnp.eye(len(self.mean) // groups), groups) / groups
+        products = self.multiply(averaging).reshape(len(averaging), groups, -1)
+        return jnp.diagonal(products, axis1=0, axis2=2)
 
     def rows_at_once(self, outputs: int) -> int:
         """A longer message is taken in pieces, so that its Jacobian never has to fit in memory."""

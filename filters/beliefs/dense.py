@@ -31,6 +31,10 @@ class Dense(AbstractBelief):
     def variances(self) -> Float[Array, " p"]:
         return jnp.diagonal(self.covariance)
 
+    def covariances_with_average(self, groups: int) -> Float[Array, "groups k"]:
+        by_group = self.covariance.reshape(2 * (groups, len(self.mean) // groups))
+        return jnp.diagonal(by_group, axis1=1, axis2=3).mean(1)
+
     def multiply(self, rows: Float[Array, "m p"]) -> Float[Array, "m p"]:
         return inner(rows, self.covariance.T)
 

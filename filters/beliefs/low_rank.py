@@ -51,6 +51,11 @@ class LowRank(AbstractBelief):
     def variances(self) -> Float[Array, " p"]:
         return (1 + _ROUNDING) * self.diagonal - (self.factor**2).sum(0)
 
+    def covariances_with_average(self, groups: int) -> Float[Array, "groups k"]:
+        factor = self.factor.reshape(len(self.factor), groups, -1)
+        explained = (factor * factor.mean(1, keepdims=True)).sum(0)
+        return (1 + _ROUNDING) * self.diagonal.reshape(groups, -1) / groups - explained
+
     def multiply(self, rows: Float[Array, "m p"]) -> Float[Array, "m p"]:
         explained = rows @ self.factor.T @ self.factor
         return rows * ((1 + _ROUNDING) * self.diagonal)[None] - explained

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 from filters import Learner
 
@@ -124,6 +124,21 @@ def test_coefficients_are_reported_in_the_users_units():
     assert np.abs((posterior.mean - least_squares) / std).max() < 0.7
     assert_allclose(posterior.std, std, rtol=0.1)
     assert_allclose(posterior.noise_variance, 60**2, rtol=0.25)
+
+
+def test_the_coefficients_of_classes_are_as_certain_as_the_fisher_information_says():
+    random = np.random.default_rng(0)
+    design = np.column_stack([random.normal([0, 5], [1, 10], (4000, 2)), np.ones(4000)])
+    truth = np.array([[0.6, 0.0, 0.2], [0.0, 0.05, -0.2], [-0.6, -0.05, 0.0]])
+    y = (design @ truth.T + random.gumbel(size=(4000, 3))).argmax(1)
+    learner = Learner("multiclass", 2, classes=3, q=0.0)
+    posterior = learner.posterior(learner.scan(learner.init(), design[:, :2], y)[0])
+    shares = special.softmax(design @ truth.T, axis=1)
+    curvature = shares[:, :, None] * (np.eye(3) - shares[:, None, :])
+    information = np.einsum("nab,ni,nj->aibj", curvature, design, design).reshape(9, 9)
+    std = np.sqrt(np.diag(np.linalg.pinv(information, rcond=1e-10)))
+    assert_allclose(posterior.std, std, rtol=0.15)
+    assert np.abs((posterior.mean - truth.ravel()) / std).max() < 3
 
 
 @pytest.mark.parametrize("q", [0.0, "auto"])

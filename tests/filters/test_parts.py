@@ -132,6 +132,15 @@ def test_a_belief_diffuses_alike_at_once_and_deferred(name):
         assert_allclose(diffused.variances(), np.diag(expected), atol=1e-10)
 
 
+@pytest.mark.parametrize("name", BELIEFS)
+def test_a_belief_knows_its_covariances_with_the_average_over_groups(name):
+    belief = correlated(name, parameters=6)
+    covariance = covariance_of(belief)
+    expected = [covariance[i, i % 2 :: 2].mean() for i in range(6)]
+    for form in (belief, Deferred.of(belief)):
+        assert_allclose(form.covariances_with_average(3).ravel(), expected, atol=1e-10)
+
+
 @pytest.mark.parametrize("name", DRIFTS)
 def test_drift_adds_about_q_squared_to_a_sure_belief(name):
     sure = BELIEFS["dense"](jnp.zeros(3), 1e-6)
