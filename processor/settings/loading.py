@@ -68,7 +68,8 @@ def _apply_environment(table: dict[str, Any], environment: Mapping[str, str]) ->
     for variable, text in environment.items():
         keys = variable.removeprefix(PREFIX).lower().split("__")
         # Other DRIFTLINE_ variables, such as the tests', are not settings.
-        if variable.startswith(PREFIX) and (len(keys) > 1 or keys[0] in Settings.model_fields):
+        is_setting = len(keys) > 1 or keys[0] in Settings.model_fields
+        if variable.startswith(PREFIX) and is_setting and text:
             _assign(table, keys, _list_or_text(text) if keys[0] == "streams" else text)
 
 

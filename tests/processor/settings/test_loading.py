@@ -33,6 +33,7 @@ def test_the_environment_overrides_the_file_and_a_flag_overrides_both(load, monk
     monkeypatch.setenv("DRIFTLINE_KAFKA__BOOTSTRAP_SERVERS", "localhost:2")
     monkeypatch.setenv("DRIFTLINE_STREAMS__BIG_SALES__Q", "0.5")
     monkeypatch.setenv("DRIFTLINE_STREAMS__BIG_SALES__HIDDEN", "[8, 4]")
+    monkeypatch.setenv("DRIFTLINE_STREAMS__BIG_SALES__TASK", "")
     monkeypatch.setenv("DRIFTLINE_SOMETHING_ELSE", "not a setting")
     content = '[kafka]\nbootstrap_servers = "localhost:1"\n' + MINIMAL
     settings = load(content)
