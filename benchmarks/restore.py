@@ -5,49 +5,33 @@ python -m benchmarks.restore [--models 100000] [--repeats 3]
 
 import random
 import re
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager
 
 import orjson
 import psutil
 import typer
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaProducer
 
+from benchmarks import workloads
 from benchmarks.fleet import Fleet, WorkerProcess
 from processor.broker import LocalBroker
 from processor.kafka import TopicReader
-from processor.settings import Settings, load_settings
-from producers.topics import ensure_topic
-
-SETTINGS = """
-name = "{name}"
-kafka.bootstrap_servers = "{servers}"
-
-[streams.{name}]
-task = "regression"
-features = 4
-keyed = true
-"""
+from processor.settings import Settings
+from producers.connection import Connection
 
 
-@contextmanager
-def _application(name: str, servers: str) -> Iterator[tuple[Settings, Fleet]]:
-    with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "driftline.toml")
-        config.write_text(SETTINGS.format(name=name, servers=servers))
-        settings = load_settings(config)
-        with settings.kafka.connect(KafkaAdminClient) as admin:
-            ensure_topic(admin, name, 1)
-        with Fleet(config) as fleet:
-            yield settings, fleet
+def _application(servers: str) -> AbstractContextManager[tuple[Settings, Fleet]]:
+    connection = Connection(bootstrap_servers=servers)
+    topic = workloads.new_topic(connection)
+    return workloads.application(connection, workloads.default_linear(), topic)
 
 
-def _send(producer: KafkaProducer, topic: str, key: int) -> None:
+def _send(producer: KafkaProducer, settings: Settings, key: int) -> None:
     row = [random.gauss() for _ in range(4)]
+    topic = settings.streams["bench"].topic
     producer.send(topic, orjson.dumps({"X": [row], "y": [sum(row)]}), b"%d" % key)
 
 
@@ -61,10 +45,10 @@ def _peak_memory(worker: WorkerProcess) -> int:
 
 
 def many_models(servers: str, models: int) -> None:
-    with _application("many", servers) as (settings, fleet):
+    with _application(servers) as (settings, fleet):
         with settings.kafka.connect(KafkaProducer, linger_ms=50) as producer:
             for key in range(models):
-                _send(producer, settings.name, key)
+                _send(producer, settings, key)
         learning = _peak_memory(fleet.start("--until-idle"))
         began, worker = time.monotonic(), fleet.start("--until-idle")
         restoring = _peak_memory(worker)
@@ -80,7 +64,7 @@ def _steady_input(settings: Settings) -> Iterator[None]:
     def feed() -> None:
         with settings.kafka.connect(KafkaProducer) as producer:
             while not done.wait(0.005):
-                _send(producer, settings.name, random.randrange(100))
+                _send(producer, settings, random.randrange(100))
 
     feeder = threading.Thread(target=feed)
     feeder.start()
@@ -101,7 +85,7 @@ def _seconds_to_report(reader: TopicReader, since: float) -> float:
 
 def pause_after_kill(servers: str, name: str, options: list[str], repeats: int) -> None:
     with (
-        _application(name, servers) as (settings, fleet),
+        _application(servers) as (settings, fleet),
         _steady_input(settings),
         TopicReader(settings.kafka, [settings.metrics_topic]) as reader,
     ):

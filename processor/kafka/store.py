@@ -1,6 +1,5 @@
 """One stream's stored models, seen and changed from outside the workers."""
 
-import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -72,7 +71,10 @@ class ModelStore:
         ends = self._begin_edit(create_topics=False)
         names = {entries.model_name(key): key for key in keys or ()}
         removals = self._tombstones(
-            ends, lambda record: _entry_name(record) in names if keys else not _is_progress(record)
+            ends,
+            lambda record: (
+                entries.name_of(record.key) in names if keys else not _is_progress(record)
+            ),
         )
         removed = {each.key or b"" for each in removals}
         for name in names.keys() - removed:
@@ -130,13 +132,8 @@ class ModelStore:
         )
 
 
-def _entry_name(record: Any) -> bytes:
-    """The pieces of a large entry have the keys `part/N/NAME`."""
-    return re.sub(rb"^part/\d+/", b"", record.key)
-
-
 def _holds_model(record: Any) -> bool:
-    return entries.kind(_entry_name(record)) == entries.MODEL
+    return entries.kind(entries.name_of(record.key)) == entries.MODEL
 
 
 def _is_progress(record: Any) -> bool:

@@ -42,6 +42,11 @@ def kind(name: bytes) -> bytes:
     return name.partition(b"/")[0]
 
 
+def name_of(record_key: bytes) -> bytes:
+    """The entry that a record holds, whole or in part."""
+    return record_key.split(b"/", 2)[-1] if kind(record_key) == _PART else record_key
+
+
 def holds_progress(record_key: bytes | None) -> bool:
     """Whether a reset leaves this record in place."""
     return record_key == PROGRESS
