@@ -68,11 +68,11 @@ def driftline(
 
 
 def rival(
-    connection: Connection, topic: str, count: int, python: str, script: str, option: str
+    connection: Connection, topic: str, count: int, python: str, script: str, *options: str
 ) -> float:
     group, output = f"rival-{secrets.token_hex(4)}", workloads.new_topic(connection)
-    command = [python, RIVALS / script, connection.bootstrap_servers, group, topic, output, option]
-    with subprocess.Popen(command) as process:
+    command = [python, RIVALS / script, connection.bootstrap_servers, group, topic, output]
+    with subprocess.Popen([*command, *options]) as process:
         try:
             return committed_rate(connection, group, count, process)
         finally:
@@ -99,8 +99,9 @@ def compare(connection: Connection, rows: int, count: int, repeats: int, quix: s
         found = {
             "Driftline": ours,
             "bare pass-through": run(sys.executable, "pass_through.py", str(size)),
-            "Quix and River, models in its state": run(quix, "quix_river.py", "state"),
-            "Quix and River, models in memory only": run(quix, "quix_river.py", "memory"),
+            "Quix and River, models in its state": run(quix, "quix_river.py", "state", "0.1"),
+            "the same, with a commit each second": run(quix, "quix_river.py", "state", "1"),
+            "Quix and River, models in memory only": run(quix, "quix_river.py", "memory", "0.1"),
         }
         for name, rate in found.items():
             rates.setdefault(name, []).append(rate)

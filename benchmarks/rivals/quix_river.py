@@ -1,6 +1,6 @@
 """Quix Streams, exactly-once, with a River Bayesian linear regression for each key.
 
-Arguments: SERVERS GROUP INPUT OUTPUT state|memory. It runs in an environment of its own.
+Arguments: SERVERS GROUP INPUT OUTPUT state|memory COMMIT_INTERVAL. It has its own environment.
 It does less than Driftline: one filter, no scaling, and MAE as its only score.
 """
 
@@ -46,7 +46,7 @@ def learn_in_state(message: Any, state: Any) -> dict[str, Any]:
     return report
 
 
-def main(servers: str, group: str, source: str, target: str, where: str) -> None:
+def main(servers: str, group: str, source: str, target: str, where: str, interval: str) -> None:
     models: dict[bytes, Any] = defaultdict(lambda: (BayesianLinearRegression(), [0.0, 0.0]))
     with tempfile.TemporaryDirectory() as folder:
         app = Application(
@@ -54,7 +54,7 @@ def main(servers: str, group: str, source: str, target: str, where: str) -> None
             consumer_group=group,
             auto_offset_reset="earliest",
             processing_guarantee="exactly-once",
-            commit_interval=0.1,
+            commit_interval=float(interval),
             state_dir=folder,
             loglevel="WARNING",
         )

@@ -7,6 +7,7 @@ from processor.kafka import TopicReader
 from producers import Connection, DeliveryError, DriftlineError, Producer
 from producers.messages import encode
 from producers.topics import ensure_topic
+from tests.support.brokers import local_broker
 
 
 @pytest.fixture
@@ -60,3 +61,15 @@ def test_an_oversized_message_is_refused_at_once_and_the_rest_arrive(connection,
 def test_what_json_cannot_hold_is_refused_and_not_sent_as_a_gap(value):
     with pytest.raises(DriftlineError, match=r"infinite|cannot be written"):
         encode({"size": value})
+
+
+@pytest.mark.kafka
+def test_an_outage_raises_and_says_how_many_messages_are_in_doubt():
+    with local_broker() as broker:
+        producer = Producer("t", Connection(bootstrap_servers=broker.bootstrap_servers), timeout=4)
+        producer.send({"x": 1})
+        producer.flush()
+        broker.stop(abruptly=True)
+        producer.send({"x": 2})
+        with pytest.raises(DeliveryError, match=r"1 message\(s\) were confirmed, and the next 1 "):
+            producer.close()
