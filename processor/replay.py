@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from io import BufferedIOBase
 
 from processor.engine import Record
+from processor.messages import values
+from processor.messages.refusals import RefusalError
 
 _READ_BYTES = 2**20
 
@@ -35,8 +37,17 @@ def _arrived_lines(source: BufferedIOBase) -> Iterator[list[bytes]]:
 def _split(line: bytes, last_timestamp: int) -> tuple[int, bytes, bytes]:
     line = line.removeprefix(b"\xef\xbb\xbf")
     first, *rest = line.split(b"\t", 2)
-    if not rest or first.lstrip().startswith((b"{", b"[")):  # JSON may hold tabs of its own
+    if not rest or (first.lstrip().startswith((b"{", b"[")) and _is_json(line)):
         return last_timestamp, b"", line
     if len(rest) == 2 and first.isdigit() and len(first) < 19:
         return int(first), rest[0], rest[1]
     return last_timestamp, first, b"\t".join(rest)
+
+
+def _is_json(line: bytes) -> bool:
+    """A value may hold tabs of its own, and a key may look like the start of one."""
+    try:
+        values.decode(line)
+    except RefusalError:
+        return False
+    return True

@@ -15,6 +15,8 @@ def demo(
     broker: Annotated[
         str,
         typer.Option(
+            "--broker",
+            "--bootstrap-servers",
             metavar="auto|local|none|HOST:PORT",
             help="local starts Kafka, none does without, and auto is local where Java allows.",
         ),

@@ -16,6 +16,7 @@ class Trickle(io.BytesIO):
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
 def test_the_three_forms_of_line(source, line_end):
     lines = [b'\xef\xbb\xbf{"a":\t1}', b"k\t{}", b"", b"500\t7\t{}", b"600\t\t[]", b"12\t{}"]
+    lines.append(b'{"id":1}\t{}')
     records = [record for poll in polls(source(line_end.join(lines)), "t") for record in poll]
     assert [record[2:6] for record in records] == [
         (0, 0, None, b'{"a":\t1}'),
@@ -23,6 +24,7 @@ def test_the_three_forms_of_line(source, line_end):
         (2, 500, b"7", b"{}"),
         (3, 600, None, b"[]"),
         (4, 600, b"12", b"{}"),
+        (5, 600, b'{"id":1}', b"{}"),
     ]
 
 

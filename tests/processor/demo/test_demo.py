@@ -75,5 +75,5 @@ def test_sigterm_leaves_no_broker_behind(tmp_path):
 )
 def test_a_broker_that_was_asked_for_is_not_done_without(broker, complaint):
     environment = NO_JAVA | {"DRIFTLINE_KAFKA__CONNECT_TIMEOUT": "0.2"}
-    options = ["--no-dashboard", "--broker", broker.format(port=free_port())]
+    options = ["--no-dashboard", "--bootstrap-servers", broker.format(port=free_port())]
     assert complaint in run_driftline("demo", *options, status=2, env=environment).stderr
