@@ -1,6 +1,6 @@
 """All the streams of an application behind one door."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from processor.engine.forwarding import home
 from processor.engine.records import Output, Record
@@ -44,11 +44,24 @@ class Engine:
 
     def process(self, records: Iterable[Record]) -> list[Output]:
         """The reports, predictions, dead letters and forwarded records for a whole poll."""
-        records, outputs = list(records), []
+        records, outputs, finished = list(records), [], False
+        while not finished:
+            some, finished = self.process_some(records)
+            outputs += some
+        return outputs
+
+    def process_some(self, records: Sequence[Record]) -> tuple[list[Output], bool]:
+        """Also says whether it finished. If not, commit if you like, and offer the records again.
+
+        One record can end more waits than a transaction could report on, so it pauses among those.
+        """
+        outputs, finished = [], True
         for stream in self._streams.values():
             topics = (stream.settings.topic, stream.repartition_topic)
-            outputs += stream.process([record for record in records if record.topic in topics])
-        return outputs
+            some, done = stream.process([record for record in records if record.topic in topics])
+            outputs += some
+            finished &= done
+        return outputs, finished
 
     def snapshots(self) -> list[Output]:
         """The state records for all that has changed since the last call."""
@@ -85,8 +98,10 @@ class Engine:
             model = adapt(model, target.blueprint, ignoring=("key_field",))
         except DriftlineError as error:
             raise DriftlineError(f"the model does not fit stream {stream!r}: {error}") from None
-        models = target.shards[home(model.key, target.partitions)].models
+        shard = target.shards[home(model.key, target.partitions)]
+        models = shard.models
         if model.key not in models.by_key and len(models.by_key) >= models.limit:
             raise DriftlineError(f"stream {stream!r} has no room for more; raise `max_models`")
         models.expire(model.key)
         models.put(model)
+        shard.await_first_record()

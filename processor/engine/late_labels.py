@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from processor.engine.records import Record
 from processor.engine.waiting import Event, Fate, Ticket, Waiting
 from processor.messages.parser import Message
-from processor.messages.refusals import Reason, RefusalError, quoted
+from processor.messages.refusals import MAX_LABEL, Reason, RefusalError, quoted
+from processor.models.blueprint import Blueprint
+from processor.settings import StreamSettings
 from processor.settings.classes import spelling
+from producers.errors import DriftlineError
 
 _REFUSALS = {
     None: (Reason.ORPHAN_LABEL, "no event with this id is waiting"),
@@ -16,6 +21,23 @@ _REFUSALS = {
     Fate.TIMED_OUT: (Reason.LATE_LABEL, "it timed out; see `label_timeout`"),
     Fate.EVICTED: (Reason.LATE_LABEL, "it gave way to newer events; see `max_waiting`"),
 }
+
+
+def default_label(blueprint: Blueprint) -> float | None:
+    setting = blueprint.settings.default_label
+    try:
+        return None if setting is None else blueprint.parser.label(setting)
+    except RefusalError as refusal:
+        raise DriftlineError(f"`default_label` cannot be learned from: {refusal}") from None
+
+
+def check_features(settings: StreamSettings, message: Message) -> None:
+    """An overflow shows only once the kernel has run, by when the event would be waiting."""
+    if message.ids and not (settings.standardize or settings.robust):
+        numbers = np.frombuffer(b"".join(filter(None, message.numbers)))
+        if (np.abs(numbers) > MAX_LABEL).any():
+            detail = f"its prediction could overflow, as a feature is beyond ±{MAX_LABEL:g}"
+            raise RefusalError(Reason.NON_FINITE_RESULT, detail)
 
 
 def start_waiting(

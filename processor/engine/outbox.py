@@ -1,6 +1,7 @@
 """A stream's output records, in the order of the input that caused them."""
 
 import base64
+import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
@@ -108,5 +109,7 @@ class Outbox:
 
 def _without_coefficients(report: bytes) -> bytes:
     fields = orjson.loads(report)
-    fields["posterior"].update(names=None, mean=None, std=None)
+    mean = fields["posterior"]["mean"]
+    weights = {"min": min(mean), "max": max(mean), "rms": math.hypot(*mean) / len(mean) ** 0.5}
+    fields["posterior"].update(names=None, mean=None, std=None, weights=weights)
     return orjson.dumps(fields)

@@ -87,9 +87,12 @@ class Residents:
         self.drop(key)
         self.changed.add(key)
 
-    def start_clocks(self) -> None:
-        """Line up the restored models for expiry."""
+    def start_clocks(self, imported_at: tuple[int, int] | None) -> None:
+        """Line up the models for expiry. An imported one has had no label here to go by."""
         if self.idle:
+            self.idle = Timeline()
+            for model in self.by_key.values():
+                model.active = model.active or imported_at
             active = {key: model.active for key, model in self.by_key.items() if model.active}
             for key in sorted(active, key=active.__getitem__):
                 self.idle.add(key, *active[key])

@@ -24,6 +24,8 @@ class Shard:
         self.waiting = Waiting(blueprint, partitions)
         self.offsets: dict[str, int] = {}  # the next one to read, by topic
         self.clocks: dict[int, int] = {}  # the largest timestamp seen, by source partition
+        # Where and when the first record since any import came. Imports count as idle from then.
+        self._first_record: tuple[int, int] | None = None
         self._moved = False
         self._chunker = entries.Chunker()
         self._faults: dict[bytes, str] = {}
@@ -31,6 +33,19 @@ class Shard:
     def skip_to(self, topic: str, offset: int) -> None:
         self.offsets[topic] = offset
         self._moved = True
+
+    def tick(self, source: int, timestamp: int) -> int:
+        """Move the clock of a source partition, and read it."""
+        now = self.clocks[source] = max(timestamp, self.clocks.get(source, 0))
+        self._moved = True
+        if self._first_record is None:
+            self._first_record = (source, now)
+            self.models.start_clocks(self._first_record)
+        return now
+
+    def await_first_record(self) -> None:
+        self._moved |= self._first_record is not None
+        self._first_record = None
 
     def load(self, key: bytes | None, value: bytes | None) -> None:
         if (joined := self._chunker.join(key or b"", value)) is None:
@@ -55,7 +70,7 @@ class Shard:
                     f"the key {key!r} is stored here, but with {self._partitions} partitions it "
                     "belongs in another; the topic must have gained partitions"
                 )
-        self.models.start_clocks()
+        self.models.start_clocks(self._first_record)
         self.waiting.start_clocks()
 
     def changed_records(self) -> Iterator[tuple[bytes, bytes | None]]:
@@ -63,8 +78,7 @@ class Shard:
             yield from self._chunker.split(name, entry)
         if self._moved:
             self._moved = False
-            progress = {"offsets": self.offsets, "clocks": list(self.clocks.items())}
-            yield entries.PROGRESS, entries.pack(progress)
+            yield entries.PROGRESS, entries.progress(self.offsets, self.clocks, self._first_record)
 
     def changed_bytes(self) -> int:
         model_bytes = self._blueprint.model_bytes + len(snapshots.header(self._blueprint))
@@ -81,10 +95,11 @@ class Shard:
             case entries.EVENT, _:
                 self.waiting.load(name, entry)
             case entries.PROGRESS, None:
-                self.offsets, self.clocks = {}, {}
+                self.offsets, self.clocks, self._first_record = {}, {}, None
             case entries.PROGRESS, bytes(progress):
                 facts, _ = entries.unpack(progress)
                 self.offsets, self.clocks = dict(facts["offsets"]), dict(facts["clocks"])
+                self._first_record = tuple(facts.get("first_record") or ()) or None
             case _:
                 raise ValueError("Driftline did not write it, or a newer Driftline did")
 

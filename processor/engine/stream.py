@@ -20,6 +20,8 @@ from processor.models.blueprint import Blueprint
 from processor.settings import Settings
 
 _ID_FIELD_BYTES = len('"id":,')
+_TIMEOUTS_AT_ONCE = 1000
+_NUMBERS_AT_ONCE = 2**18  # in their reports
 
 
 class Stream:
@@ -36,6 +38,9 @@ class Stream:
         self._outbox = Outbox(settings, name, self.statistics)
         self._scheduler = Scheduler(self.blueprint, self._table, self._outbox, self.statistics)
         self._prediction_bytes = answers.most_prediction_bytes(self.blueprint)
+        self._default_label = late_labels.default_label(self.blueprint)
+        reports = _NUMBERS_AT_ONCE // self.blueprint.program.summary.size
+        self._timeouts_left = self._timeouts_at_once = max(1, min(reports, _TIMEOUTS_AT_ONCE))
 
     def open(self, partition: int) -> Shard:
         self.close(partition)
@@ -48,34 +53,46 @@ class Stream:
             for key in list(shard.models.by_key):
                 shard.models.drop(key)
 
-    def process(self, records: Iterable[Record]) -> list[Output]:
-        for record in records:
-            shard = self.shards[record.partition]
-            if record.offset < shard.offsets.get(record.topic, 0):
-                continue
-            shard.skip_to(record.topic, record.offset + 1)
-            if record.topic == self.repartition_topic:
-                record = forwarding.original(record)
-            else:
-                self.statistics.messages += 1
-            self._handle(shard, record, self._tick(shard, record))
+    def process(self, records: Iterable[Record]) -> tuple[list[Output], bool]:
+        """The outputs, and whether they are all. Records that it has had before are skipped."""
+        self._timeouts_left = self._timeouts_at_once
+        finished = all(map(self._take, records))
         self._scheduler.finish_all()
-        return self._outbox.take()
+        return self._outbox.take(), finished
 
-    def _tick(self, shard: Shard, record: Record) -> int:
-        """Move the clock of the record's source, and let time run out for what it has passed."""
-        source, settings = record.partition, self.settings
-        now = shard.clocks[source] = max(record.timestamp, shard.clocks.get(source, 0))
-        if settings.label_timeout:
-            deadline = now - 1000 * settings.label_timeout
-            for ticket in shard.waiting.timeline.older_than(source, deadline):
-                self._time_out(shard, ticket, now)
-        if shard.models.idle and settings.idle_timeout:
-            for key in shard.models.idle.older_than(source, now - 1000 * settings.idle_timeout):
-                self._scheduler.finish(key)
-                shard.models.expire(key)
-                self.statistics.expired_models += 1
-        return now
+    def _take(self, arrived: Record) -> bool:
+        shard = self.shards[arrived.partition]
+        if arrived.offset < shard.offsets.get(arrived.topic, 0):
+            return True
+        is_forwarded = arrived.topic == self.repartition_topic
+        record = forwarding.original(arrived) if is_forwarded else arrived
+        now = shard.tick(record.partition, record.timestamp)
+        if self.settings.label_timeout and not self._time_out_events(shard, record.partition, now):
+            return False
+        if self.settings.idle_timeout:
+            self._expire_models(shard, record.partition, now)
+        shard.skip_to(arrived.topic, arrived.offset + 1)
+        self.statistics.messages += not is_forwarded
+        self._handle(shard, record, now)
+        return True
+
+    def _time_out_events(self, shard: Shard, source: int, now: int) -> bool:
+        """False if some are left for the next call. Each record earns the right to one more."""
+        deadline = now - 1000 * (self.settings.label_timeout or 0)
+        for ticket in shard.waiting.timeline.older_than(source, deadline):
+            if not self._timeouts_left:
+                return False
+            self._timeouts_left -= 1
+            self._time_out(shard, ticket, now)
+        self._timeouts_left += 1
+        return True
+
+    def _expire_models(self, shard: Shard, source: int, now: int) -> None:
+        deadline = now - 1000 * (self.settings.idle_timeout or 0)
+        for key in shard.models.idle.older_than(source, deadline) if shard.models.idle else ():
+            self._scheduler.finish(key)
+            shard.models.expire(key)
+            self.statistics.expired_models += 1
 
     def _handle(self, shard: Shard, record: Record, now: int) -> None:
         key: str | None = None
@@ -115,6 +132,7 @@ class Stream:
         self._check_answer_fits(message)
         events = []
         if self.settings.label_timeout:
+            late_labels.check_features(self.settings, message)
             events = late_labels.start_waiting(shard.waiting, key, message, record, now)
             self.statistics.evicted_events += shard.waiting.evict_excess()
         model = shard.models.by_key.get(key, self._table.prior)
@@ -123,15 +141,14 @@ class Stream:
     def _time_out(self, shard: Shard, ticket: Ticket, now: int) -> None:
         self.statistics.label_timeouts += 1
         key, event, fate = ticket[0], shard.waiting.events[ticket], Fate.TIMED_OUT
-        if self.settings.default_label is not None:
+        if self._default_label is not None:
             categories = [event.categories] if event.categories else None
-            label = self._parser.label(self.settings.default_label)
             try:
                 model = shard.models.for_learning(key, event.source.partition, now)
             except RefusalError as refusal:
                 self._outbox.dead_letter(self._outbox.reserve(), event.source, key, refusal)
             else:
-                message = Message([event.numbers], categories, [label], None)
+                message = Message([event.numbers], categories, [self._default_label], None)
                 self._scheduler.submit(event.source, key, message, model, [event])
                 fate = Fate.DEFAULTED
         shard.waiting.settle(ticket, fate)

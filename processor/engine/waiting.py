@@ -52,7 +52,8 @@ class Waiting:
         affordable = min(DEFAULT_MAX_WAITING, DEFAULT_WAITING_MEMORY // self.event_bytes)
         self.limit = -(-(blueprint.settings.max_waiting or affordable) // partitions)
         shape = blueprint.settings.shape()
-        self._shape = zlib.crc32(orjson.dumps([shape[key] for key in _WHAT_A_ROW_MEANS]))
+        meaning = [shape[key] for key in _WHAT_A_ROW_MEANS]
+        self._shape = zlib.crc32(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS))
         self.events: OrderedDict[Ticket, Event] = OrderedDict()
         self.traces: OrderedDict[Ticket, tuple[int, Fate]] = OrderedDict()
         self.timeline: Timeline[Ticket] = Timeline()

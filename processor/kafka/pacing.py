@@ -61,16 +61,23 @@ class Backlog:
         self._last_turn = time.monotonic()
         deadline = self._last_turn + max(self._interval, _WORK_SECONDS)
         outputs: list[Output] = []
-        changed = 0
+        written = changed = 0
         while self._records and time.monotonic() < deadline:
             began = time.monotonic()
             records = [self._records.popleft() for _ in range(min(self._slice, len(self._records)))]
-            self._bytes -= _size(records)
-            outputs += engine.process(records)
+            some, finished = engine.process_some(records)
+            outputs += some
+            size = sum(len(output.value or b"") for output in some)
+            written += size
             before, changed = changed, engine.snapshot_bytes()
-            self._resize(len(records), time.monotonic() - began, changed - before)
+            if finished:
+                self._bytes -= _size(records)
+                self._resize(len(records), time.monotonic() - began, size + changed - before)
+            else:
+                self._records.extendleft(reversed(records))
             # One huge model costs the same however often it changes; many do not.
-            if before and changed - before > _MAX_BYTES / 100 and changed > _MAX_BYTES:
+            is_growing = before and changed - before > _MAX_BYTES / 100
+            if written > _MAX_BYTES or (is_growing and changed > _MAX_BYTES):
                 break
         return outputs
 
@@ -81,8 +88,8 @@ class Backlog:
         allowed = _LONGEST_STRETCH * max(snapshot_sizes, default=0) / MAX_RECORD_BYTES
         self._interval = max(self._commit_interval, min(for_traffic, allowed))
 
-    def _resize(self, count: int, seconds: float, snapshot_bytes: int) -> None:
-        room = min(_SLICE_SECONDS / max(seconds, 1e-6), _MAX_BYTES / max(snapshot_bytes, 1))
+    def _resize(self, count: int, seconds: float, size: int) -> None:
+        room = min(_SLICE_SECONDS / max(seconds, 1e-6), _MAX_BYTES / max(size, 1))
         if room < 1 or count == self._slice:
             self._slice = max(1, min(int(count * min(room, 8)), _MAX_RECORDS))
 

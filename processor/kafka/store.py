@@ -67,7 +67,7 @@ class ModelStore:
         self._commit_edit([*removals, *engine.snapshots()], ends)
 
     def reset(self, keys: list[str] | None = None) -> int:
-        """Remove these models, or all with their waiting events. Returns how many there were."""
+        """Remove these models, or all with their events and clocks. Returns how many there were."""
         ends = self._begin_edit(create_topics=False)
         names = {entries.model_name(key): key for key in keys or ()}
         removals = self._tombstones(
@@ -79,7 +79,7 @@ class ModelStore:
         removed = {each.key or b"" for each in removals}
         for name in names.keys() - removed:
             raise self._no_such_key(names[name])
-        self._commit_edit(removals, ends)
+        self._commit_edit(removals if keys else [*removals, *self._stopped_clocks(ends)], ends)
         return sum(entries.kind(name) == entries.MODEL for name in removed)
 
     def _ends(self) -> dict[Any, int]:
@@ -98,6 +98,13 @@ class ModelStore:
             for record in self._records(ends)
         }
         return [Output(self._topic, *place, None) for place, is_so in doomed.items() if is_so]
+
+    def _stopped_clocks(self, ends: dict[Any, int]) -> Iterator[Output]:
+        """Each partition's offsets alone: the way back from a timestamp far in the future."""
+        latest = {r.partition: r for r in self._records(ends) if entries.holds_progress(r.key)}
+        for record in filter(_is_progress, latest.values()):
+            offsets = entries.unpack(record.value)[0]["offsets"]
+            yield Output(self._topic, record.partition, record.key, entries.progress(offsets, {}))
 
     def _begin_edit(self, create_topics: bool) -> dict[Any, int]:
         self._refuse_workers()

@@ -134,10 +134,10 @@ class Parser:
         return Message(numbers, self._categories(events), labels, ids)
 
     def _event_numbers(self, event: dict[str, Any], labelled: bool) -> bytes | None:
-        for field in self._telling or self._fields:
+        has_id = labelled and event.get(self._id_field) is not None
+        for field in (has_id and self._waits and self._telling) or self._fields:
             if not values.is_gap(event.get(field), field in self._categorical):
                 return self._numbers(event)
-        has_id = labelled and event.get(self._id_field) is not None
         if has_id and self._waits:
             return None
         detail = f"the event has none of the features {quoted(list(self._fields))}"

@@ -169,8 +169,12 @@ class StreamSettings(Table):
         if self.label_timeout is None:
             raise ValueError("`default_label` needs `label_timeout`")
         if self.task == "regression":
-            if isinstance(self.default_label, str):
-                raise ValueError("`default_label` must be a number in a regression stream")
+            try:
+                float(self.default_label)  # from the environment, it is text
+            except ValueError:
+                raise ValueError(
+                    "`default_label` must be a number in a regression stream"
+                ) from None
         elif Classes(self.classes).position(self.default_label) is None:
             raise ValueError("`default_label` must be one of the classes")
         return self

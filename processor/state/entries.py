@@ -52,6 +52,12 @@ def holds_progress(record_key: bytes | None) -> bool:
     return record_key == PROGRESS
 
 
+def progress(
+    offsets: dict[str, int], clocks: dict[int, int], first_record: tuple[int, int] | None = None
+) -> bytes:
+    return pack({"offsets": offsets, "clocks": list(clocks.items()), "first_record": first_record})
+
+
 def pack(facts: dict[str, Any], *body: Any) -> bytes:
     return b"".join((orjson.dumps({"format": FORMAT, **facts}), b"\n", *body))
 

@@ -71,6 +71,21 @@ def test_an_idle_key_expires_by_record_time_and_stays_gone():
     assert driver.one(batch(1), key="idle", time=10_002)["step"] == 1
 
 
+def test_an_imported_model_is_idle_from_the_first_record_after_the_import():
+    donor, driver = (Driver(EXACT, keyed=True, idle_timeout=10) for _ in range(2))
+    donor.one(batch(1), key="imported")
+    driver.one(batch(1), key="busy")
+    driver.engine.put("s", donor.models()["imported"])
+    for time, is_kept in [(50_000, True), (60_000, True), (60_001, False)]:
+        driver.restart()
+        driver.one(batch(1), key="busy", time=time)
+        assert ("imported" in driver.models()) == is_kept
+
+
+def test_the_key_field_may_be_an_events_only_feature_with_a_value():
+    assert Driver(EXACT, key_field="x0").one({"x0": 7, "y": 1})["type"] == "report"
+
+
 def test_two_streams_read_one_topic_and_key_their_outputs():
     streams = {"all": EXACT | {"topic": "t"}, "each": EXACT | {"topic": "t", "keyed": True}}
     engine = Engine(parse_settings({"streams": streams}))

@@ -1,7 +1,10 @@
+import itertools
+import json
 import math
 
 import pytest
 
+from producers.errors import DriftlineError
 from tests.support.engines import CLICKS, EXACT, Driver, outcomes
 
 
@@ -51,6 +54,43 @@ def test_a_timeout_teaches_the_default_label_once_under_the_events_source():
     assert (report["source"]["offset"], report["timestamp"], report["step"]) == (0, 500, 1)
     assert report["posterior"]["mean"][-1] < 0
     assert outcomes(driver.send(label("a"), event("a", y=1))) == ["late_label", "late_label"]
+
+
+def test_a_burst_of_timeouts_comes_in_parts_that_a_restart_may_lie_between():
+    whole, parted = Driver(CLICKS, default_label=0), Driver(CLICKS, default_label=0)
+    for driver in (whole, parted):
+        driver.one([event(number) for number in range(2500)])
+    expected, parts, finished = whole.send(event("next"), time=20_000), [], False
+    record = parted.record(event("next"), time=20_000)
+    while not finished:
+        outputs, finished = parted.engine.process_some([record])
+        parts.append([json.loads(output.value) for output in outputs])
+        parted.restart()
+    assert list(map(len, parts)) == [1000, 1000, 501]
+    assert list(itertools.chain(*parts)) == expected
+
+
+def test_no_event_of_a_refused_message_waits():
+    driver = Driver(EXACT, label_timeout=10, default_label=0)
+    refused = driver.one([{"id": "a", "x0": 1}, {"id": "b", "x0": 1e200}])
+    assert refused["reason"] == "non_finite_result"
+    later = driver.send({"id": "b", "x0": 1}, label("b"), time=20_000)
+    assert outcomes(later) == ["prediction", "report"]
+
+
+def test_waiting_events_outlive_a_reordering_of_the_categorical_table():
+    driver = Driver(CLICKS, categorical={"price": 2, "region": 3})
+    driver.one(event("a"))
+    driver.restart(categorical={"region": 3, "price": 2})
+    assert driver.one(label("a"))["type"] == "report"
+
+
+def test_a_default_label_may_be_text_and_is_checked_at_the_start():
+    driver = Driver(EXACT, label_timeout=10, default_label="3")
+    driver.one({"id": "a", "x0": 1})
+    assert driver.send(None, time=20_000)[0]["metrics"]["batch"]["mae"] == 3
+    with pytest.raises(DriftlineError, match=r"streams\.s: `default_label`"):
+        Driver(EXACT, label_timeout=10, default_label=1e101)
 
 
 def test_a_full_event_settles_its_id_even_after_a_timeout_that_taught_nothing():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from processor.engine import outbox
 from processor.models.kernel import Kernel
 from tests.support.engines import CLICKS, EXACT, Driver, batch, outcomes
 
@@ -92,6 +93,15 @@ def test_a_network_reports_summaries_of_its_weights():
     posterior = report["posterior"]
     assert (report["update"], posterior["names"], posterior["mean"]) == ("r-vga", None, None)
     assert posterior["weights"]["min"] < 0 < posterior["weights"]["rms"]
+
+
+def test_a_report_too_large_for_a_record_summarises_its_coefficients(monkeypatch):
+    mean = np.array(Driver(EXACT).one(batch(1))["posterior"]["mean"])
+    monkeypatch.setattr(outbox, "MAX_RECORD_BYTES", 100)
+    posterior = Driver(EXACT).one(batch(1))["posterior"]
+    assert posterior["names"] is posterior["mean"] is None
+    summaries = {"min": mean.min(), "max": mean.max(), "rms": np.sqrt(np.mean(mean**2))}
+    assert posterior["weights"] == pytest.approx(summaries)
 
 
 def test_a_poll_is_a_few_calls_of_a_few_kernels(monkeypatch):

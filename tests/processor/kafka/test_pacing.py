@@ -9,14 +9,15 @@ from processor.kafka.pacing import Backlog
 class Costly:
     """Stands in for the engine and the clock: each record costs fixed seconds and bytes."""
 
-    def __init__(self, monkeypatch, seconds=0.0, snapshot=0):
+    def __init__(self, monkeypatch, seconds=0.0, snapshot=0, report=0):
         self.now, self.changed, self._cost = 0.0, 0, (seconds, snapshot)
+        self._report = b"x" * report
         monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: self.now))
 
-    def process(self, records):
+    def process_some(self, records):
         self.now += self._cost[0] * len(records)
         self.changed += self._cost[1] * len(records)
-        return records
+        return [SimpleNamespace(offset=r.offset, value=self._report) for r in records], True
 
     def snapshot_bytes(self):
         return self.changed
@@ -29,17 +30,15 @@ def backlog_of(count, size=10):
     return backlog
 
 
-@pytest.mark.parametrize(("seconds", "snapshot"), [(1e-5, 0), (0.05, 0), (1e-5, 8 << 20)])
-def test_transactions_stay_short_and_small_and_take_every_record_in_order(
-    monkeypatch, seconds, snapshot
-):
-    engine, backlog, done = Costly(monkeypatch, seconds, snapshot), backlog_of(2000), []
+@pytest.mark.parametrize("costs", [(1e-5,), (0.05,), (1e-5, 8 << 20), (1e-5, 0, 500_000)])
+def test_transactions_stay_short_and_small_and_take_every_record_in_order(monkeypatch, costs):
+    engine, backlog, done = Costly(monkeypatch, *costs), backlog_of(2000), []
     while backlog:
         assert backlog.first_offsets() == {("t", 0): len(done)}
         began, engine.changed = engine.now, 0
-        done += backlog.feed(engine)
+        done += (outputs := backlog.feed(engine))
         assert engine.now - began < 1.5
-        assert engine.changed <= 96 << 20
+        assert engine.changed + sum(len(output.value) for output in outputs) <= 96 << 20
     assert [record.offset for record in done] == list(range(2000))
 
 

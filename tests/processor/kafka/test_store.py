@@ -1,6 +1,7 @@
 """`driftline models`, on a real broker."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -79,6 +80,17 @@ def test_import_rolls_back_and_reset_discards_but_neither_moves_the_offsets(app,
     learn(app, 1, "b")
     assert steps(app) == {"b": 1}
     assert len(app.reports()) == len(app.sent)
+
+
+def test_a_reset_starts_the_clocks_afresh(app):
+    app.configure({"partitions": 1, "idle_timeout": 10})
+    learn(app, 1, "a")
+    models(app, "reset", "s")
+    an_hour_ago = int(1000 * (time.time() - 3600))
+    app.send(1, "b", timestamp_ms=an_hour_ago)
+    app.send(1, "c", timestamp_ms=an_hour_ago + 11_000)
+    app.catch_up()
+    assert steps(app) == {"c": 1}
 
 
 def test_the_way_out_of_added_partitions_loses_and_repeats_nothing(app, file):

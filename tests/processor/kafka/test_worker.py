@@ -29,6 +29,20 @@ def test_forwarded_records_are_waited_for_and_then_deleted(app):
     assert clients.first_offsets(app.admin, forwarded) == forwarded
 
 
+def test_a_burst_of_timeouts_is_spread_over_transactions(app, monkeypatch):
+    monkeypatch.setattr(pacing, "_MAX_BYTES", 500_000)
+    app.configure({"partitions": 1, "label_timeout": 10, "default_label": 0})
+    app.prepare()
+    events = json.dumps([{"id": number, "x0": 1} for number in range(3500)]).encode()
+    with app.producer() as producer:
+        producer.send(app.topic, events, b"a", timestamp_ms=int(1000 * (time.time() - 60)))
+        producer.send(app.topic, b'{"x0": 1, "y": 1}', b"a")
+    app.catch_up()
+    assert [report["step"] for report in app.reports()] == list(range(1, 3502))
+    # Each transaction ends in a marker, which takes an offset.
+    assert sum(app.ends(app.settings.metrics_topic).values()) == 3501 + 4
+
+
 def test_old_input_gives_output_that_retention_takes_for_new(app):
     ensure_topic(app.admin, app.topic, 2, configs={"retention.ms": "-1"})
     began = time.time() * 1000
