@@ -1,12 +1,12 @@
 """A stream's output records, in the order of the input that caused them."""
 
 import base64
-import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import orjson
 
 from processor.engine.records import Output, Record
@@ -109,7 +109,7 @@ class Outbox:
 
 def _without_coefficients(report: bytes) -> bytes:
     fields = orjson.loads(report)
-    mean = fields["posterior"]["mean"]
-    weights = {"min": min(mean), "max": max(mean), "rms": math.hypot(*mean) / len(mean) ** 0.5}
+    mean = np.array(fields["posterior"]["mean"], float)
+    weights = {"min": mean.min(), "max": mean.max(), "rms": np.sqrt(np.mean(mean**2))}
     fields["posterior"].update(names=None, mean=None, std=None, weights=weights)
-    return orjson.dumps(fields)
+    return orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -1,4 +1,4 @@
-"""Two repairs inside the client's fetcher, which are safe to make because its version is pinned."""
+"""Repairs inside the client's fetcher, which are safe to make because its version is pinned."""
 
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -9,6 +9,7 @@ from kafka.consumer.fetcher import Fetcher
 from producers.errors import DriftlineError
 
 _unpack_records = Fetcher.PartitionRecords._unpack_records
+_fetchable_partitions = Fetcher._fetchable_partitions
 
 
 class UndecodableError(DriftlineError):
@@ -18,6 +19,16 @@ class UndecodableError(DriftlineError):
 def mend_client() -> None:
     Fetcher.PartitionRecords._unpack_records = _unpack_or_name_the_place
     Fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
+    Fetcher._fetchable_partitions = _all_partitions_or_none
+
+
+def _all_partitions_or_none(fetcher: Any) -> list[Any]:
+    """Client fault: while a busy partition has records in hand, it asks for the idle ones alone.
+
+    The broker holds that request for the whole `fetch_max_wait_ms`, and no other may pass it.
+    """
+    ready = _fetchable_partitions(fetcher)
+    return ready if len(ready) == len(fetcher._subscriptions.fetchable_partitions()) else []
 
 
 def _contains_abort_marker(_fetched: Any, batch: Any) -> bool:

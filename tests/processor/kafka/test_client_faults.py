@@ -137,6 +137,19 @@ def test_the_empty_batch_that_compaction_leaves_of_an_abort_is_passed(own_app, m
         wait_until(roll_and_read)
 
 
+def test_a_fetch_for_an_idle_partition_does_not_hold_up_a_busy_one(app):
+    ensure_topic(app.admin, app.topic, 2)
+    options = {"fetch_max_wait_ms": 12_000, "max_poll_records": 1}
+    with app.producer() as producer, clients.open_consumer(app.settings.kafka, **options) as reader:
+        for _ in range(2):
+            producer.send(app.topic, b"value", partition=0).get(30)
+        reader.assign(app.partitions(app.topic))
+        for _ in range(2):
+            wait_until(lambda: reader.poll(100))
+        producer.send(app.topic, b"value", partition=0).get(30)
+        assert reader.poll(6000)
+
+
 def test_a_slow_join_is_waited_for_and_an_endless_one_is_given_up(app, monkeypatch):
     with member_of(app) as dawdler, member_of(app) as joiner:
         earlier = dawdler.join(lambda: None)
