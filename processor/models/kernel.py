@@ -27,14 +27,14 @@ _BUFFER_VALUES = 2**17  # each array crosses into JAX whole, however little of i
 
 
 def compiler_options(parameters: int, padded: int) -> dict[str, Any]:
-    """XLA's matrix library pays off for many rows of a middling model, and is left out otherwise.
+    """XLA's matrix library pays off for products of many rows with a middling model.
 
-    It keeps a small loop from being compiled whole, and is slow on a low-rank belief's products.
+    Elsewhere it keeps a small loop from being compiled whole, and is slow on a low-rank belief.
     """
-    if padded > 8 and parameters <= MOST_DENSE_PARAMETERS:
-        return {}
+    is_middling = padded > 8 and parameters <= MOST_DENSE_PARAMETERS
+    library_work = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if is_middling else ""
     return {
-        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_experimental_ynn_fusion_type": library_work,
         # A sum is then one vectorised loop, fused with its terms.
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
         "xla_cpu_prefer_vector_width": 512,

@@ -143,9 +143,13 @@ def test_a_fetch_for_an_idle_partition_does_not_hold_up_a_busy_one(app):
     with app.producer() as producer, clients.open_consumer(app.settings.kafka, **options) as reader:
         for _ in range(2):
             producer.send(app.topic, b"value", partition=0).get(30)
-        reader.assign(app.partitions(app.topic))
-        for _ in range(2):
-            wait_until(lambda: reader.poll(100))
+        busy, idle = app.partitions(app.topic)
+        reader.assign([busy, idle])
+        reader.seek(idle, 0)
+        reader.pause(idle)
+        wait_until(lambda: reader.poll(100))
+        reader.resume(idle)
+        assert reader.poll(6000)  # from the first fetch, which it has yet to put away
         producer.send(app.topic, b"value", partition=0).get(30)
         assert reader.poll(6000)
 
