@@ -203,9 +203,8 @@ class Learner(eqx.Module):
         mixture, alarm, shock = _judge(state, served, y, mask)
 
         features, new_inputs = self.inputs.observe(state.features, x, mask)
-        # A linear model moves into the new units, where the forecast's rows mean nothing.
-        draft = None if isinstance(self.model, Linear) else self.inputs.to_model(state.features, x)
-        message = Message(self.inputs.to_model(features, x), y, mask, served, draft)
+        z = self.inputs.to_model(features, x)
+        message = Message(z, y, mask, served, self._draft(state, x, z, mask))
         target, new_outputs = self.task.observe(state.target, message)
 
         unit = self.task.drift_unit(target)
@@ -216,6 +215,13 @@ class Learner(eqx.Module):
         target, after = self.task.update(target, self.model, before, message, shock)
         velocity = self.bank.velocity(state.velocity, after.mean - before.mean, shock)
         return State(after, velocity, mixture, alarm, features, target), shock
+
+    def _draft(self, state: State, x: Array, z: Array, mask: Array) -> Array | None:
+        """The forecast's view of a lone row. Many rows can move the units too far for that."""
+        if isinstance(self.model, Linear):  # it has moved into the new units
+            return None
+        draft = self.inputs.to_model(state.features, x)
+        return draft if len(x) == 1 else jnp.where(mask.astype(float).sum() == 1, draft, z)
 
     @eqx.filter_jit
     def _scan(self, state: State, x: Array, y: Array) -> tuple[State, Forecast, Array]:
