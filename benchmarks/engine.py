@@ -2,7 +2,7 @@
 
 python -m benchmarks.engine
 
-Times are of the processor, the least of several runs, on one thread.
+Times are of the processor, over all its threads, and the median of several turns.
 """
 
 from processor import compute
@@ -21,32 +21,37 @@ from benchmarks.workloads import Workload
 from processor.engine import Engine, Record
 from processor.settings import parse_settings
 
-REPEATS = 7
+REPEATS = 11
+KEYS = (100, 1000, 100_000)
+
+Work = tuple[Callable[[], object], int]  # a call, and how many messages it stands for
 
 
-def microseconds(work: Callable[[], object], items: int) -> float:
-    times = []
-    for _ in range(REPEATS):
+def microseconds(*contenders: Work) -> list[float]:
+    """They take turns, so that a change in the machine's speed falls on all alike."""
+    gc.freeze()  # as a worker does
+    gc.set_threshold(50_000, 10, 10)
+
+    def once(work: Callable[[], object], messages: int) -> float:
         began = time.process_time()
         work()
-        times.append(time.process_time() - began)
-    return 1e6 * min(times) / items
+        return 1e6 * (time.process_time() - began) / messages
+
+    return np.median([[once(*each) for each in contenders] for _ in range(REPEATS)], 0).tolist()
 
 
-def engine_time(workload: Workload, poll: int) -> float:
-    """Per message, once every key has a model."""
+def polls(workload: Workload, poll: int) -> Work:
+    """Once every key has a model."""
     engine = Engine(parse_settings({"streams": {"bench": workload.stream}}))
     first = max(workload.keys, poll)
     messages = enumerate(workload.messages(first + REPEATS * poll))
     records = [Record("bench", 0, offset, 0, *message) for offset, message in messages]
     engine.process(records[:first])
-    gc.freeze()  # as a worker does
-    gc.set_threshold(50_000, 10, 10)
-    polls = (records[start : start + poll] for start in range(first, len(records), poll))
-    return microseconds(lambda: engine.process(next(polls)), poll)
+    later = (records[start : start + poll] for start in range(first, len(records), poll))
+    return lambda: engine.process(next(later)), poll
 
 
-def bare_update_time(rows: int, parameters: int, iterations: int) -> float:
+def bare_updates(rows: int, parameters: int, iterations: int) -> Work:
     """Only the matrix calls that R-VGA needs: no Jacobian, likelihood, line search or scores."""
     jacobian = np.asfortranarray(np.random.default_rng(0).normal(size=(rows, parameters)))
     prior, identity = np.eye(parameters, order="F"), np.eye(rows, order="F")
@@ -62,18 +67,16 @@ def bare_update_time(rows: int, parameters: int, iterations: int) -> float:
             gain = blas.dtrsm(1.0, root, spread, lower=True)
             latest = blas.dgemm(-1.0, gain, gain, 1.0, prior, trans_a=True)
 
-    return microseconds(lambda: [update() for _ in range(500)], 500)
+    return lambda: [update() for _ in range(500)], 500
 
 
 def main() -> None:
-    times = {
-        keys: engine_time(workloads.default_linear(keys=keys), poll=8000)
-        for keys in (100, 1000, 100_000)
-    }
-    for keys, each in times.items():
-        print(f"Default linear, {keys:7,} keys: {each:5.1f} µs a message, {each / times[100]:.2f}×")
-    moons = engine_time(workloads.REFERENCE_MOONS, poll=500)
-    bare = bare_update_time(rows=64, parameters=129, iterations=2)
+    times = microseconds(*(polls(workloads.default_linear(keys=keys), 8000) for keys in KEYS))
+    for keys, each in zip(KEYS, times, strict=True):
+        print(f"Default linear, {keys:7,} keys: {each:5.1f} µs a message, {each / times[0]:.2f}×")
+    moons, bare = microseconds(
+        polls(workloads.REFERENCE_MOONS, 500), bare_updates(rows=64, parameters=129, iterations=2)
+    )
     print(
         f"Moons at q = 0.1: {moons:.0f} µs a message, bare calls {bare:.0f} µs, {moons / bare:.2f}×"
     )
