@@ -10,13 +10,13 @@ from processor import compute
 compute.configure()
 
 import gc
-import time
 from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from benchmarks import workloads
+from benchmarks.timing import cpu_seconds
 from benchmarks.workloads import Workload
 from processor.engine import Engine, Record
 from processor.settings import parse_settings
@@ -28,16 +28,11 @@ Work = tuple[Callable[[], object], int]  # a call, and how many messages it stan
 
 
 def microseconds(*contenders: Work) -> list[float]:
-    """They take turns, so that a change in the machine's speed falls on all alike."""
+    """The median for a message of each."""
     gc.freeze()  # as a worker does
     gc.set_threshold(50_000, 10, 10)
-
-    def once(work: Callable[[], object], messages: int) -> float:
-        began = time.process_time()
-        work()
-        return 1e6 * (time.process_time() - began) / messages
-
-    return np.median([[once(*each) for each in contenders] for _ in range(REPEATS)], 0).tolist()
+    calls, messages = zip(*contenders, strict=True)
+    return (1e6 * np.median(cpu_seconds(calls, REPEATS), axis=0) / messages).tolist()
 
 
 def polls(workload: Workload, poll: int) -> Work:

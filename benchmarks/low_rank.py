@@ -7,7 +7,6 @@ from processor import compute
 
 compute.configure()
 
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -22,6 +21,7 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.timing import cpu_seconds
 from filters import Learner, State
 from processor.models.kernel import compiler_options
 
@@ -65,21 +65,15 @@ def _plain_passes(size: int) -> Callable[[], object]:
     return lambda: [np.negative(array, out=array) for _ in range(MESSAGES)]
 
 
-def _milliseconds(work: Callable[[], object]) -> float:
-    began = time.process_time()
-    work()
-    return 1e3 * (time.process_time() - began) / MESSAGES
-
-
 def scaling() -> None:
     sizes, contenders = [], []
     for features in WIDTHS:
         learner = partial(Learner, "regression", features, hidden=[98])
         bank, held = _messages(learner())
         sizes.append((learner().parameters, held / 1e6))
-        contenders.append((_messages(learner(q=0.01))[0], bank, _plain_passes(held)))
-    rounds = [[list(map(_milliseconds, row)) for row in contenders] for _ in range(ROUNDS)]
-    table = np.hstack([sizes, np.min(rounds, axis=0)])
+        contenders += _messages(learner(q=0.01))[0], bank, _plain_passes(held)
+    milliseconds = 1e3 * cpu_seconds(contenders, ROUNDS).min(axis=0) / MESSAGES
+    table = np.hstack([sizes, milliseconds.reshape(len(WIDTHS), -1)])
     print('| parameters | working memory | fixed q | q = "auto" | a NumPy pass over that memory |')
     print("|---" * 5 + "|")
     formats = ("{:,.0f}", "{:.0f} MB", "{:.1f} ms", "{:.1f} ms", "{:.2f} ms")

@@ -67,32 +67,30 @@ class Stream:
         is_forwarded = arrived.topic == self.repartition_topic
         record = forwarding.original(arrived) if is_forwarded else arrived
         now = shard.tick(record.partition, record.timestamp)
-        if self.settings.label_timeout and not self._time_out_events(shard, record.partition, now):
+        if not self._let_time_run_out(shard, record.partition, now):
             return False
-        if self.settings.idle_timeout:
-            self._expire_models(shard, record.partition, now)
         shard.skip_to(arrived.topic, arrived.offset + 1)
         self.statistics.messages += not is_forwarded
         self._handle(shard, record, now)
         return True
 
-    def _time_out_events(self, shard: Shard, source: int, now: int) -> bool:
-        """False if some are left for the next call. Each record earns the right to one more."""
-        deadline = now - 1000 * (self.settings.label_timeout or 0)
-        for ticket in shard.waiting.timeline.older_than(source, deadline):
-            if not self._timeouts_left:
-                return False
-            self._timeouts_left -= 1
-            self._time_out(shard, ticket, now)
-        self._timeouts_left += 1
+    def _let_time_run_out(self, shard: Shard, source: int, now: int) -> bool:
+        """False if events are left for the next call. Each record earns the right to one more."""
+        settings = self.settings
+        if settings.label_timeout:
+            deadline = now - 1000 * settings.label_timeout
+            for ticket in shard.waiting.timeline.older_than(source, deadline):
+                if not self._timeouts_left:
+                    return False
+                self._timeouts_left -= 1
+                self._time_out(shard, ticket, now)
+            self._timeouts_left += 1
+        if shard.models.idle and settings.idle_timeout:
+            for key in shard.models.idle.older_than(source, now - 1000 * settings.idle_timeout):
+                self._scheduler.finish(key)
+                shard.models.expire(key)
+                self.statistics.expired_models += 1
         return True
-
-    def _expire_models(self, shard: Shard, source: int, now: int) -> None:
-        deadline = now - 1000 * (self.settings.idle_timeout or 0)
-        for key in shard.models.idle.older_than(source, deadline) if shard.models.idle else ():
-            self._scheduler.finish(key)
-            shard.models.expire(key)
-            self.statistics.expired_models += 1
 
     def _handle(self, shard: Shard, record: Record, now: int) -> None:
         key: str | None = None

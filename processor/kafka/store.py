@@ -79,7 +79,8 @@ class ModelStore:
         removed = {each.key or b"" for each in removals}
         for name in names.keys() - removed:
             raise self._no_such_key(names[name])
-        self._commit_edit(removals if keys else [*removals, *self._stopped_clocks(ends)], ends)
+        rewritten = () if keys else self._progress_without_clocks(ends)
+        self._commit_edit([*removals, *rewritten], ends)
         return sum(entries.kind(name) == entries.MODEL for name in removed)
 
     def _ends(self) -> dict[Any, int]:
@@ -99,7 +100,7 @@ class ModelStore:
         }
         return [Output(self._topic, *place, None) for place, is_so in doomed.items() if is_so]
 
-    def _stopped_clocks(self, ends: dict[Any, int]) -> Iterator[Output]:
+    def _progress_without_clocks(self, ends: dict[Any, int]) -> Iterator[Output]:
         """Each partition's offsets alone: the way back from a timestamp far in the future."""
         latest = {r.partition: r for r in self._records(ends) if entries.holds_progress(r.key)}
         for record in filter(_is_progress, latest.values()):

@@ -43,7 +43,7 @@ class Parser:
         self._classes = None if settings.task == "regression" else Classes(settings.classes)
         self._pack = struct.Struct(f"{len(self._numeric)}d").pack
         # A late label repeats the key field, so that one cannot tell it from an event.
-        self._telling = [field for field in self._fields if field != self._key_field]
+        self._telling = [f for f in self._fields if f != self._key_field] or self._fields
 
     def key(self, document: Any) -> str:
         """The value of the stream's `key_field`."""
@@ -135,10 +135,11 @@ class Parser:
 
     def _event_numbers(self, event: dict[str, Any], labelled: bool) -> bytes | None:
         has_id = labelled and event.get(self._id_field) is not None
-        for field in (has_id and self._waits and self._telling) or self._fields:
+        may_be_late_label = has_id and self._waits
+        for field in self._telling if may_be_late_label else self._fields:
             if not values.is_gap(event.get(field), field in self._categorical):
                 return self._numbers(event)
-        if has_id and self._waits:
+        if may_be_late_label:
             return None
         detail = f"the event has none of the features {quoted(list(self._fields))}"
         hint = "; late labels need `label_timeout` in the stream's settings" if has_id else ""
