@@ -54,7 +54,7 @@ services:
   processor:
     <<: *driftline
     command: [run, settings.toml, --worker-name, processor, --http-host, 0.0.0.0, --http-port, "9464"]
-    volumes: &settings ["./processor/demo/settings.toml:/home/driftline/settings.toml:ro"]
+    volumes: &settings ["./processor/tools/demo/settings.toml:/home/driftline/settings.toml:ro"]
     ports: ["127.0.0.1:9464:9464"]
     healthcheck:
       test: [CMD, python, -c, &fetch "import sys, urllib.request as web; web.urlopen(sys.argv[1])", "http://127.0.0.1:9464/readyz"]

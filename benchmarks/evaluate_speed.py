@@ -17,11 +17,11 @@ from river import forest, linear_model, metrics, preprocessing, stream
 
 from benchmarks.accuracy import HIDDEN, RECIPES, load
 from processor import compute
-from processor.evaluation.inference import Problem
+from processor.tools.evaluation.inference import Problem
 
 
 def driftline(path: Path, recipe: dict[str, Any], hidden: tuple[int, ...]) -> float:
-    from processor.evaluation.run import Evaluator  # after compute.configure()
+    from processor.tools.evaluation.run import Evaluator  # after compute.configure()
 
     start = time.process_time()
     problem = load(path, recipe)

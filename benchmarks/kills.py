@@ -23,9 +23,9 @@ import typer
 from kafka import KafkaAdminClient, KafkaProducer
 
 from benchmarks.fleet import DRIFTLINE, Fleet, WorkerProcess
-from processor.broker import LocalBroker
-from processor.kafka import TopicReader
+from processor.runtime import TopicReader
 from processor.settings import load_settings
+from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 from producers.topics import ensure_topic
 

@@ -12,8 +12,8 @@ import typer
 from kafka import KafkaProducer
 
 from benchmarks import workloads
-from processor.broker import LocalBroker
-from processor.kafka import TopicReader
+from processor.runtime import TopicReader
+from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 from producers.sending import paced
 

@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.timing import cpu_seconds
 from filters import Learner, State
-from processor.models.kernel import compiler_options
+from processor.learning.kernel import compiler_options
 
 WIDTHS = (100, 300, 1000, 3000)  # with 98 hidden units, each has about 100 parameters a feature
 MESSAGES, ROUNDS = 10, 5

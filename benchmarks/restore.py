@@ -17,9 +17,9 @@ from kafka import KafkaProducer
 
 from benchmarks import workloads
 from benchmarks.fleet import Fleet, WorkerProcess
-from processor.broker import LocalBroker
-from processor.kafka import TopicReader
+from processor.runtime import TopicReader
 from processor.settings import Settings
+from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 
 

@@ -22,8 +22,8 @@ from kafka.errors import KafkaError
 
 from benchmarks import workloads
 from benchmarks.workloads import Workload
-from processor.broker import LocalBroker
-from processor.kafka import TopicReader
+from processor.runtime import TopicReader
+from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 
 RIVALS = Path(__file__).parent / "rivals"

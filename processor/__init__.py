@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from processor.models.model import Model
+    from processor.learning.model import Model
     from processor.state.exports import load_model, read_models
 
 __all__ = ["Model", "load_model", "read_models"]
 
-_HOMES = {"Model": "models.model", "load_model": "state.exports", "read_models": "state.exports"}
+_HOMES = {"Model": "learning.model", "load_model": "state.exports", "read_models": "state.exports"}
 
 
 def __getattr__(name: str) -> Any:

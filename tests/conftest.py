@@ -3,7 +3,7 @@ import secrets
 import pytest
 
 from processor import compute
-from processor.broker.jars import BrokerUnavailableError, cached_jars, find_java
+from processor.tools.broker.jars import BrokerUnavailableError, cached_jars, find_java
 from tests.support.brokers import any_broker, skip_unless_ci
 
 compute.configure()

@@ -5,7 +5,7 @@ import orjson
 import pytest
 
 from benchmarks.reference.experiments import moons_curves
-from processor.kafka import TopicReader
+from processor.runtime import TopicReader
 from producers.connection import Connection
 from producers.synthetic import LinearStream
 from tests.support.commands import run_driftline

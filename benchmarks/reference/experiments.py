@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from processor.kafka import TopicReader
-from processor.kafka.removal import topics_removed_after
-from processor.kafka.worker import Worker
+from processor.runtime import TopicReader
+from processor.runtime.removal import topics_removed_after
+from processor.runtime.worker import Worker
 from processor.settings import Settings, parse_settings
 from producers import Producer
 from producers.synthetic import LinearStream, MoonsStream

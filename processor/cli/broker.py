@@ -18,8 +18,8 @@ def broker(
     ] = None,
 ) -> None:
     """Run a single-node Apache Kafka on loopback, and print its address. Needs Java and Maven."""
-    from processor.broker import LocalBroker
     from processor.logs import configure_logging
+    from processor.tools.broker import LocalBroker
 
     configure_logging()
     with until_interrupted(), LocalBroker(port, data) as kafka:

@@ -23,10 +23,10 @@ def dashboard(
 ) -> None:
     """Serve live charts of an application's models, and print the page's address."""
     from processor.board import Board, output_topics
-    from processor.dashboard import serve_dashboard
-    from processor.kafka import TopicReader
+    from processor.http.dashboard import serve_dashboard
+    from processor.http.ports import listen
     from processor.logs import configure_logging
-    from processor.ports import listen
+    from processor.runtime import TopicReader
     from processor.settings import load_settings
 
     configure_logging()

@@ -41,10 +41,10 @@ def demo(
         rate = _WATCHABLE_RATE
     with until_interrupted():
         typer.echo("Starting…", err=True)
-        from processor.demo import run_demo
         from processor.logs import configure_logging
+        from processor.tools.demo import run_demo
 
         configure_logging()
         # Routine news would scroll the live table away.
-        logging.getLogger("processor.kafka").setLevel(logging.ERROR)
+        logging.getLogger("processor.runtime").setLevel(logging.ERROR)
         run_demo(broker, steps, rate, dashboard, port)

@@ -11,8 +11,8 @@ from processor.cli import table_options as reading
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
-    from processor.evaluation.inference import Problem
-    from processor.evaluation.run import Evaluation
+    from processor.tools.evaluation.inference import Problem
+    from processor.tools.evaluation.run import Evaluation
 
 
 class Task(StrEnum):
@@ -51,7 +51,7 @@ def evaluate(
     """Predict each row of a table, then learn from it. Needs no broker and no settings."""
     from rich.console import Console
 
-    from processor.evaluation.inference import infer_problem
+    from processor.tools.evaluation.inference import infer_problem
 
     widths = _widths(hidden)
     _check_outputs(path, plot, write_config, export)
@@ -61,7 +61,7 @@ def evaluate(
     problem = infer_problem(path, options, task and task.value)
     reading.tell(problem.notes)
 
-    from processor.evaluation import summary
+    from processor.tools.evaluation import summary
 
     evaluation = _run(problem, widths, delay, with_history=plot is not None)
     reading.tell(summary.omissions(evaluation))
@@ -76,7 +76,7 @@ def _run(problem: "Problem", hidden: list[int], delay: int, with_history: bool) 
     from rich.console import Console
     from rich.progress import Progress
 
-    from processor.evaluation.run import Evaluator, evenly_spaced
+    from processor.tools.evaluation.run import Evaluator, evenly_spaced
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -110,8 +110,8 @@ def _check_outputs(table: Path, plot: Path | None, *others: Path | None) -> None
 def _write(
     evaluation: "Evaluation", plot: Path | None, config: Path | None, export: Path | None
 ) -> None:
-    from processor.evaluation.config import settings_text
     from processor.state import write_models
+    from processor.tools.evaluation.config import settings_text
 
     try:
         if config:
@@ -119,7 +119,7 @@ def _write(
         if export:
             write_models(export, evaluation.models)
         if plot:
-            from processor.evaluation.plot import draw
+            from processor.tools.evaluation.plot import draw
 
             draw(evaluation, plot)
     except OSError as error:

@@ -15,8 +15,8 @@ from processor.settings import Settings, load_settings
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
-    from processor.kafka.store import ModelStore
-    from processor.models.model import Model
+    from processor.learning.model import Model
+    from processor.runtime.store import ModelStore
 
 models = typer.Typer(help="See, save, load and discard stored models.", no_args_is_help=True)
 
@@ -126,7 +126,7 @@ def reset(
 
 
 def _store(settings: Settings, stream: str) -> AbstractContextManager["ModelStore"]:
-    from processor.kafka.store import open_store
+    from processor.runtime.store import open_store
 
     return open_store(settings, stream)
 

@@ -21,7 +21,7 @@ def replay(
     settings = load_settings(config).only(stream)
 
     from processor.engine import Engine
-    from processor.replay import polls
+    from processor.tools.replay import polls
 
     engine = Engine(settings)
     for records in polls(file, settings.streams[stream].topic):

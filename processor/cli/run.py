@@ -44,8 +44,8 @@ def run(
         checked = parse_settings({"worker_name": worker_name}, origin="--worker-name")
         settings = settings.model_copy(update={"worker_name": checked.worker_name})
 
-    from processor.kafka.worker import Worker
-    from processor.monitoring import serve_status
+    from processor.http.monitoring import serve_status
+    from processor.runtime.worker import Worker
 
     worker = Worker(settings)
     _stop_on_signals(worker.stop)

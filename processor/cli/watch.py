@@ -10,11 +10,11 @@ def watch(
     config: OptionalConfig = None, name: Name = None, bootstrap_servers: BootstrapServers = None
 ) -> None:
     """Follow reports and dead letters: a live table in a terminal, a line for each in a pipe."""
-    from processor import terminal
     from processor.board import Board, output_topics
-    from processor.kafka import TopicReader
     from processor.logs import configure_logging
+    from processor.runtime import TopicReader
     from processor.settings import load_settings
+    from processor.tools import terminal
 
     configure_logging()
     settings = load_settings(config, bootstrap_servers, name)

@@ -8,16 +8,16 @@ from itertools import compress
 import numpy as np
 
 from processor.engine.outbox import Outbox
-from processor.engine.records import Record
 from processor.engine.residents import Resident, StateTable
 from processor.engine.statistics import Statistics
 from processor.engine.waiting import Event
+from processor.learning import answers
+from processor.learning.blueprint import Blueprint
+from processor.learning.kernel import LEARN, PREDICT, Call, Outcome
+from processor.learning.vocabulary import Vocabulary
 from processor.messages.parser import Message
-from processor.messages.refusals import Reason, RefusalError
-from processor.models import answers
-from processor.models.blueprint import Blueprint
-from processor.models.kernel import LEARN, PREDICT, Call, Outcome
-from processor.models.vocabulary import Vocabulary
+from processor.refusals import Reason, RefusalError
+from producers.records import Record
 
 
 @dataclass(slots=True)

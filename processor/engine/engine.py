@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from processor.engine.forwarding import home
-from processor.engine.records import Output, Record
 from processor.engine.shard import Shard
 from processor.engine.statistics import Statistics
 from processor.engine.stream import Stream
-from processor.models.model import Model, adapt
+from processor.learning.model import Model, adapt
 from processor.settings import Settings
 from producers.errors import DriftlineError
+from producers.records import Output, Record
 
 
 class Engine:

@@ -1,29 +1,18 @@
 """Taking a record to the partition where its model lives."""
 
 import zlib
-from functools import lru_cache
 
 import orjson
-from kafka.partitioner import murmur2
 
-from processor.engine.records import Output, Record
-from processor.messages.refusals import MAX_RECORD_BYTES, Reason, RefusalError
+from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
+from producers.records import Output, Record
+from producers.transport import partition_of
 
 _ORIGIN = "driftline-origin"
 
 
 def home(key: str | None, partitions: int) -> int:
     return 0 if key is None else partition_of(key.encode(), partitions)
-
-
-def partition_of(key: bytes, partitions: int) -> int:
-    """Where Java's partitioner would put this key."""
-    return 0 if partitions == 1 else _hash(key) % partitions
-
-
-@lru_cache(maxsize=2**17)
-def _hash(key: bytes) -> int:
-    return murmur2(key) & 0x7FFFFFFF
 
 
 def forward(record: Record, key: str | None, topic: str, partition: int) -> Output:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from processor.engine.records import Record
 from processor.engine.waiting import Event, Fate, Ticket, Waiting
+from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Message
-from processor.messages.refusals import MAX_LABEL, Reason, RefusalError, quoted
-from processor.models.blueprint import Blueprint
+from processor.refusals import MAX_LABEL, Reason, RefusalError, quoted
 from processor.settings import StreamSettings
 from processor.settings.classes import spelling
 from producers.errors import DriftlineError
+from producers.records import Record
 
 _REFUSALS = {
     None: (Reason.ORPHAN_LABEL, "no event with this id is waiting"),

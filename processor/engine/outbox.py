@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from processor.engine.records import Output, Record
 from processor.engine.statistics import Statistics
-from processor.messages.refusals import MAX_RECORD_BYTES, RefusalError
-from processor.models.documents import Each, render
+from processor.learning.documents import Each, render
+from processor.refusals import MAX_RECORD_BYTES, RefusalError
 from processor.settings import Settings
+from producers.records import Output, Record
 
 SCHEMA = 1
 # What the fields around a prediction's rows or a dead letter's value can take, escapes included.

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from processor.engine.timeline import Timeline
-from processor.messages.refusals import Reason, RefusalError
-from processor.models.blueprint import Blueprint
-from processor.models.model import Model
-from processor.models.vocabulary import Vocabulary
+from processor.learning.blueprint import Blueprint
+from processor.learning.model import Model
+from processor.learning.vocabulary import Vocabulary
+from processor.refusals import Reason, RefusalError
 from processor.state import entries, snapshots
 
 DEFAULT_MODEL_MEMORY = 2**30  # for each stream, where `max_models` is not set

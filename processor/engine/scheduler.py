@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from processor.engine.batch import Batch, Job
 from processor.engine.outbox import Outbox
-from processor.engine.records import Record
 from processor.engine.residents import Resident, StateTable
 from processor.engine.statistics import Statistics
 from processor.engine.waiting import Event
+from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Message
-from processor.models.blueprint import Blueprint
+from producers.records import Record
 
 
 class Scheduler:

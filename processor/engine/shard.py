@@ -6,8 +6,8 @@ from itertools import chain
 from processor.engine.forwarding import home
 from processor.engine.residents import Residents, StateTable
 from processor.engine.waiting import Waiting
-from processor.models.blueprint import Blueprint
-from processor.models.model import adapt
+from processor.learning.blueprint import Blueprint
+from processor.learning.model import adapt
 from processor.state import entries, snapshots
 from producers.errors import DriftlineError
 

@@ -6,18 +6,18 @@ import orjson
 
 from processor.engine import forwarding, late_labels
 from processor.engine.outbox import ENVELOPE_BYTES, Outbox
-from processor.engine.records import Output, Record
 from processor.engine.residents import StateTable
 from processor.engine.scheduler import Scheduler
 from processor.engine.shard import Shard
 from processor.engine.statistics import Statistics
 from processor.engine.waiting import Fate, Ticket
+from processor.learning import answers
+from processor.learning.blueprint import Blueprint
 from processor.messages import values
 from processor.messages.parser import Message
-from processor.messages.refusals import MAX_RECORD_BYTES, Reason, RefusalError
-from processor.models import answers
-from processor.models.blueprint import Blueprint
+from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
 from processor.settings import Settings
+from producers.records import Output, Record
 
 _ID_FIELD_BYTES = len('"id":,')
 _TIMEOUTS_AT_ONCE = 1000

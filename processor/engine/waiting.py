@@ -13,11 +13,11 @@ from enum import StrEnum
 
 import orjson
 
-from processor.engine.records import Record
 from processor.engine.timeline import Timeline
+from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Categories
-from processor.models.blueprint import Blueprint
 from processor.state import entries
+from producers.records import Record
 
 DEFAULT_MAX_WAITING = 100_000
 DEFAULT_WAITING_MEMORY = 2**28  # lowers that default for very wide rows

@@ -11,7 +11,7 @@ from itertools import starmap
 from typing import Any
 
 from processor.messages import values
-from processor.messages.refusals import MAX_LABEL, MAX_ROWS, Reason, RefusalError, quoted
+from processor.refusals import MAX_LABEL, MAX_ROWS, Reason, RefusalError, quoted
 from processor.settings import StreamSettings
 from processor.settings.classes import Classes
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from processor.messages.refusals import MAX_ROWS, Reason
+from processor.refusals import MAX_ROWS, Reason
 
 Scalar = float | str | bool | None
 Id = int | float | str | bool

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from processor.messages.refusals import (
+from processor.refusals import (
     MAX_KEY_BYTES,
     MAX_MESSAGE_BYTES,
     Reason,

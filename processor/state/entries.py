@@ -19,7 +19,7 @@ from typing import Any
 
 import orjson
 
-from processor.messages.refusals import MAX_RECORD_BYTES
+from processor.refusals import MAX_RECORD_BYTES
 from producers.errors import DriftlineError
 
 FORMAT = 1

@@ -12,8 +12,8 @@ import orjson
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from processor.messages.refusals import quoted
-from processor.models.model import Model, adapt
+from processor.learning.model import Model, adapt
+from processor.refusals import quoted
 from processor.state import entries, snapshots
 from producers.errors import DriftlineError
 

@@ -1,6 +1,6 @@
 """Reading a state topic's models with no engine and no settings file."""
 
-from processor.models.model import Model
+from processor.learning.model import Model
 from processor.state import entries, snapshots
 from producers.errors import DriftlineError
 

@@ -14,9 +14,9 @@ import safetensors.numpy
 from jaxtyping import Float
 from safetensors import SafetensorError
 
-from processor.models.blueprint import Blueprint
-from processor.models.model import Model
-from processor.models.vocabulary import Vocabulary
+from processor.learning.blueprint import Blueprint
+from processor.learning.model import Model
+from processor.learning.vocabulary import Vocabulary
 from processor.settings import StreamSettings
 from processor.state import entries
 

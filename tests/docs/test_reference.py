@@ -10,8 +10,8 @@ import pytest
 import typer
 
 from processor.cli import app
-from processor.messages.refusals import Reason
 from processor.messages.schemas import MESSAGES
+from processor.refusals import Reason
 from processor.settings import Settings, StreamSettings, parse_settings
 from producers import Connection
 

@@ -3,7 +3,7 @@ import orjson
 import pytest
 from kafka import KafkaAdminClient
 
-from processor.kafka import TopicReader
+from processor.runtime import TopicReader
 from producers import Connection, DeliveryError, DriftlineError, Producer
 from producers.messages import encode
 from producers.topics import ensure_topic

@@ -9,9 +9,9 @@ from kafka import KafkaProducer
 from kafka.admin import ConfigResource
 from kafka.structs import OffsetAndMetadata
 
-from processor.kafka import TopicReader, clients
-from processor.kafka.topology import prepare_topics
-from processor.kafka.worker import Worker
+from processor.runtime import TopicReader, clients
+from processor.runtime.topology import prepare_topics
+from processor.runtime.worker import Worker
 from processor.settings import load_settings
 from producers.topics import partition_counts
 from tests.support.commands import wait_until

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from processor.broker import BrokerUnavailableError, LocalBroker, free_port
+from processor.tools.broker import BrokerUnavailableError, LocalBroker, free_port
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
 DOCKER_SOCKETS = ["/var/run/docker.sock", "~/.docker/run/docker.sock"]

@@ -40,8 +40,8 @@ def file(
     encoding: reading.Encoding = None,
 ) -> None:
     """A table file, as named events. It is checked from end to end before anything is sent."""
-    from processor.feeding import choose_stream, feed_for_stream, plain_feed
     from processor.settings import load_settings
+    from processor.tools.feeding import choose_stream, feed_for_stream, plain_feed
 
     if not (topic or config or stdout):
         raise DriftlineError("say where the rows go: --topic, --config or --stdout")

@@ -6,7 +6,7 @@ import sys
 import pytest
 from river import datasets
 
-from processor.kafka import TopicReader
+from processor.runtime import TopicReader
 from producers import Connection
 from producers.synthetic import LinearStream
 from tests.support.commands import run_driftline, start_driftline
@@ -48,7 +48,7 @@ def test_a_bad_last_row_stops_the_first_from_being_sent(tmp_path):
 
 
 def test_producing_imports_no_jax():
-    script = "import sys, processor.cli, processor.feeding; assert 'jax' not in sys.modules"
+    script = "import sys, processor.cli, processor.tools.feeding; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

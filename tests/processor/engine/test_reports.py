@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from processor.engine import outbox
-from processor.models.kernel import Kernel
+from processor.learning.kernel import Kernel
 from tests.support.engines import CLICKS, EXACT, Driver, batch, outcomes
 
 

@@ -1,0 +1,100 @@
+"""The decision surface of a classifier with two features, and the points to draw on it."""
+
+import math
+import struct
+from collections import OrderedDict, deque
+from contextlib import suppress
+from typing import Any, final
+
+import numpy as np
+from jaxtyping import Float
+
+from processor.board import Record
+from processor.learning.model import Model
+from processor.messages import values
+from processor.messages.parser import Message
+from processor.refusals import RefusalError
+from processor.settings import StreamSettings
+from processor.settings.classes import Classes
+
+_MAX_CLASSES = 8
+_GRID = 32
+_SHOWN_POINTS = 128
+_REMEMBERED_POINTS = 10_000
+
+
+def has_surface(settings: StreamSettings) -> bool:
+    is_plane = len(settings.fields) == 2 and not settings.categorical
+    few_classes = len(settings.classes or ()) <= _MAX_CLASSES
+    return settings.task != "regression" and is_plane and few_classes
+
+
+@final
+class Plane:
+    """One model's latest input, and a frame around it that seldom moves."""
+
+    def __init__(self, model: Model) -> None:
+        self._settings, self._key = model.settings, model.key
+        self._parser = model.blueprint.parser
+        self._seen: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_POINTS)
+        self._labelled: deque[tuple[tuple[float, float], int]] = deque(maxlen=_SHOWN_POINTS)
+        self._unlabelled: OrderedDict[str, tuple[float, float]] = OrderedDict()
+        self._frame = np.zeros((2, 2))
+
+    def add(self, record: Record) -> bool:
+        """Take in an input record, and say whether it was a message for this model."""
+        settings = self._settings
+        if settings.keyed and not settings.key_field and record.key != (self._key or "").encode():
+            return False
+        with suppress(RefusalError):  # The processor makes a dead letter of it.
+            document = values.decode(record.value)
+            if not settings.key_field or self._parser.key(document) == self._key:
+                self._add_rows(self._parser.parse(document))
+                return True
+        return False
+
+    def surface(self, model: Model) -> dict[str, Any] | None:
+        if not self._seen:
+            return None
+        low, high = self._framed()
+        x, y = np.linspace(low, high, _GRID).T.copy()
+        grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+        # In parts, because a large network takes few rows at a time.
+        rows = [row for part in np.split(grid, 4) for row in model.predict({"X": part})]
+        probabilities = np.array([list(row["probabilities"].values()) for row in rows], np.float32)
+        classes = Classes(self._settings.classes).names
+        return {
+            "features": self._settings.fields,
+            "classes": classes,
+            "x": x,
+            "y": y,
+            "probabilities": probabilities.T.copy().reshape(-1, _GRID, _GRID),
+            "points": [
+                [point for point, label in self._labelled if label == position]
+                for position in range(len(classes))
+            ],
+        }
+
+    def _add_rows(self, message: Message) -> None:
+        for row, packed in enumerate(message.numbers):
+            name = str(message.ids[row]) if message.ids else ""
+            # A late label has no features: they came with its event.
+            point = struct.unpack("2d", packed) if packed else self._unlabelled.pop(name, None)
+            if point is None or not all(map(math.isfinite, point)):
+                continue
+            self._seen.append(point)
+            if message.labels:
+                self._labelled.append((point, int(message.labels[row])))
+            elif name:
+                self._unlabelled[name] = point
+                if len(self._unlabelled) > _REMEMBERED_POINTS:
+                    self._unlabelled.popitem(last=False)
+
+    def _framed(self) -> Float[np.ndarray, "2 2"]:
+        """The lower left and upper right corners. They move when the points no longer fit well."""
+        low, high = np.quantile(np.array(self._seen), [0.005, 0.995], axis=0)
+        span = np.where(high > low, high - low, 1.0)
+        outside = (low < self._frame[0]) | (high > self._frame[1])
+        if (outside | (2 * span < self._frame[1] - self._frame[0])).any() or not self._frame.any():
+            self._frame = np.array([low - 0.15 * span, high + 0.15 * span])
+        return self._frame

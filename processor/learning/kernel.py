@@ -1,0 +1,184 @@
+"""Many messages, for many models, in one call into JAX.
+
+The messages of a call are a list of jobs, worked through in order by one compiled loop. A kernel
+has fixed shapes, so it compiles once however full the call is, and a message goes to the kernel
+that its own row count picks. The same machine code thus handles it however the polls were cut.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from filters.beliefs import MOST_DENSE_PARAMETERS
+from processor.learning.program import ModelState, Program, is_finite
+
+END, LEARN, PREDICT = 0, 1, 2  # bits
+FRESH = -1  # in `served_at`: score this row on a forecast made now
+
+_MAX_JOBS = 256
+_MAX_ROWS_A_CALL = 2048
+_BUFFER_VALUES = 2**17  # each array crosses into JAX whole, however little of it is used
+
+
+def compiler_options(parameters: int, padded: int) -> dict[str, Any]:
+    """XLA's matrix library pays off for products of many rows with a middling model.
+
+    Elsewhere it keeps a small loop from being compiled whole, and is slow on a low-rank belief.
+    """
+    is_middling = padded > 8 and parameters <= MOST_DENSE_PARAMETERS
+    library_work = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if is_middling else ""
+    return {
+        "xla_cpu_experimental_ynn_fusion_type": library_work,
+        # A sum is then one vectorised loop, fused with its terms.
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+        "xla_cpu_prefer_vector_width": 512,
+    }
+
+
+class Call(NamedTuple):
+    """A kernel's arguments. The rows of all jobs lie end to end."""
+
+    states: Float[Any, "models state"]
+    jobs: Int[Any, "jobs 4"]  # kind, index into `states`, first row, number of rows
+    x: Float[Any, "rows width"]
+    y: Float[Any, " rows"]
+    served: Float[Any, "stored served"]  # room for this call's forecasts, then earlier calls'
+    served_at: Int[Any, " rows"]
+    report_every: Float[Any, ""]
+    results: Float[Any, "jobs result"]  # room for them
+
+
+class Outcome(NamedTuple):
+    states: Float[Any, "models state"]
+    results: Float[Any, "jobs result"]  # 1 if the job was learned from, then the flat summary
+    served: Float[Any, "stored served"]
+
+
+class _Cursor(NamedTuple):
+    """How far the loop has come. It stops after a job whose result is not finite."""
+
+    job: Int[Array, ""]
+    finite: Bool[Array, ""]
+    results: Float[Array, "jobs result"]
+    served: Float[Array, "stored served"]
+
+
+_Step = tuple[_Cursor, ModelState]
+
+
+class Kernel:
+    """The compiled loop for messages of up to `padded` rows."""
+
+    def __init__(self, program: Program, padded: int, keyed: bool, late_labels: bool) -> None:
+        self._program, self.padded, self._late_labels = program, padded, late_labels
+        rows = min(_MAX_ROWS_A_CALL, _BUFFER_VALUES // program.width)
+        jobs = min(rows // padded, _BUFFER_VALUES // program.summary.size)
+        self.max_jobs = _clip(jobs, _MAX_JOBS)
+        self.max_models = _clip(_BUFFER_VALUES // program.state.size, self.max_jobs if keyed else 1)
+        self.max_rows = self.max_jobs * padded
+        options = compiler_options(program.learner.parameters, padded)
+        self._compiled = jax.jit(self._run, compiler_options=options)
+
+    def empty_call(self) -> Call:
+        program, rows = self._program, self.max_rows
+        return Call(
+            states=np.empty((self.max_models, program.state.size)),
+            jobs=np.full((self.max_jobs + 1, 4), END, np.int32),
+            x=np.zeros((rows, program.width)),
+            y=np.zeros(rows),
+            served=np.empty((2 * rows if self._late_labels else rows, program.served.size)),
+            served_at=np.full(rows, FRESH, np.int32),
+            report_every=np.ones(()),
+            results=np.zeros((self.max_jobs, 1 + program.summary.size)),
+        )
+
+    def __call__(self, call: Call, meanwhile: Callable[[], None] = lambda: None) -> Outcome:
+        """Do the jobs, leaving out any whose update is not finite. `meanwhile` runs beside them.
+
+        Keeping a model's old state in case of that would double the cost of each update. It is
+        rare, so the jobs before the bad one are done again instead, and then those after it.
+        """
+        first, started = 0, self._compiled(call, 0)
+        meanwhile()
+        while True:
+            outcome, last, finite = jax.device_get(started)
+            if finite:
+                return outcome
+            earlier = call.jobs.copy()
+            earlier[last] = END
+            outcome, _, _ = jax.device_get(self._compiled(call._replace(jobs=earlier), first))
+            call, first = call._replace(**outcome._asdict()), int(last) + 1
+            started = self._compiled(call, first)
+
+    def _run(self, call: Call, first: Int[Array, ""]) -> tuple[Outcome, Array, Array]:
+        def has_work(carry: tuple[_Cursor, Array]) -> Array:
+            return carry[0].finite & (call.jobs[carry[0].job, 0] != END)
+
+        def next_model(carry: tuple[_Cursor, Array]) -> tuple[_Cursor, Array]:
+            cursor, states = carry
+            model = call.jobs[cursor.job, 1]
+            state = self._program.state.unflatten(states[model])
+            cursor, state = self._run_model(call, model, (cursor, state))
+            return cursor, _put(states, self._program.state.flatten(state)[None], model)
+
+        start = _Cursor(first, jnp.array(True), call.results, call.served)
+        cursor, states = lax.while_loop(has_work, next_model, (start, call.states))
+        return Outcome(states, cursor.results, cursor.served), cursor.job - 1, cursor.finite
+
+    def _run_model(self, call: Call, model: Int[Array, ""], step: _Step) -> _Step:
+        """The jobs up to the next one for another model."""
+
+        def next_is(wanted: int, step: _Step) -> Array:
+            kind, its_model, _, _ = call.jobs[step[0].job]
+            return step[0].finite & (its_model == model) & (kind & wanted != 0)
+
+        # Two loops in turn, because XLA copies whole arrays in and out of a `cond`.
+        def one_run_of_each(step: _Step) -> _Step:
+            step = lax.while_loop(partial(next_is, LEARN), partial(self._learn, call), step)
+            return lax.while_loop(partial(next_is, PREDICT), partial(self._predict, call), step)
+
+        return lax.while_loop(partial(next_is, LEARN | PREDICT), one_run_of_each, step)
+
+    def _learn(self, call: Call, step: _Step) -> _Step:
+        program, (cursor, state) = self._program, step
+        x, mask = self._rows(call, cursor, call.x)
+        y, _ = self._rows(call, cursor, call.y)
+        served = program.serve(state, x)
+        if self._late_labels:
+            served_at, _ = self._rows(call, cursor, call.served_at)
+            earlier = program.served.unflatten(cursor.served[served_at])
+            choose = partial(jax.vmap(jnp.where), mask & (served_at != FRESH))
+            served = jax.tree.map(choose, earlier, served)
+        state = program.learn(state, x, y, mask, served, call.report_every)
+        result = jnp.concatenate([jnp.ones(1), program.summary.flatten(program.summarize(state))])
+        results = _put(cursor.results, result[None], cursor.job)
+        return _Cursor(cursor.job + 1, is_finite(state), results, cursor.served), state
+
+    def _predict(self, call: Call, step: _Step) -> _Step:
+        program, (cursor, state) = self._program, step
+        x, _ = self._rows(call, cursor, call.x)
+        flat = jax.vmap(program.served.flatten)(program.serve(state, x))
+        # The padding spills over the rows of later jobs, which write theirs afterwards.
+        served = _put(cursor.served, flat, call.jobs[cursor.job, 2])
+        return cursor._replace(job=cursor.job + 1, served=served), state
+
+    def _rows(self, call: Call, cursor: _Cursor, array: Array) -> tuple[Array, Array]:
+        """The job's rows of `array`, padded with zeros, and which of them are real."""
+        _, _, first, count = call.jobs[cursor.job]
+        mask = jnp.arange(self.padded, dtype=count.dtype) < count
+        rows = lax.dynamic_slice_in_dim(array, first, self.padded)
+        return jax.vmap(jnp.where)(mask, rows, jnp.zeros_like(rows)), mask
+
+
+def _clip(count: int, most: int) -> int:
+    return max(1, min(count, most))
+
+
+def _put(array: Array, rows: Array, first: Int[Array, ""]) -> Array:
+    return lax.dynamic_update_slice_in_dim(array, rows, first, axis=0)

@@ -1,0 +1,152 @@
+"""One stream's stored models, seen and changed from outside the workers."""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, final
+
+from processor.engine import Engine, Output
+from processor.learning.model import Model
+from processor.runtime import clients
+from processor.runtime.restore import read_state
+from processor.runtime.topology import prepare_topics
+from processor.runtime.transactions import TransactionWriter, abort_orphans
+from processor.settings import Settings
+from processor.state import ModelReader, entries
+from producers.errors import DriftlineError
+from producers.topics import partition_counts
+
+_EDIT_SECONDS = 300.0
+
+
+@contextmanager
+def open_store(settings: Settings, stream: str) -> Iterator["ModelStore"]:
+    settings = settings.only(stream)
+    with clients.explaining_errors(), clients.open_admin(settings.kafka) as admin:
+        yield ModelStore(admin, settings, stream)
+
+
+@final
+class ModelStore:
+    def __init__(self, admin: Any, settings: Settings, stream: str) -> None:
+        self._admin = admin
+        self._settings = settings
+        self._stream = stream
+        self._topic = settings.state_topic(stream)
+
+    def models(self, keys: list[str] | None = None) -> Iterator[Model]:
+        """All models, or those named, as last committed. Workers may be running."""
+        reader, found = ModelReader(), {}
+        # While the first pass runs, compaction may drop a snapshot in favour of a later one.
+        earlier: dict[Any, int] = {}
+        for _ in range(2):
+            ends = self._ends()
+            for record in self._records(ends, earlier):
+                entry = reader.add(record.key, record.value)
+                if entry and (not keys or entry[0] in keys):
+                    found[entry[0]] = entry[1]
+            earlier = ends
+        stored = {key: snapshot for key, snapshot in found.items() if snapshot is not None}
+        for key in set(keys or ()) - stored.keys():
+            raise self._no_such_key(key)
+        return (reader.decode(key, stored.pop(key)) for key in sorted(stored, key=str))
+
+    def put(self, models: Iterable[Model], replace: bool) -> None:
+        """Store these models. With `replace`, the stream's others go. Offsets stay as they are."""
+        ends = self._begin_edit(create_topics=True)
+        engine = Engine(self._settings, {self._stream: len(ends)})
+        shards = [engine.open(self._stream, partition) for partition in range(len(ends))]
+        removals = self._tombstones(ends, _holds_model) if replace else []
+        for record in self._records(ends):
+            if not (replace and _holds_model(record)):
+                shards[record.partition].load(record.key, record.value)
+        for shard in shards:
+            shard.finish_loading()
+        for model in models:
+            engine.put(self._stream, model)
+        self._commit_edit([*removals, *engine.snapshots()], ends)
+
+    def reset(self, keys: list[str] | None = None) -> int:
+        """Remove these models, or all with their events and clocks. Returns how many there were."""
+        ends = self._begin_edit(create_topics=False)
+        names = {entries.model_name(key): key for key in keys or ()}
+        removals = self._tombstones(
+            ends,
+            lambda record: (
+                entries.name_of(record.key) in names if keys else not _is_progress(record)
+            ),
+        )
+        removed = {each.key or b"" for each in removals}
+        for name in names.keys() - removed:
+            raise self._no_such_key(names[name])
+        rewritten = () if keys else self._progress_without_clocks(ends)
+        self._commit_edit([*removals, *rewritten], ends)
+        return sum(entries.kind(name) == entries.MODEL for name in removed)
+
+    def _ends(self) -> dict[Any, int]:
+        partitions = clients.partitions_of(partition_counts(self._admin, [self._topic]))
+        return clients.high_watermarks(self._admin, partitions)
+
+    def _records(self, ends: dict[Any, int], starts: dict[Any, int] | None = None) -> Iterator[Any]:
+        for batches in read_state(self._settings.kafka, ends, starts):
+            for records in batches.values():
+                yield from records
+
+    def _tombstones(self, ends: dict[Any, int], is_doomed: Callable[[Any], bool]) -> list[Output]:
+        """Nothing is decoded, so this also clears away what can no longer be read."""
+        doomed = {
+            (record.partition, record.key): record.value is not None and is_doomed(record)
+            for record in self._records(ends)
+        }
+        return [Output(self._topic, *place, None) for place, is_so in doomed.items() if is_so]
+
+    def _progress_without_clocks(self, ends: dict[Any, int]) -> Iterator[Output]:
+        """Each partition's offsets alone: the way back from a timestamp far in the future."""
+        latest = {r.partition: r for r in self._records(ends) if entries.holds_progress(r.key)}
+        for record in filter(_is_progress, latest.values()):
+            offsets = entries.unpack(record.value)[0]["offsets"]
+            yield Output(self._topic, record.partition, record.key, entries.progress(offsets, {}))
+
+    def _begin_edit(self, create_topics: bool) -> dict[Any, int]:
+        self._refuse_workers()
+        if create_topics:
+            prepare_topics(self._admin, self._settings)
+        abort_orphans(self._admin, self._settings)
+        return self._ends()
+
+    def _commit_edit(self, outputs: list[Output], ends: dict[Any, int]) -> None:
+        """No worker can slip in. One that joins after the check cannot restore past this open
+        transaction, and one that came and went before it has moved the ends."""
+        patient = self._settings.model_copy(update={"transaction_timeout": _EDIT_SECONDS})
+        editor_id = f"{patient.name}:{secrets.token_hex(6)}"
+        with closing(TransactionWriter(patient, editor_id, {})) as writer:
+            firsts = writer.write(outputs)
+            self._refuse_workers()
+            if any(offset != ends[partition] for partition, offset in firsts.items()):
+                raise DriftlineError("the models changed meanwhile, so nothing was done; try again")
+            if outputs:
+                writer.commit()
+
+    def _refuse_workers(self) -> None:
+        if members := clients.group_members(self._admin, self._settings.name):
+            raise DriftlineError(
+                f"{self._settings.name!r} has {len(members)} running worker(s), so nothing was "
+                "changed. Stop them first. One that was killed counts until its session times out."
+            )
+
+    def _no_such_key(self, key: str) -> DriftlineError:
+        return DriftlineError(
+            f"stream {self._stream!r} has no model for the key {key!r}; see `driftline models list`"
+        )
+
+
+def _holds_model(record: Any) -> bool:
+    return entries.kind(entries.name_of(record.key)) == entries.MODEL
+
+
+def _is_progress(record: Any) -> bool:
+    """An unreadable one does not count, so that a reset falls back on the group's offsets."""
+    try:
+        return entries.holds_progress(record.key) and "offsets" in entries.unpack(record.value)[0]
+    except entries.DAMAGE:
+        return False

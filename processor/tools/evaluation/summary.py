@@ -1,0 +1,118 @@
+"""An evaluation's result, for people and for programs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from processor.tools.evaluation.inference import Problem
+from processor.tools.evaluation.run import Evaluation
+from processor.tools.evaluation.scores import Scores
+from producers.tables import Kind
+from producers.tables.names import listing
+
+_TITLES = {
+    "nll": "log loss (nats a row)",
+    "mae": "mean absolute error",
+    "rmse": "root mean squared error",
+    "coverage": "coverage of 90% intervals",
+    "accuracy": "accuracy",
+    "brier": "Brier score",
+}
+
+
+def title(metric: str) -> str:
+    return _TITLES[metric]
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:#.{digits}g}"
+
+
+def as_json(evaluation: Evaluation) -> dict[str, Any]:
+    problem, scores = evaluation.problem, evaluation.scores
+    return {
+        "rows": scores.rows,
+        "metrics": scores.metrics["total"],
+        "baseline": scores.baseline["total"],
+        "baseline_name": scores.baseline_name,
+        "rows_without_target": problem.target.gaps,
+        "rows_skipped": problem.table.rows - scores.rows,
+        "task": problem.task,
+        "classes": problem.classes or None,
+        "features": [column.name for column in problem.table.features],
+        "categorical": _names(problem, categorical=True),
+        "models": len(evaluation.models),
+    }
+
+
+def as_text(evaluation: Evaluation) -> Group:
+    scores = evaluation.scores
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("Driftline", justify="right", style="bold")
+    table.add_column(f"baseline ({scores.baseline_name})", justify="right")
+    for name, value in scores.metrics["total"].items():
+        table.add_row(title(name), number(value), number(scores.baseline["total"][name]))
+    setting = Table.grid(padding=(0, 2))
+    for label, text in _setting(evaluation):
+        setting.add_row(Text(label, style="dim"), Text(text))
+    return Group(setting, table, Text(_verdict(evaluation)))
+
+
+def omissions(evaluation: Evaluation) -> Iterator[str]:
+    """Every row that was not scored is accounted for."""
+    table, target = evaluation.problem.table, evaluation.problem.target
+    if target.gaps:
+        yield f"{target.gaps:,} of {table.rows:,} rows have no target and were skipped"
+    if table.key and table.key.gaps:
+        yield f"{table.key.gaps:,} of {table.rows:,} rows have no key and were skipped"
+    if evaluation.refused:
+        yield f"{evaluation.refused:,} message(s) were refused, first: {evaluation.first_refusal}"
+
+
+def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
+    problem, key = evaluation.problem, evaluation.problem.table.key
+    classes = f", classes {listing(problem.classes)}" if problem.classes else ""
+    yield "target", f"{problem.target.name!r}: {problem.task}{classes}"
+    for label, categorical in (("numbers", False), ("categories", True)):
+        if names := _names(problem, categorical):
+            yield label, listing(names)
+    model = f"network, hidden = {list(evaluation.hidden)}" if evaluation.hidden else "linear"
+    copies = f", one for each of {len(evaluation.models):,} values of {key.name!r}" if key else ""
+    yield "model", f"{model}{copies}"
+    when = f"{evaluation.delay:,} rows before" if evaluation.delay else "before"
+    yield "rows", f"{evaluation.scores.rows:,}, each predicted {when} its label was learned"
+
+
+def _verdict(evaluation: Evaluation) -> str:
+    scores, loss = evaluation.scores, evaluation.loss
+    total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
+    if total is None or recent is None:
+        return "The baseline leaves no error to compare with."
+    name = title(loss).split(" (")[0]
+    verdict = f"The {name} is {_compared(total)} that of the best naive forecast."
+    # With large labels, the first rows alone can outweigh all the others.
+    if recent < 0.8 * total:
+        verdict += f" Over the last few hundred rows it is {_compared(recent)} it."
+    worth_a_network = min(total, recent) > 0.95 and not evaluation.hidden and scores.rows >= 500
+    return verdict + (" A network may do better: --hidden 16." if worth_a_network else "")
+
+
+def _ratio(scores: Scores, span: str, loss: str) -> float | None:
+    ours, naive = scores.metrics[span][loss], scores.baseline[span][loss]
+    return None if ours is None or not naive else ours / naive
+
+
+def _compared(ratio: float) -> str:
+    if abs(ratio - 1) < 0.005:
+        return "level with"
+    return f"{abs(ratio - 1):.0%} {'below' if ratio < 1 else 'above'}"
+
+
+def _names(problem: Problem, categorical: bool) -> list[str]:
+    return [c.name for c in problem.table.features if (c.kind is Kind.TEXT) == categorical]

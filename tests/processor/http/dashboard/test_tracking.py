@@ -1,0 +1,28 @@
+import pytest
+
+from processor.http.dashboard.tracking import Surfaces
+from processor.runtime import TopicReader
+from processor.runtime.worker import Worker
+from processor.settings import parse_settings
+from producers import Producer
+from tests.support.commands import wait_until
+
+
+@pytest.fixture
+def settings(bootstrap_servers, unique_name):
+    stream = {"task": "binary", "features": 2, "q": 0.0, "keyed": True, "topic": unique_name}
+    kafka = {"bootstrap_servers": bootstrap_servers}
+    return parse_settings({"name": unique_name, "kafka": kafka, "streams": {"s": stream}})
+
+
+def test_a_key_that_went_quiet_long_ago_still_has_its_surface(settings, unique_name):
+    for keys in (["quiet"], range(50)):
+        with Producer(unique_name, settings.kafka) as producer:
+            for key in keys:
+                producer.send({"x0": 1, "x1": 2 if key == "quiet" else 3, "y": 1}, key=str(key))
+        Worker(settings).run(until_idle=True)
+
+    with Surfaces(settings, lambda *what: TopicReader(settings.kafka, *what)) as surfaces:
+        surface = wait_until(lambda: surfaces.latest("s", "quiet"))
+    assert surface["points"] == [[], [(1, 2)]]
+    assert surface["probabilities"][1].min() > 0.5

@@ -1,0 +1,140 @@
+"""TLS and SASL, against a broker with a listener for each."""
+
+import json
+
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+from kafka import KafkaAdminClient
+from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
+
+from processor.tools.broker import free_port
+from producers.connection import Connection, UnreachableError
+from tests.support.application import Application
+from tests.support.brokers import local_broker
+from tests.support.commands import run_driftline, start_driftline
+
+pytestmark = pytest.mark.kafka
+
+PASSWORD = "correct-horse"
+LOGIN = {"sasl_username": "ada", "sasl_password": PASSWORD}
+WRONG = {"sasl_password": "wrong-horse"}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
+    for holder in ("127.0.0.1", "client"):
+        issued = authority.issue_cert(holder, common_name=holder)
+        key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None)
+        pkcs8 = key.private_bytes(  # The only form that Java reads.
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+        (folder / f"{holder}.pem").write_bytes(pkcs8 + issued.cert_chain_pems[0].bytes())
+    return folder
+
+
+@pytest.fixture(scope="module")
+def addresses(files):
+    listeners = {protocol: free_port() for protocol in ("SSL", "SASL_SSL", "SASL_PLAINTEXT")}
+    properties = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": str(files / "127.0.0.1.pem"),
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": str(files / "ca.pem"),
+        "listener.name.ssl.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+    }
+    security = "org.apache.kafka.common.security"
+    scram = f"{security}.scram.ScramLoginModule required;"
+    plain = f'{security}.plain.PlainLoginModule required user_ada="{PASSWORD}";'
+    for listener in ("sasl_ssl", "sasl_plaintext"):
+        for name, module in {
+            "plain": plain,
+            "scram-sha-256": scram,
+            "scram-sha-512": scram,
+        }.items():
+            properties[f"listener.name.{listener}.{name}.sasl.jaas.config"] = module
+    with local_broker(listeners=listeners, properties=properties) as broker:
+        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+        with connection.connect(KafkaAdminClient) as admin:
+            for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
+                user = UserScramCredentialUpsertion("ada", mechanism, PASSWORD)
+                admin.alter_user_scram_credentials([user])
+        ports = listeners | {"PLAINTEXT": broker.port}
+        yield {protocol: f"127.0.0.1:{port}" for protocol, port in ports.items()}
+
+
+def connect(addresses, files, listener, protocol=None, **options):
+    paths = {key: files / name for key, name in options.items() if key.endswith("_file")}
+    connection = Connection(
+        bootstrap_servers=addresses[listener],
+        security_protocol=protocol or listener,
+        **options | paths,
+    )
+    return connection.connect(KafkaAdminClient)
+
+
+@pytest.mark.parametrize(
+    ("listener", "options"),
+    [
+        ("SSL", {"ssl_ca_file": "ca.pem", "ssl_certificate_file": "client.pem"}),
+        ("SASL_PLAINTEXT", LOGIN),
+        ("SASL_PLAINTEXT", LOGIN | {"sasl_mechanism": "SCRAM-SHA-256"}),
+        ("SASL_SSL", LOGIN | {"ssl_ca_file": "ca.pem"}),
+    ],
+)
+def test_each_way_of_signing_in_works(addresses, files, listener, options):
+    with connect(addresses, files, listener, **options) as admin:
+        assert len(admin.describe_cluster()["brokers"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("listener", "options", "cause"),
+    [
+        ("SASL_PLAINTEXT", LOGIN | WRONG, "refused the credentials"),
+        (
+            "SASL_SSL",
+            LOGIN | {"ssl_ca_file": "ca.pem", "sasl_mechanism": "SCRAM-SHA-512"} | WRONG,
+            "refused the credentials",
+        ),
+        ("SASL_SSL", LOGIN | {"ssl_ca_file": "other-ca.pem"}, "certificate is not trusted"),
+        ("SSL", {"ssl_ca_file": "ca.pem"}, "certificates"),
+        ("SSL", {"protocol": "PLAINTEXT"}, "security_protocol"),
+        ("SASL_PLAINTEXT", {"protocol": "PLAINTEXT"}, "security_protocol"),
+        ("PLAINTEXT", LOGIN | {"protocol": "SASL_PLAINTEXT"}, "does not use SASL"),
+        ("PLAINTEXT", {"protocol": "SSL"}, "security_protocol"),
+    ],
+)
+def test_each_mistake_gets_its_cause(addresses, files, listener, options, cause, caplog):
+    # A precise cause takes an answer from the broker, which may be slow to give its first.
+    seconds = 1 if cause in ("security_protocol", "certificates") else 3
+    with pytest.raises(UnreachableError, match=cause) as refusal:
+        connect(addresses, files, listener, connect_timeout=seconds, **options)
+    assert "horse" not in str(refusal.value) + caplog.text
+
+
+def test_the_commands_work_over_tls_with_scram(addresses, files, unique_name, tmp_path):
+    app = Application(unique_name, addresses["PLAINTEXT"], tmp_path)
+    app.configure({"features": 4, "keyed": False})
+    secure = LOGIN | {
+        "bootstrap_servers": addresses["SASL_SSL"],
+        "security_protocol": "SASL_SSL",
+        "sasl_mechanism": "SCRAM-SHA-512",
+        "ssl_ca_file": str(files / "ca.pem"),
+        "replication_factor": "1",
+    }
+    env = {f"DRIFTLINE_KAFKA__{key.upper()}": value for key, value in secure.items()}
+    with app.admin:
+        app.prepare()
+        produced = run_driftline("produce", "linear", "--steps=5", "--topic", app.topic, env=env)
+        ran = run_driftline("run", app.config, "--until-idle", env=env)
+        shown = run_driftline("models", "show", app.config, "s", env=env)
+        with start_driftline("watch", app.config, env=env) as watch:
+            watch.wait_until(lambda: watch.output)
+    assert json.loads(shown.stdout)["step"] == 5
+    assert PASSWORD not in produced.stderr + ran.stderr + shown.stderr

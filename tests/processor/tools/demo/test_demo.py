@@ -1,0 +1,79 @@
+import re
+import signal
+from urllib.request import urlopen
+
+import orjson
+import psutil
+import pytest
+from kafka import KafkaAdminClient
+
+from processor.tools.broker import free_port
+from tests.support.commands import run_driftline, start_driftline
+
+NO_JAVA = {"PATH": ""}
+
+
+def summary(output):
+    """From each stream to its messages, rows and score, as the closing table has them."""
+    rows = re.findall(r"^ +(\w+) +(\d+) +([\d,]+) +\S+ +\w+ ([\d.]+)", output, re.MULTILINE)
+    return {name: (int(steps), rows, float(score)) for name, steps, rows, score in rows}
+
+
+def fetch(log, route):
+    with urlopen(re.search(r"Dashboard: (\S+)", log)[1] + route) as response:
+        return orjson.loads(response.read())
+
+
+def test_without_java_it_says_so_once_and_still_shows_everything():
+    with start_driftline("demo", "--port", 0, env=NO_JAVA) as demo:
+        demo.wait_until(lambda: "moons step=3 " in demo.output)
+        assert fetch(demo.log, "/api/view?stream=linear")["points"][0]["step"] == 1
+        surface = demo.wait_until(lambda: fetch(demo.log, "/api/surface?stream=moons"))
+        assert surface["classes"] == ["0", "1"]
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(10) == 0
+        assert summary(demo.output).keys() == {"linear", "moons"}
+        [apology] = [line for line in demo.log.splitlines() if "Kafka" in line]
+        assert re.search("without Kafka: .* no `java` on the PATH", apology)
+
+
+def test_two_runs_on_one_broker_equal_one_without_and_leave_no_topic(bootstrap_servers):
+    options = ["--steps", 40, "--no-dashboard", "--broker"]
+    expected = summary(run_driftline("demo", *options, "none").stdout)
+    assert expected["linear"][:2] == (40, "200")
+    assert expected["moons"][:2] == (40, "2,560")
+    assert expected["moons"][2] > 0.9
+    for _ in range(2):
+        done = run_driftline("demo", *options, bootstrap_servers)
+        assert summary(done.stdout) == expected
+        name = re.search(r"reports on (\S+)\.metrics", done.stderr)[1]
+        with KafkaAdminClient(bootstrap_servers=bootstrap_servers) as admin:
+            assert not [topic for topic in admin.list_topics() if topic.startswith(name)]
+
+
+@pytest.mark.kafka
+@pytest.mark.usefixtures("jars")
+def test_sigterm_leaves_no_broker_behind(tmp_path):
+    with start_driftline("demo", "--port", 0, env={"TMPDIR": str(tmp_path)}) as demo:
+        demo.wait_until(lambda: "moons step=2 " in demo.output, timeout=120)
+        children = psutil.Process(demo.pid).children(recursive=True)
+        assert "java" in [child.name() for child in children]
+        demo.terminate()
+        assert demo.wait(20) == 0
+        assert summary(demo.output).keys() == {"linear", "moons"}
+    assert not [child for child in children if child.is_running()]
+    assert not list(tmp_path.glob("driftline-*"))
+
+
+@pytest.mark.parametrize(
+    ("broker", "complaint"),
+    [
+        ("local", "no `java` on the PATH"),
+        ("locl", "must be auto, local, none or HOST:PORT"),
+        ("127.0.0.1:{port}", "cannot connect to Kafka"),
+    ],
+)
+def test_a_broker_that_was_asked_for_is_not_done_without(broker, complaint):
+    environment = NO_JAVA | {"DRIFTLINE_KAFKA__CONNECT_TIMEOUT": "0.2"}
+    options = ["--no-dashboard", "--bootstrap-servers", broker.format(port=free_port())]
+    assert complaint in run_driftline("demo", *options, status=2, env=environment).stderr
