@@ -47,6 +47,7 @@ def evaluate(
     missing: reading.Missing = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    columns: reading.Columns = None,
 ) -> None:
     """Predict each row of a table, then learn from it. Needs no broker and no settings."""
     from rich.console import Console
@@ -56,7 +57,7 @@ def evaluate(
     widths = _widths(hidden)
     _check_outputs(path, plot, write_config, export)
     options = reading.gather(
-        target, features, exclude, categorical, key, missing, decimal, encoding
+        target, features, exclude, categorical, key, missing, decimal, encoding, columns
     )
     problem = infer_problem(path, options, task and task.value)
     reading.tell(problem.notes)

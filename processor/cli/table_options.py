@@ -28,6 +28,7 @@ Missing = Annotated[
 ]
 Decimal = Annotated[str | None, _option("MARK", "'.' or ',', where the file leaves it open.")]
 Encoding = Annotated[str | None, _option("NAME", "Where it is not Unicode or Windows-1252.")]
+Columns = Annotated[list[str] | None, _option("A,B", "Name the columns of a file with no header.")]
 
 
 def gather(
@@ -39,6 +40,7 @@ def gather(
     missing: Missing,
     decimal: Decimal,
     encoding: Encoding,
+    columns: Columns = None,
 ) -> "TableOptions":
     from producers.tables import TableOptions
 
@@ -51,6 +53,7 @@ def gather(
         missing=tuple(missing or ()),
         decimal=decimal,
         encoding=encoding,
+        columns=split_commas(columns),
     )
 
 

@@ -3,7 +3,7 @@
 import csv
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import final
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from producers.errors import DriftlineError
 from producers.tables.files import open_text
 from producers.tables.layout import find_header, find_separator, split_rows
+from producers.tables.options import TableOptions
 from producers.tables.source import Chunk, Source
 
 _SAMPLE_LINES = 100
@@ -21,12 +22,14 @@ _SAMPLE_LINES = 100
 class Delimited(Source):
     one_locale = True
 
-    def __init__(self, path: Path, encoding: str, wanted: Collection[str]) -> None:
+    def __init__(self, path: Path, encoding: str, options: TableOptions) -> None:
         self._path, self._encoding = path, encoding
         with open_text(path, encoding) as file:
             sample = list(itertools.islice(file, _SAMPLE_LINES)) or [""]
         self._separator = find_separator(sample)
-        self._header_line, names = find_header(sample, self._separator, wanted)
+        self._header_line, names = 0, list(options.columns)
+        if not names:
+            self._header_line, names = find_header(sample, self._separator, options.wanted)
         self._width = max(index for index, name in enumerate(names) if name) + 1
         self._indices = {name: index for index, name in enumerate(names) if name}
         _refuse_duplicates(names)
@@ -81,7 +84,7 @@ class Delimited(Source):
         return row[: self._width]
 
     def _describe(self, sample: Sequence[str], names: Sequence[str]) -> Iterator[str]:
-        if "".join(sample[: self._header_line - 1]).strip():
+        if "".join(sample[: self._header_line][:-1]).strip():
             yield f"the header is on line {self._header_line}; what stands above it is skipped"
         for index, name in enumerate(names[: self._width], start=1):
             if not name:

@@ -17,6 +17,7 @@ class TableOptions:
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     encoding: str | None = None
+    columns: tuple[str, ...] = ()
     # Columns of these names take the part if the file has them and nothing else claims them.
     default_target: str | None = None
     id_field: str = "id"

@@ -107,7 +107,7 @@ def _open(path: Path, options: TableOptions) -> Source:
     encoding = options.encoding or files.detect_encoding(path)
     with files.open_text(path, encoding) as file:
         is_json = _JSON.match(file.read(1 << 16))
-    source = JsonLines(path, encoding) if is_json else Delimited(path, encoding, options.wanted)
+    source = JsonLines(path, encoding) if is_json else Delimited(path, encoding, options)
     if encoding == files.WINDOWS and not options.encoding:
         source.notes.append("the text is not UTF-8 and is read as Windows-1252; see --encoding")
     return source

@@ -38,6 +38,7 @@ def file(
     missing: reading.Missing = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    columns: reading.Columns = None,
 ) -> None:
     """A table file, as named events. It is checked from end to end before anything is sent."""
     from processor.settings import load_settings
@@ -48,7 +49,7 @@ def file(
     if stream and not config:
         raise DriftlineError("--stream names a stream of --config, which is missing")
     options = reading.gather(
-        target, features, exclude, categorical, key, missing, decimal, encoding
+        target, features, exclude, categorical, key, missing, decimal, encoding, columns
     )
     if config:
         settings = load_settings(config, bootstrap_servers)
