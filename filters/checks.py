@@ -13,30 +13,19 @@ from filters.models import ACTIVATIONS, AbstractModel
 
 
 def shape(
-    task: str,
-    features: int,
-    indicators: int,
-    classes: int,
-    hidden: Sequence[int],
-    activation: str,
-    rank: int | None,
+    features: int, indicators: int, hidden: Sequence[int], activation: str, rank: int | None
 ) -> None:
-    _choice("task", task, ("regression", "binary", "multiclass"))
-    _choice("activation", activation, ACTIVATIONS)
-    _whole("features", features, least=1)
-    _whole("indicators", indicators, least=0)
+    choice("activation", activation, ACTIVATIONS)
+    whole("features", features, least=1)
+    whole("indicators", indicators, least=0)
     if indicators > features:
         raise ValueError(f"indicators ({indicators}) are counted among features ({features})")
-    if task == "multiclass":
-        _whole("classes", classes, least=2)
-    elif task == "binary" and classes != 2:
-        raise ValueError(f'a binary task has 2 classes, not {classes}: use task="multiclass"')
     if isinstance(hidden, Integral):
         raise ValueError(f"hidden lists the layers' widths: write hidden=[{hidden}]")
     for width in hidden:
-        _whole("a hidden layer's width", width, least=1)
+        whole("a hidden layer's width", width, least=1)
     if rank is not None:
-        _whole("rank", rank, least=1)
+        whole("rank", rank, least=1)
 
 
 def tuning(q: float | str, noise_variance: float | str, prior_variance: float) -> None:
@@ -89,12 +78,12 @@ def _array(values: ArrayLike, dtype: DTypeLike) -> Array:
     return values.astype(dtype) if isinstance(values, jax.Array) else np.asarray(values, dtype)  # type: ignore[return-value]
 
 
-def _choice(name: str, value: str, choices: Collection[str]) -> None:
+def choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def _whole(name: str, value: object, least: int) -> None:
+def whole(name: str, value: object, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
 

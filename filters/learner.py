@@ -8,21 +8,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from filters import beliefs, checks
+from filters import beliefs, checks, tasks
 from filters.arrays import apply
-from filters.likelihoods import Bernoulli, Categorical
 from filters.models import AbstractModel, Custom, Linear, Network
 from filters.posterior import Posterior, coefficients, leading_weights
+from filters.prequential import Scoreboard
 from filters.state import State
-from filters.tasks import AbstractTask, Classification, Forecast, Message, Regression
+from filters.tasks import AbstractTask, Forecast, Message, TaskOptions
 from filters.tuning.alarm import Alarm
 from filters.tuning.bank import Bank, Member
 from filters.tuning.inputs import Inputs
 from filters.tuning.mixture import Mixture
 from filters.tuning.units import Units
-
-# A standardised label is about 1 in size, but a confident logit is several times that.
-_LOGIT_AMPLITUDE = 4.0
 
 
 @final
@@ -30,7 +27,8 @@ class Learner(eqx.Module):
     """Online learning from raw rows. It holds only settings: what is learned is in a `State`.
 
     Args:
-        task: What a label is. A class is given by its index.
+        task: What a label is: a name from `filters.tasks`, such as "regression", "binary" or
+            "multiclass", or a task of your own. A class is given by its index.
         features: The width of a row. NaN in a row is a missing value.
         indicators: How many of the last features are 0 or 1, and so are never scaled.
         classes: How many classes a multiclass task has.
@@ -55,7 +53,7 @@ class Learner(eqx.Module):
 
     def __init__(
         self,
-        task: Literal["regression", "binary", "multiclass"],
+        task: str | AbstractTask,
         features: int,
         *,
         indicators: int = 0,
@@ -73,15 +71,16 @@ class Learner(eqx.Module):
         seed: int = 0,
         model: Callable[[Array], Array] | None = None,
     ) -> None:
-        checks.shape(task, features, indicators, classes, hidden, activation, rank)
+        checks.shape(features, indicators, hidden, activation, rank)
         checks.tuning(q, noise_variance, prior_variance)
         units = Units(standardize, intercept, robust)
-        if task == "regression":
-            self.task = Regression(units, None if noise_variance == "auto" else noise_variance)
-        else:
-            self.task = Classification(Bernoulli() if task == "binary" else Categorical(classes))
+        if not isinstance(task, AbstractTask):
+            checks.choice("task", task, tasks.by_name())
+            fixed_noise = None if noise_variance == "auto" else noise_variance
+            task = tasks.by_name()[task](TaskOptions(units, classes, fixed_noise))
+        self.task = task
 
-        outputs = classes if task == "multiclass" else 1
+        outputs = task.outputs
         active = features - indicators + (indicators > 0)
         function: AbstractModel = Linear(features, outputs, intercept)
         if model is not None:
@@ -91,7 +90,7 @@ class Learner(eqx.Module):
             function = Network(
                 *(features, outputs, tuple(hidden), activation, skip, intercept),
                 active=active,
-                amplitude=1.0 if task == "regression" else _LOGIT_AMPLITUDE,
+                amplitude=task.amplitude,
                 seed=seed,
             )
 
@@ -113,6 +112,11 @@ class Learner(eqx.Module):
     @property
     def parameters(self) -> int:
         return self.model.size
+
+    @property
+    def scoreboard(self) -> Scoreboard:
+        """What keeps the running scores of this learner's forecasts."""
+        return self.task.scoreboard
 
     @eqx.filter_jit
     def init(self) -> State:
@@ -169,6 +173,15 @@ class Learner(eqx.Module):
             mean, std = leading_weights(state.belief, weights)
         q = apply(self.bank.q(self.task.drift_unit(state.target)), weights)
         return Posterior(mean, std, q, self.task.noise_variance(state.target, weights))
+
+    def is_finite(self, state: State) -> Bool[Array, ""]:
+        """False once an update has overflowed. Nothing mends that: go back to an earlier state."""
+        belief, *rest = state
+        if isinstance(belief, beliefs.Dense):  # its diagonal bounds the rest, which spares a pass
+            leaves = jax.tree.leaves((belief.mean, jax.vmap(beliefs.Dense.variances)(belief), rest))
+        else:
+            leaves = jax.tree.leaves(state)
+        return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
 
     def adopt(self, state: State) -> State:
         """Carry on from the state of a learner with the same shape but other settings."""

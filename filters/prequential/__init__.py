@@ -2,6 +2,14 @@
 
 from filters.prequential.classification import ClassScoreboard
 from filters.prequential.regression import RegressionScoreboard
-from filters.prequential.scoreboard import Scoreboard, Scores, Tally
+from filters.prequential.scoreboard import HALF_LIFE, WINDOWS, Scoreboard, Scores, Tally
 
-__all__ = ["ClassScoreboard", "RegressionScoreboard", "Scoreboard", "Scores", "Tally"]
+__all__ = [
+    "HALF_LIFE",
+    "WINDOWS",
+    "ClassScoreboard",
+    "RegressionScoreboard",
+    "Scoreboard",
+    "Scores",
+    "Tally",
+]

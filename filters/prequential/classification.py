@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filters import checks
 from filters.prequential.scoreboard import Scoreboard
 
 
@@ -17,7 +18,10 @@ class ClassScoreboard(Scoreboard):
 
     fields: ClassVar[tuple[str, ...]] = ("nll", "accuracy", "brier")
     baselines: ClassVar[tuple[str, str]] = ("shares", "last")
-    loss: ClassVar[str] = "nll"
+    loss: str = eqx.field(static=True, default="nll", kw_only=True)
+
+    def __check_init__(self) -> None:
+        checks.choice("loss", self.loss, ("nll", "brier"))
 
     def _empty_history(self) -> Float[Array, " facts"]:
         # The last label, the number of repeats, and a count per class. One imagined row of each

@@ -2,9 +2,11 @@
 
 from typing import Any, ClassVar, final
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from filters import checks
 from filters.prequential.scoreboard import Scoreboard
 
 
@@ -14,7 +16,10 @@ class RegressionScoreboard(Scoreboard):
 
     fields: ClassVar[tuple[str, ...]] = ("nll", "mae", "rmse", "coverage")
     baselines: ClassVar[tuple[str, str]] = ("mean", "last")
-    loss: ClassVar[str] = "mae"
+    loss: str = eqx.field(static=True, default="mae", kw_only=True)
+
+    def __check_init__(self) -> None:
+        checks.choice("loss", self.loss, ("mae", "rmse"))
 
     def _empty_history(self) -> Float[Array, "3"]:
         return jnp.zeros(3)  # the mean, the last label and the number of labels

@@ -34,7 +34,7 @@ class Scoreboard(eqx.Module):
 
     fields: eqx.AbstractClassVar[tuple[str, ...]]
     baselines: eqx.AbstractClassVar[tuple[str, str]]
-    loss: eqx.AbstractClassVar[str]  # the field by which the better baseline is chosen
+    loss: eqx.AbstractVar[str]  # the field by which the better baseline is chosen
 
     def init(self) -> Tally:
         sums = jnp.zeros((len(WINDOWS), 1 + len(self.baselines), len(self.fields)))

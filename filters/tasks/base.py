@@ -9,13 +9,23 @@ from jaxtyping import Array, Bool, Float
 from filters.arrays import Scalar
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter
-from filters.models import AbstractModel, Rescaling
+from filters.models import AbstractModel, Linear, Rescaling
+from filters.prequential import RegressionScoreboard, Scoreboard
 from filters.tasks.forecasts import Forecast
 from filters.tuning.bank import Member, PerMember
 from filters.tuning.mixture import Mixture
+from filters.tuning.units import Units
 from filters.updates import Moments
 
 TargetT = TypeVar("TargetT")
+
+
+class TaskOptions(NamedTuple):
+    """The arguments of a `Learner` that concern its label. A task takes those that apply to it."""
+
+    units: Units
+    classes: int
+    noise_variance: float | None  # None for "auto"
 
 
 class Message(NamedTuple):
@@ -30,6 +40,21 @@ class Message(NamedTuple):
 
 class AbstractTask(eqx.Module, Generic[TargetT]):
     """A kind of label. Its `target` is whatever it learns about the label apart from the model."""
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs the model must have."""
+        return self.filter(Linear(1)).likelihood.outputs
+
+    @property
+    def amplitude(self) -> float:
+        """The size of output that a network should expect. A standardised label is about 1."""
+        return 1.0
+
+    @property
+    def scoreboard(self) -> Scoreboard:
+        """What scores its forecasts. This one reads `mean`, `lower`, `upper` and `nll`."""
+        return RegressionScoreboard()
 
     @property
     @abc.abstractmethod

@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from filters import checks
 from filters.arrays import Scalar
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter
-from filters.likelihoods import AbstractClassLikelihood
+from filters.likelihoods import AbstractClassLikelihood, Bernoulli, Categorical
 from filters.models import AbstractModel, Rescaling
-from filters.tasks.base import AbstractTask, Message
+from filters.prequential import ClassScoreboard
+from filters.tasks.base import AbstractTask, Message, TaskOptions
 from filters.tasks.forecasts import ClassForecast
 from filters.tuning.bank import Member, PerMember
 from filters.tuning.mixture import Mixture
@@ -34,6 +36,14 @@ class Classification(AbstractTask[None]):
     """A class has no units and no noise level, so there is no target to keep."""
 
     likelihood: AbstractClassLikelihood
+
+    @property
+    def amplitude(self) -> float:
+        return 4.0  # a confident logit is several times the size of a standardised label
+
+    @property
+    def scoreboard(self) -> ClassScoreboard:
+        return ClassScoreboard(self.likelihood.classes)
 
     @property
     def members(self) -> tuple[Member, ...]:
@@ -76,3 +86,19 @@ class Classification(AbstractTask[None]):
     ) -> tuple[None, AbstractBelief]:
         rows = Rows(message.x, message.y, message.mask.astype(float), message.draft)
         return None, jax.vmap(lambda belief: self.filter(model).update_on(belief, rows))(beliefs)
+
+
+def _binary(options: TaskOptions) -> Classification:
+    if options.classes != 2:
+        raise ValueError(
+            f'a binary task has 2 classes, not {options.classes}: use task="multiclass"'
+        )
+    return Classification(Bernoulli())
+
+
+def _multiclass(options: TaskOptions) -> Classification:
+    checks.whole("classes", options.classes, least=2)
+    return Classification(Categorical(options.classes))
+
+
+TASKS = {"binary": _binary, "multiclass": _multiclass}

@@ -163,3 +163,6 @@ def _calibrate(width: Scalar, message: Message) -> Scalar:
     present = (message.mask & (message.served.step > 0)).astype(float)
     excess = apply(missed.astype(float) - (1 - _COVERAGE), present)
     return jnp.clip(width * jnp.exp(excess / (_WIDTH_MEMORY + present.sum() / 2)), *_WIDTH_LIMITS)
+
+
+TASKS = {"regression": lambda options: Regression(options.units, options.noise_variance)}
