@@ -111,7 +111,7 @@ def _plain_array(value: Any, field: str | None) -> Any:
         if kind in "biuf" and value.itemsize <= 8 and not np.isinf(value).any():
             return value.tolist()
         # NumPy would turn nanoseconds into bare integers.
-        if kind in "mM" and np.datetime_data(value.dtype)[0] == "ns":
+        if kind in "mM" and value.dtype.name.endswith("[ns]"):
             value = value.astype(f"{kind}8[us]")
     return _plain(_cells(value), field)
 
