@@ -15,7 +15,7 @@ def _option(metavar: str, description: str) -> Any:
 
 
 File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; gzip is fine.")
+    Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; may be compressed.")
 ]
 Features = Annotated[list[str] | None, _option("A,B", "Use these columns (default: all others).")]
 Exclude = Annotated[list[str] | None, _option("A,B", "Leave these columns out.")]

@@ -1,5 +1,6 @@
 """Fitting a table file to the stream that will read it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +27,7 @@ class Feed:
 
     def messages(self, batch_size: int) -> Iterator[Keyed]:
         if self.positional:
-            return positional_batches(self.table, batch_size)
+            return positional_batches(self.table, batch_size, self.label_fields)
         return named_events(self.table, batch_size, self.label_fields)
 
     def notes(self) -> Iterator[str]:
@@ -35,6 +36,8 @@ class Feed:
         names = listing([column.name for column in table.features])
         if self.positional:
             yield f"the columns of X are {names}"
+            if table.target and self.label_fields[0] != _DEFAULT_TARGET and not self.fitted:
+                yield f'the labels go under {table.target.name!r}, for `key_field = "y"`'
         elif names and not self.fitted:
             yield (
                 f"the events' fields are {names}. The stream's `features` must spell them so; "
@@ -52,10 +55,13 @@ class Feed:
 def plain_feed(path: Path, options: TableOptions, positional: bool) -> Feed:
     """With no settings to ask, the label goes under its column's name and the default one."""
     table = read_table(path, replace(options, default_target=_DEFAULT_TARGET))
+    if positional:
+        target = table.target.name if table.target else ""
+        return _in_batches(table, target, options.key, fitted=False)
     others = [column.name for column in (*table.features, table.key) if column]
     names = [table.target.name, _DEFAULT_TARGET] if table.target else []
     label_fields = tuple(name for name in names if name not in others)
-    return Feed(table, positional, label_fields, fitted=False)
+    return Feed(table, False, label_fields, fitted=False)
 
 
 def feed_for_stream(
@@ -80,7 +86,22 @@ def feed_for_stream(
             f"the stream takes {len(stream.fields)} features and {path} gives "
             f"{len(table.features)}: {names}. Choose with --target, --features or --exclude"
         )
-    return Feed(table, by_width or positional, (stream.target,), fitted=True)
+    if by_width or positional:
+        return _in_batches(table, stream.target, stream.key_field, fitted=True)
+    return Feed(table, False, (stream.target,), fitted=True)
+
+
+def _in_batches(table: Table, target: str, key_field: str | None, fitted: bool) -> Feed:
+    """A batch has its labels under `y`, or under the target's name where `y` is the key field."""
+    label_fields = (target,) if key_field == _DEFAULT_TARGET else (_DEFAULT_TARGET, target)
+    needed = [table.id and table.id != table.key and table.id.name, fitted and key_field]
+    for name, count in Counter(["X", label_fields[0], *filter(None, needed)]).items():
+        if count > 1:
+            raise DriftlineError(
+                f"a batch would have two fields named {name!r}. Rename that column, or name the "
+                "stream's features and send without --positional"
+            )
+    return Feed(table, True, label_fields, fitted)
 
 
 def _holds_only_labels(path: Path, options: TableOptions, stream: StreamSettings) -> bool:

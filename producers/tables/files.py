@@ -1,86 +1,189 @@
-"""From a path to text: compression and encoding, told by content and not by the file's name."""
+"""From a path to named columns of text, a chunk at a time. The content decides, not the name.
 
-import bz2
+Formats with types of their own come down to text as well, so that one set of rules decides what a
+cell means and the same table gives the same rows in any format.
+"""
+
 import codecs
-import gzip
 import io
-import lzma
+import itertools
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xopen import xopen
 
 from producers.errors import DriftlineError
+from producers.tables.names import first_twins, fold, listing
 
-_BLOCK_BYTES = 1 << 20
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+WINDOWS = "cp1252"
+_CHUNK_CELLS = 100_000
 # Western text has its accents one or two at a time, and never in UTF-8's pattern.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]")
-WINDOWS = "cp1252"
+# Numbers stay as they are written. Unlike orjson, this decoder takes the NaN that Python writes.
+_JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def open_bytes(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        start = file.read(8)
-    for magic, decompress in _DECOMPRESSORS.items():
-        if start.startswith(magic):
-            return decompress(path, "rb")
-    return path.open("rb")
+class Chunk(NamedTuple):
+    """Consecutive rows: an array of strings per column, and where each row stands in the file."""
+
+    columns: list[pa.StringArray]
+    positions: Sequence[int]
+    unit: str = "line"
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.positions[row]}"
 
 
-def open_text(path: Path, encoding: str) -> IO[str]:
-    try:
-        codec = codecs.lookup(encoding).name
-        "".encode(codec)
-    except LookupError:
-        raise DriftlineError(f"--encoding {encoding!r} is not a known text encoding") from None
-    codec = "utf-8-sig" if codec == "utf-8" else codec
-    return io.TextIOWrapper(open_bytes(path), codec, newline="")
+class TableFile(NamedTuple):
+    """What every format is reduced to. `read` makes one pass over the columns that it is given."""
+
+    header: list[str]
+    read: Callable[[list[str]], Iterator[Chunk]]
+    notes: list[str]
+    # How to read 1.234 where nothing else in the file tells.
+    usual_decimal: str | None = "."
+    # Whether all columns were written under one locale, so that one's decimal mark is the others'.
+    one_locale: bool = False
 
 
-def first_bytes(path: Path) -> bytes:
-    with open_bytes(path) as file:
-        return file.read(1024)
+@contextmanager
+def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    # Given a name, xopen would believe its extension.
+    with (
+        path.open("rb") as named,
+        open(named.fileno(), "rb", closefd=False) as raw,
+        xopen(raw, "rb", threads=0) as file,
+    ):
+        yield file
 
 
-def detect_encoding(path: Path) -> str:
-    start = first_bytes(path)
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    with _open_bytes(path) as file:
+        yield io.TextIOWrapper(file, codec, newline="")
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with _open_bytes(path) as file:
+        try:
+            yield from iter(lambda: file.read(1 << 20), b"")
+        except Exception as error:  # each decompressor has errors of its own
+            raise DriftlineError(f"damaged or cut short ({error})") from None
+
+
+def checked_start(path: Path) -> bytes:
+    """The first bytes. All are read, so that a damaged archive is found here and by no parser."""
+    start = b""
+    for block in _blocks(path):
+        start = start or block[:1024]
+    return start
+
+
+def detect_encoding(path: Path, start: bytes) -> str:
+    """Detectors that guess by statistics misread short files in silence, so doubt is refused."""
+    # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if start.startswith("\ufeff".encode(encoding)):
+            return encoding[:6]
     for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
         if high_bytes.count(0) > len(high_bytes) / 2:
             return encoding
-    if _is_utf8(path):
-        return "utf-8"
-    if start.startswith(codecs.BOM_UTF8) or any(map(_NOT_WESTERN.search, _blocks(path))):
-        raise DriftlineError(
-            "the text is not UTF-8, UTF-16 or Windows-1252 throughout. "
-            "Save it as UTF-8, or name its encoding with --encoding"
-        )
-    return WINDOWS
-
-
-def _is_utf8(path: Path) -> bool:
     try:
         for _ in codecs.iterdecode(_blocks(path), "utf-8"):
             pass
     except UnicodeDecodeError:
-        return False
-    return True
+        if start.startswith(codecs.BOM_UTF8) or any(map(_NOT_WESTERN.search, _blocks(path))):
+            raise DriftlineError(
+                "the text is not UTF-8, UTF-16 or Windows-1252 throughout. "
+                "Save it as UTF-8, or name its encoding with --encoding"
+            ) from None
+        return WINDOWS
+    return "utf-8"
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
-    with open_bytes(path) as file:
-        yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
+def in_chunks(
+    rows: Iterator[tuple[int, list[str]]], width: int, indices: Sequence[int]
+) -> Iterator[Chunk]:
+    """From rows of `width` cells, each with its line, to the columns at `indices`."""
+    while True:
+        lines, cells = [], []
+        for line, row in itertools.islice(rows, _chunk_rows(width)):
+            lines.append(line)
+            cells += row
+        if not lines:
+            return
+        yield Chunk([pa.array(cells[index::width], pa.string()) for index in indices], lines)
+
+
+def _chunk_rows(width: int) -> int:
+    return max(64, _CHUNK_CELLS // max(1, width))
+
+
+def open_json_lines(path: Path, encoding: str) -> TableFile:
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        with open_text(path, encoding) as file:
+            yield from ((n, _object(n, text)) for n, text in enumerate(file, 1) if text.strip())
+
+    def read(names: list[str]) -> Iterator[Chunk]:
+        rows = ((line, _flat(line, row, names)) for line, row in objects())
+        return in_chunks(rows, len(names), range(len(names)))
+
+    # A field may first appear on the last line.
+    header = list(dict.fromkeys(name for _, row in objects() for name in row))
+    twins = first_twins(header, fold)
+    notes = [f"the fields {a!r} and {b!r} are read as two different columns" for a, b in twins]
+    return TableFile(header, read, notes)
+
+
+def _object(line: int, text: str) -> dict[str, Any]:
+    try:
+        row = _JSON.decode(text)
+    except (ValueError, RecursionError):
+        row = None
+    if not isinstance(row, dict):
+        raise DriftlineError(
+            f"line {line} is not a JSON object. JSON Lines has one whole object on each line "
+            "(`jq -c '.[]'` turns an array into that)"
+        )
+    return row
+
+
+def _flat(line: int, row: dict[str, Any], names: list[str]) -> list[str]:
+    if nested := [name for name in names if isinstance(row.get(name), (list, dict))]:
+        raise DriftlineError(
+            f"line {line}: field {listing(nested)} is nested. Flatten it, or use --exclude"
+        )
+    return ["" if value is None else str(value) for value in map(row.get, names)]
+
+
+def open_parquet(path: Path) -> TableFile:
+    def read(names: list[str]) -> Iterator[Chunk]:
+        first = 1
+        with _open_bytes(path) as file:
+            for batch in pq.ParquetFile(file).iter_batches(_chunk_rows(len(header)), columns=names):
+                yield Chunk(_as_text(batch, names), range(first, first + len(batch)), "row")
+                first += len(batch)
+
+    with _open_bytes(path) as file:
+        # pandas stores an unnamed index under such a name.
+        header = [n for n in pq.read_schema(file).names if not n.startswith("__index_level_")]
+    return TableFile(header, read, [])
+
+
+def _as_text(batch: pa.RecordBatch, names: list[str]) -> list[pa.StringArray]:
+    columns, others = [], []
+    for name in names:
+        try:
+            columns.append(batch[name].cast(pa.string()).fill_null(""))
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            others.append(name)
+    if others:
+        raise DriftlineError(f"{listing(others)} holds neither numbers nor text. Use --exclude")
+    return columns

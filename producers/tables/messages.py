@@ -1,10 +1,12 @@
-"""A table's rows as input messages."""
+"""A table's rows as input messages.
+
+A key also travels as the Kafka key, so its field gives way to another of the same name.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from producers.messages import Message
 from producers.sending import Keyed
 from producers.tables.table import Table
 
@@ -32,25 +34,25 @@ def named_events(table: Table, batch_size: int, label_fields: Sequence[str]) -> 
 
     def event(row: Row) -> dict[str, Any]:
         roles = ((table.id, row.id), (table.key, row.key))
-        fields = {role.name: value for role, value in roles if role and value is not None}
+        fields = {r.name: v for r, v in roles if r and v is not None and r.name not in label_fields}
         fields.update(zip(names, row.features, strict=True))
         return fields if row.label is None else fields | dict.fromkeys(label_fields, row.label)
 
     for group in _groups(table, batch_size):
         events = list(map(event, group))
-        message: Message = events if batch_size > 1 else events[0]
-        yield group[0].key, message
+        yield group[0].key, events if batch_size > 1 else events[0]
 
 
-def positional_batches(table: Table, batch_size: int) -> Iterator[Keyed]:
-    """`X` and `y`, with the features in the table's order."""
-    for group in _groups(table, batch_size):
-        batch: dict[str, Any] = {table.key.name: group[0].key} if table.key else {}
+def positional_batches(table: Table, size: int, label_fields: Sequence[str]) -> Iterator[Keyed]:
+    """The features under `X` in the table's order, and the labels under the first label field."""
+    key = table.key if table.key and table.key.name not in ("X", *label_fields) else None
+    for group in _groups(table, size):
+        batch: dict[str, Any] = {key.name: group[0].key} if key else {}
         if table.id and table.id != table.key:
             batch[table.id.name] = [row.id for row in group]
         batch["X"] = [row.features for row in group]
         if group[0].label is not None:
-            batch["y"] = [row.label for row in group]
+            batch[label_fields[0]] = [row.label for row in group]
         yield group[0].key, batch
 
 

@@ -1,13 +1,93 @@
-"""Finding a column by the name that a user gives it."""
+"""What a user says about a table, and so which column plays which part.
+
+A name matches whatever its case and spacing, and the column then takes the user's spelling.
+"""
 
 import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from producers.errors import DriftlineError
 
+NAME_THEM = "If the file has no header, name its columns with --columns a,b,c"
 _NAMES_SHOWN = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    target: str | None = None
+    features: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    key: str | None = None
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
+    encoding: str | None = None
+    columns: tuple[str, ...] = ()  # in place of a header
+    # Columns of these names take the part if the file has them and nothing else claims them.
+    default_target: str | None = None
+    id_field: str = "id"
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise DriftlineError(f"--decimal is '.' or ',', not {self.decimal!r}")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise DriftlineError(f"--encoding {self.encoding!r} is no known encoding") from None
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The names of the columns that are asked for."""
+        names = (self.target, self.key, *self.features, *self.categorical)
+        return tuple(name for name in names if name is not None)
+
+
+class Roles(NamedTuple):
+    """All by the header's names. `spelling` gives the user's for each column in use."""
+
+    features: list[str]
+    categorical: list[str]
+    target: str | None
+    key: str | None
+    id: str | None
+    spelling: dict[str, str]
+
+
+def assign_roles(header: list[str], options: TableOptions) -> Roles:
+    found = {name: _find_column(name, header) for name in (*options.wanted, *options.exclude)}
+    spelling = {column: name for name, column in reversed(found.items())}
+    named, excluded, categorical = (
+        [found[name] for name in names]
+        for names in (options.features, options.exclude, options.categorical)
+    )
+    key = None if options.key is None else found[options.key]
+    target = None if options.target is None else found[options.target]
+    if target is not None and target in (*named, key):
+        raise DriftlineError(f"the target {target!r} cannot also be a feature or the key")
+
+    def claim(name: str | None, rival: str | None) -> str | None:
+        """A column that gets its part by its name alone, unless the user has given it another."""
+        free = [column for column in header if column not in (*named, *excluded, rival)]
+        matches = [column for column in free if name and fold(column) == fold(name)]
+        if name is None or not matches:
+            return None
+        column = name if name in matches else matches[0]
+        spelling.setdefault(column, name)
+        return column
+
+    target = target or claim(options.default_target, key)
+    id_column = claim(options.id_field, target)
+    candidates = [*named, *categorical] if named else [name for name in header if name != key]
+    unused = {*excluded, target, None if id_column in categorical else id_column}
+    features = [name for name in dict.fromkeys(candidates) if name not in unused]
+    if not features and target is None:
+        raise DriftlineError("no column is left to learn from or to predict")
+    used = {n: spelling.get(n, n) for n in (*features, target, key, id_column) if n is not None}
+    return Roles(features, categorical, target, key, id_column, used)
 
 
 def fold(name: str) -> str:
@@ -15,23 +95,18 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def find_column(name: str, header: Sequence[str]) -> str:
-    """The header's spelling of `name`."""
-    if name in header:
-        return name
-    matches = [candidate for candidate in header if fold(candidate) == fold(name)]
+def _find_column(name: str, header: Sequence[str]) -> str:
+    matches = [name] if name in header else [each for each in header if fold(each) == fold(name)]
     if len(matches) == 1:
         return matches[0]
     if matches:
         raise DriftlineError(f"{name!r} could be any of the columns {listing(matches)}")
     nearest = difflib.get_close_matches(name, header, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise DriftlineError(f"there is no column {name!r}.{hint} The columns are {listing(header)}")
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else NAME_THEM
+    raise DriftlineError(f"there is no column {name!r}. The columns are {listing(header)}. {hint}")
 
 
-def first_twins(
-    texts: Iterable[str], alike: Callable[[str], str] = fold
-) -> Iterator[tuple[str, str]]:
+def first_twins(texts: Iterable[str], alike: Callable[[str], str]) -> Iterator[tuple[str, str]]:
     """The first two texts, if any, that a person would take for the same."""
     seen: dict[str, str] = {}
     for text in texts:

@@ -4,10 +4,9 @@ The first pass looks at every cell and settles what each column holds. Whatever 
 ambiguous is therefore refused before a single row has been sent or learned.
 """
 
-import lzma
 import re
-import zlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,19 +16,20 @@ import pyarrow as pa
 
 from producers.errors import DriftlineError
 from producers.tables import cells, files
-from producers.tables.columns import Column, Sentinels
-from producers.tables.delimited import Delimited
-from producers.tables.json_lines import JsonLines
-from producers.tables.options import TableOptions
-from producers.tables.parquet import Parquet
-from producers.tables.roles import Roles, assign_roles
-from producers.tables.source import Passes, Source
-from producers.tables.survey import Survey
-from producers.tables.totals import TotalsCheck
+from producers.tables.cells import first_reading
+from producers.tables.columns import Column, ColumnError, Kind, Survey
+from producers.tables.delimited import open_delimited
+from producers.tables.files import Chunk, TableFile
+from producers.tables.names import Roles, TableOptions, assign_roles
+from producers.values import category, code, tidy
 
-_SPREADSHEET_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# A table up to this size is parsed once, and then kept in memory.
+_KEPT_BYTES = 16 << 20
+# In a shorter table, a last row may equal the sum of the others by chance.
+_ENOUGH_ROWS = 5
 # An object or an array of them at the start, or a whole object under one stray line.
 _JSON = re.compile(r'\s*(\[\s*)?(\{\s*["}]|\[\s*\[)|[^\t\n]*\n\{"[^"].*\}\s')
+_ARFF = re.compile(r"(?:\s|%[^\r\n]*[\r\n])*@relation\s", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,28 +43,36 @@ class Table:
     key: Column | None
     id: Column | None
     notes: tuple[str, ...]
-    _passes: Passes = field(repr=False)
+    _read: Callable[[], Iterable[Chunk]] = field(repr=False)
     _places: dict[str, int] = field(repr=False)  # of each column in a chunk
 
     def chunks(self, columns: Sequence[Column]) -> Iterator[list[list[Any]]]:
         """The values of `columns`, a list for each, some thousands of rows at a time."""
         with _blaming(self.path):
-            for chunk in self._passes:
+            for chunk in self._read():
                 yield [each.convert(chunk.columns[self._places[each.name]]) for each in columns]
 
 
 def read_table(path: Path, options: TableOptions) -> Table:
     """Check a CSV, TSV, JSON Lines or Parquet file, compressed or not, from end to end."""
     with _blaming(path):
-        source = _open(path, options)
-        roles = assign_roles(source.header, options)
-        surveys = _start_surveys(roles, Sentinels(options.missing))
-        passes = Passes(source, roles.names)
-        rows = _survey(passes, surveys)
-        columns = _decide(source, surveys, options.decimal)
-    remarks = [remark for name in columns for remark in surveys[name].remarks(columns[name])]
+        file = _open(path, options)
+        roles = assign_roles(file.header, options)
+        surveys = {name: Survey(_draft(name, roles, options.missing)) for name in roles.spelling}
+        rows, size, kept = 0, 0, list[Chunk]()
+        for chunk in file.read(list(surveys)):
+            for survey, text in zip(surveys.values(), chunk.columns, strict=True):
+                survey.add(text, chunk)
+                size += text.nbytes
+            rows += len(chunk.positions)
+            kept = [*kept, chunk] if size <= _KEPT_BYTES else []
+        if not rows:
+            raise DriftlineError("the table has a header but no rows")
+        notes = [*file.notes, *_check_last_row(chunk, list(surveys.values()), rows)]
+        columns = _decide(file, surveys, options.decimal)
+    notes += [remark for name in columns for remark in surveys[name].remarks(columns[name])]
     if any(column.decimal == "," for column in columns.values()):
-        remarks.append("the comma is read as the decimal mark")
+        notes.append("the comma is read as the decimal mark")
     return Table(
         path=path,
         rows=rows,
@@ -72,8 +80,8 @@ def read_table(path: Path, options: TableOptions) -> Table:
         target=None if roles.target is None else columns[roles.target],
         key=None if roles.key is None else columns[roles.key],
         id=None if roles.id is None else columns[roles.id],
-        notes=(*source.notes, *remarks),
-        _passes=passes,
+        notes=tuple(notes),
+        _read=lambda: kept or file.read(list(columns)),
         _places={column.name: place for place, column in enumerate(columns.values())},
     )
 
@@ -91,61 +99,86 @@ def _blaming(path: Path) -> Iterator[None]:
         raise DriftlineError(f"{path}: {error}") from None
     except UnicodeError as error:
         raise DriftlineError(f"{path}: {error}. Name the encoding with --encoding") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+    except (OSError, EOFError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
         raise DriftlineError(f"{path}: {cause}") from None
 
 
-def _open(path: Path, options: TableOptions) -> Source:
+def _open(path: Path, options: TableOptions) -> TableFile:
     if path.is_fifo() or path.is_char_device():
         raise DriftlineError("a table is read twice, so it cannot be a pipe. Save it to a file")
-    start = files.first_bytes(path)
-    if start.startswith(b"PAR1") and b"\0" in start:
-        return Parquet(path)
-    if start.startswith(_SPREADSHEET_MAGIC):
+    start = files.checked_start(path)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise DriftlineError("this is a workbook or a zip archive. Save the table as CSV")
-    encoding = options.encoding or files.detect_encoding(path)
-    with files.open_text(path, encoding) as file:
-        is_json = _JSON.match(file.read(1 << 16))
-    source = JsonLines(path, encoding) if is_json else Delimited(path, encoding, options)
-    if encoding == files.WINDOWS and not options.encoding:
-        source.notes.append("the text is not UTF-8 and is read as Windows-1252; see --encoding")
-    return source
+    if start.startswith(b"PAR1") and b"\0" in start:
+        file = files.open_parquet(path)
+    else:
+        file = _open_text(path, options.encoding or files.detect_encoding(path, start), options)
+    if options.columns and file.header != list(options.columns):
+        raise DriftlineError("this file names its own columns, so drop --columns")
+    return file
 
 
-def _start_surveys(roles: Roles, sentinels: Sentinels) -> dict[str, Survey]:
-    # Whatever identifies something is taken as written: NA is Namibia, and 007 is not 7.
-    verbatim = dict.fromkeys((roles.key, roles.id), frozenset({""}))
-    gap_words = dict.fromkeys(roles.categorical, cells.GAPS) | verbatim
-    return {
-        name: Survey(
-            roles.spelling.get(name, name),
-            Sentinels() if name in verbatim else sentinels,
-            gap_words.get(name),
+def _open_text(path: Path, encoding: str, options: TableOptions) -> TableFile:
+    with files.open_text(path, encoding) as text:
+        start = text.read(1 << 16)
+    if _ARFF.match(start):
+        raise DriftlineError(
+            "this is an ARFF file, Weka's format. Save it as CSV, or keep only the lines below "
+            "@data and name the attributes with --columns"
         )
-        for name in roles.names
-    }
+    if _JSON.match(start):
+        file = files.open_json_lines(path, encoding)
+    else:
+        file = open_delimited(path, encoding, options)
+    if encoding == files.WINDOWS and not options.encoding:
+        file.notes.append("the text is not UTF-8 and is read as Windows-1252; see --encoding")
+    return file
 
 
-def _survey(passes: Passes, surveys: dict[str, Survey]) -> int:
-    rows, totals = 0, TotalsCheck(len(surveys))
-    for chunk in passes:
-        for survey, text in zip(surveys.values(), chunk.columns, strict=True):
-            survey.add(text, chunk)
-        totals.add(chunk)
-        rows += len(chunk.positions)
-    if not rows:
-        raise DriftlineError("the table has a header but no rows")
-    totals.finish()
-    return rows
+def _draft(name: str, roles: Roles, missing: Sequence[str]) -> Column:
+    """What is known of a column before any of its cells is seen."""
+    if name in (roles.key, roles.id):
+        # Whatever identifies something is taken as written: NA is Namibia, and 007 is not 7.
+        return Column(name=roles.spelling[name], kind=Kind.TEXT, gap_words=frozenset({""}))
+    marks = [mark.strip().casefold() for mark in missing]
+    return Column(
+        name=roles.spelling[name],
+        kind=Kind.TEXT if name in roles.categorical else Kind.EMPTY,
+        missing_words=frozenset(marks),
+        missing_numbers=tuple(map(first_reading, filter(cells.readings, marks))),
+        spell=code if name == roles.target else category,
+    )
 
 
-def _decide(source: Source, surveys: dict[str, Survey], decimal: str | None) -> dict[str, Column]:
-    marks = set().union(*(survey.decimal_marks for survey in surveys.values()))
+def _check_last_row(chunk: Chunk, surveys: list[Survey], rows: int) -> Iterator[str]:
+    """Refuse the totals under a spreadsheet, which would pass for one huge observation."""
+    row = [tidy(text[-1].as_py()) for text in chunk.columns]
+    labelled = any(map(cells.TOTAL.fullmatch, row)) and sum(s.total_labels for s in surveys) == 1
+    numbers = [pair for pair in zip(row, surveys, strict=True) if first_reading(pair[0])]
+    # With a label to go by, a total may be rounded more coarsely.
+    sums = [cell for cell, survey in numbers if survey.is_sum(cell, 1e-2 if labelled else 1e-4)]
+    # Sparse 0/1 columns match by chance, so ones do not count.
+    telling = sum(first_reading(cell) != 1 for cell in sums) if rows >= _ENOUGH_ROWS else 0
+    most = len(sums) > len(numbers) / 2
+    is_bare = len(row) > 1 and sum(map(bool, row)) == 1
+    if (telling or most or is_bare) if labelled else (telling >= 2 and most):
+        raise DriftlineError(
+            f"{chunk.place(-1)} looks like a row of totals, not an observation. Delete it"
+        )
+    if labelled:
+        yield f"{chunk.place(-1)} is named like a total but holds no sums, and is read as a row"
 
-    def presumed(survey: Survey) -> str | None:
-        if source.one_locale and marks:
-            return min(marks) if len(marks) == 1 else None
-        return None if survey.doubts_a_comma else source.usual_decimal
 
-    return {name: survey.decide(decimal, presumed(survey)) for name, survey in surveys.items()}
+def _decide(file: TableFile, surveys: dict[str, Survey], decimal: str | None) -> dict[str, Column]:
+    marks = {mark for each in surveys.values() for mark in each.decimal_marks if file.one_locale}
+    columns, faults = {}, defaultdict(list)
+    for name, survey in surveys.items():
+        try:
+            columns[name] = survey.decide(decimal, marks, file.usual_decimal)
+        except ColumnError as error:
+            fault, remedy = error.args
+            faults[remedy].append(fault)
+    if faults:
+        raise DriftlineError("\n".join(";\n".join(faults[fix]) + f". {fix}" for fix in faults))
+    return columns

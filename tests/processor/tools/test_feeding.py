@@ -38,6 +38,48 @@ def test_a_batch_never_mixes_keys_or_labelled_with_unlabelled_rows(path):
     ]
 
 
+@pytest.fixture
+def clashing(tmp_path):
+    (path := tmp_path / "clashing.csv").write_text("y,X,size,t\na,p,1.5,10\na,p,2.5,\n")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("key", "keys", "expected"),
+    [
+        ("y", None, [{"y": "a", "X": [(1.5,)], "t": [10]}, {"y": "a", "X": [(2.5,)]}]),
+        (
+            "y",
+            {"features": 1, "key_field": "y", "target": "t"},
+            [{"y": "a", "X": [(1.5,)], "t": [10]}, {"y": "a", "X": [(2.5,)]}],
+        ),
+        ("y", {"features": 1, "keyed": True}, [{"X": [(1.5,)], "y": [10]}, {"X": [(2.5,)]}]),
+        ("X", None, [{"X": [(1.5,)], "y": [10]}, {"X": [(2.5,)]}]),
+    ],
+)
+def test_a_key_takes_the_place_of_no_other_field_of_a_batch(clashing, key, keys, expected):
+    options = TableOptions(target="t", key=key, features=("size",))
+    if keys:
+        feed = feed_for_stream(clashing, options, stream(**keys), positional=True)
+    else:
+        feed = plain_feed(clashing, options, positional=True)
+    assert list(feed.messages(1)) == [({"y": "a", "X": "p"}[key], batch) for batch in expected]
+
+
+def test_a_key_is_never_taken_for_a_label(clashing):
+    settings = stream(features=["size"], keyed=True)
+    feed = feed_for_stream(clashing, TableOptions(target="t", key="y"), settings, positional=False)
+    assert list(feed.messages(1)) == [("a", {"size": 1.5, "y": 10}), ("a", {"size": 2.5})]
+    assert plain_feed(clashing, TableOptions(key="y"), positional=False).table.target is None
+
+
+@pytest.mark.parametrize("keys", [{"key_field": "X"}, {"id_field": "X"}, {"id_field": "y"}])
+def test_a_field_that_the_stream_needs_and_a_batch_cannot_hold_is_refused(clashing, keys):
+    settings = stream(features=1, target="t", **keys)
+    with pytest.raises(DriftlineError, match=r"two fields named '[Xy]'"):
+        feed_for_stream(clashing, TableOptions(features=("size",)), settings, positional=True)
+
+
 def test_the_stream_gives_the_fields_their_spelling(path):
     settings = stream(features=["price"], target="sales", key_field="shop")
     feed = feed_for_stream(path, TableOptions(), settings, positional=False)

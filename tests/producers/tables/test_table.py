@@ -2,6 +2,7 @@ import bz2
 import gzip
 import json
 import lzma
+import re
 import unicodedata
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from producers import DriftlineError
-from producers.tables import Kind, TableOptions, read_table, source
+from producers.tables import Kind, TableOptions, files, read_table
 from producers.tables.messages import rows
 
 CLEAN = """\
@@ -76,6 +77,8 @@ SAME_TABLE = {
     "upper-case booleans": CLEAN.replace("true", "TRUE"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "bzip2 -1": bz2.compress(CLEAN.encode(), 1),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "xz": lzma.compress(CLEAN.encode()),
     "JSON Lines": JSON_LINES,
     "JSON Lines with NaN and absent fields": JSON_LINES.replace(', "sales": null', "").replace(
@@ -88,7 +91,9 @@ SAME_TABLE = {
 REFUSED = {
     "": "empty",
     HEADER: "no rows",
-    BODY: "no column|line 1 holds values",
+    BODY: "line 1 holds values.*--columns",
+    "39,clerk,13\n50,manager,9\n": "no column 'sales'.*--columns",
+    "0,0,clerk\n1,0,manager\n": "2 columns are named '0'.*--columns",
     CLEAN.replace("-3.25", "#DIV/0!"): "'#DIV/0!' on line 3.*--missing",
     CLEAN.replace("-3.25", "inf"): "'inf' on line 3",
     CLEAN.replace("-3.25", "(3.25)"): r"'\(3.25\)' on line 3",
@@ -100,6 +105,14 @@ REFUSED = {
     CLEAN + CLEAN: "on line 6",
     CLEAN + ",Total,,,1241\n": "line 6 looks like a row of totals",
     CLEAN + "18.75,,17246.375,,1241\n": "line 6 looks like a row of totals",
+    GERMAN.replace("1200", "1.200") + ";Total;;;1.241\n": "line 6 looks like a row of totals",
+    CLEAN + "4.7,Total,17200,,413\n": "line 6 looks like a row of totals",
+    CLEAN + ",Total,,,\n": "line 6 looks like a row of totals",
+    "shop,sales\na,3\nb,4\nTotal,7\n": "line 4 looks like a row of totals",
+    "mass,sales\n12 kg,1\n13 kg,2\nunknown,3\n": "'unknown' on line 4",
+    "mass,sales\n12 kg,1\n#N/V,2\nunknown,3\nlost,4\n13 kg,5\n14 kg,6\n": "holds numbers",
+    "mass,sales\n1,1\n2,2\n3-4,3\n": "'3-4' on line 4",
+    "mass,sales\n1.5,1\n2.5,2\nunder 1,3\nunder 1,4\n": "'under 1' on line 4",
     "mass,sales\n1.5 kg,1\n2 kg,2\n": "'1.5 kg' on line 2",
     "mass,sales\nunknown,1\nunknown,2\n3,4\n": "'unknown' on line 2",
     'mass,sales\n"1,234",1\n': "'1,234' on line 2.*--decimal",
@@ -107,7 +120,11 @@ REFUSED = {
     "город,sales\nМосква,1\n".encode("cp1251"): "--encoding",
     CLEAN.encode() + "1,Zürich,1,true,1\n".encode("cp1252"): "not UTF-8",
     gzip.compress(CLEAN.encode())[:-20]: "cut short",
+    gzip.compress(CLEAN.encode())[:12] + b"\xff" * 60: "damaged",
+    lzma.compress(CLEAN.encode())[:30] + b"\xff" * 60: "damaged",
+    b"\x28\xb5\x2f\xfd" + b"\xff" * 60: "damaged",
     parquet()[:-20]: "cut short",
+    "% Sales\n\n@RELATION shop\n@attribute sales numeric\n@data\n1\n": "ARFF",
     b"PK\x03\x04 a workbook": "Save the table as CSV",
     "# exported today\n" + JSON_LINES: "line 1 is not a JSON",
     '[{"sales": 1}]': "line 1 is not a JSON object",
@@ -141,6 +158,81 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(read, variant, target):
 def test_a_broken_or_ambiguous_file_is_refused_with_its_cause(read, content, cause):
     with pytest.raises(DriftlineError, match=cause):
         read(content, target="sales")
+
+
+@pytest.mark.parametrize("name", ["plain.csv.gz", "packed.csv"])
+def test_the_name_of_a_file_says_nothing_of_its_compression(tmp_path, name):
+    content = CLEAN.encode()
+    (tmp_path / name).write_bytes(content if "plain" in name else gzip.compress(content))
+    assert values(read_table(tmp_path / name, TableOptions())) == ROWS
+
+
+@pytest.mark.parametrize("before", [2, 30])
+def test_a_last_row_named_total_that_holds_no_sums_is_read(read, before):
+    body = "".join(f"{row + 1},Shell,{1.5 + row}\n" for row in range(before))
+    table = read(f"pump,brand,price\n{body}{before + 1},Total,1.75\n")
+    assert values(table)[-1] == (before + 1, "Total", 1.75)
+    assert "holds no sums" in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    "grades",
+    [
+        ("new", "7 years", "7 years", "more than 7"),
+        ("new", "7 years", "7 years", "6 years", "used"),
+        ("1 vehicle", "2 vehicles", "3 to 4"),
+        ("< 1 year", "2 years", "3 years", "10+ years"),
+        ("none", "1", "1", "2-4", "more than 4"),
+        ("0", "1", "2", "3+", "3+"),
+    ],
+    ids=" ".join,
+)
+def test_grades_with_numbers_in_them_are_categories(read, grades):
+    table = read("age,y\n" + "".join(f"{grade},1\n" for grade in grades), target="y")
+    assert values(table) == [(grade, 1) for grade in grades]
+    assert "'age' is read as the categories" in table.notes[0]
+
+
+def test_all_faulty_columns_are_named_at_once(read):
+    with pytest.raises(DriftlineError) as refusal:
+        read("a;b;fine;c\n1;2 kg;1;1.5\n#REF!;3 kg;2;2,5\n")
+    assert re.findall(r"column '(\w+)'", str(refusal.value)) == ["a", "b", "c"]
+    with pytest.raises(DriftlineError, match="'a', 'c' is nested"):
+        read('{"a": [1], "b": 1, "c": {}}')
+
+
+def test_a_cell_is_the_category_that_a_message_would_give(read):
+    written = ["1.0", " TRUE", "2.5", "Zu\u0308rich"]
+    table = read("a,y\n" + "".join(f"{cell},1\n" for cell in written), categorical=("a",))
+    assert [row[0] for row in values(table)] == ["1", "true", "2.5", "Zürich"]
+
+
+@pytest.mark.parametrize(
+    "content", [BODY, "\n" + BODY, "sep=,\n" + BODY, each_line(lambda line: line + ",", BODY)]
+)
+def test_the_columns_option_stands_in_for_a_header(read, content):
+    table = read(content, columns=NAMES, target="sales")
+    assert values(table) == ROWS
+    assert [column.name for column in table.features] == list(NAMES[:4])
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "cause"),
+    [
+        (BODY, NAMES[:4], "names 4 column.* line 1 has 5"),
+        (BODY, (*NAMES, "more"), "names 6 column.* line 1 has 5"),
+        (BODY + "1,2\n", NAMES, "line 5 has 2 cell.* --columns names 5"),
+        (BODY, tuple("abcda"), "2 columns are named 'a'"),
+        (CLEAN, tuple("abcde"), "line 1 looks like a header"),
+        ("Town,Shop\nBern,north\n", ("town", "shop"), "line 1 looks like a header"),
+        (JSON_LINES, tuple("abcde"), "drop --columns"),
+        (parquet(), tuple("abcde"), "drop --columns"),
+    ],
+    ids=range(8),
+)
+def test_names_that_do_not_fit_the_file_are_refused(read, content, names, cause):
+    with pytest.raises(DriftlineError, match=cause):
+        read(content, columns=names)
 
 
 def test_names_match_in_any_case_and_keep_the_users_spelling(read):
@@ -225,8 +317,8 @@ def test_what_the_reader_assumed_is_said(read, content, note):
 class TestEvidenceFromTheEndOfALongFile:
     @pytest.fixture(autouse=True)
     def small_chunks(self, monkeypatch):
-        monkeypatch.setattr(source, "_CHUNK_CELLS", 128)
-        monkeypatch.setattr(source, "_KEPT_BYTES", 2000)
+        monkeypatch.setattr(files, "_CHUNK_CELLS", 128)
+        monkeypatch.setattr("producers.tables.table._KEPT_BYTES", 2000)
 
     def test_settles_the_decimal_mark(self, read):
         table = read("a;b\n" + "1.234;1\n" * 500 + "2,5;1\n")
