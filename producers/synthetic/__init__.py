@@ -1,8 +1,7 @@
 """Seeded synthetic streams. Each entry of `STREAMS` is a `driftline produce` command."""
 
 from producers.synthetic.base import SyntheticStream
-from producers.synthetic.linear import LinearStream
-from producers.synthetic.moons import MoonsStream
+from producers.synthetic.blog import LinearStream, MoonsStream
 
 __all__ = ["STREAMS", "LinearStream", "MoonsStream", "SyntheticStream"]
 

@@ -1,0 +1,170 @@
+"""`driftline produce`: a command for a table file, and one for each synthetic stream.
+
+A stream's parameters become the options of its command. Either kind yields keyed messages, which
+go to Kafka or, as lines for `driftline replay`, to standard output.
+"""
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from processor.cli import table_options as reading
+from processor.cli.interrupts import until_interrupted
+from processor.cli.options import BootstrapServers
+from producers import Connection, DriftlineError, Producer
+from producers.sending import Keyed, as_line, over_keys, paced
+from producers.synthetic import STREAMS, SyntheticStream
+
+# An endless stream at full speed would fill the broker's disk.
+_ENDLESS_RATE = 10.0
+
+Topic = Annotated[str, typer.Option(help="The topic to send to.")]
+Rate = Annotated[
+    float | None,
+    typer.Option(min=0, help="Messages a second, 0 for no limit (default: 0, or 10 if endless)."),
+]
+Stdout = Annotated[
+    bool, typer.Option("--stdout", help="Print lines for `driftline replay`; send nothing.")
+]
+Keys = Annotated[
+    int | None, typer.Option(min=1, help="Take turns among this many keys, each its own stream.")
+]
+
+
+def _command_for(name: str, stream_type: type[SyntheticStream]) -> Callable[..., None]:
+    def command(
+        *,
+        topic: Topic = name,
+        rate: Rate = None,
+        keys: Keys = None,
+        stdout: Stdout = False,
+        bootstrap_servers: BootstrapServers = None,
+        **parameters: Any,
+    ) -> None:
+        stream = stream_type(**{key: _parse(key, value) for key, value in parameters.items()})
+        if rate is None and stream.steps is None:
+            rate = _ENDLESS_RATE
+        with until_interrupted():
+            if stdout:
+                _print_lines(over_keys(stream, keys), rate)
+            else:
+                connection = Connection.from_environment(bootstrap_servers)
+                _send(over_keys(stream, keys), rate, topic, connection)
+
+    *common, _ = inspect.signature(command).parameters.values()
+    own = map(_as_option, dataclasses.fields(stream_type))
+    command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
+    return command
+
+
+def _as_option(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    kind, default = field.type, field.default
+    if isinstance(default, tuple):
+        kind, default = str, ",".join(f"{number:g}" for number in default)
+    option = typer.Option(help=field.metadata["help"], rich_help_panel="The stream")
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=default,
+        annotation=Annotated[kind, option],
+    )
+
+
+def _parse(name: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return tuple(map(float, value.split(",")))
+    except ValueError:
+        raise DriftlineError(f"--{name} takes numbers with commas between, not {value!r}") from None
+
+
+def file(
+    path: reading.File,
+    topic: Annotated[str | None, typer.Option(help="The topic to send to.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COL", help="The column of labels (default: y, if any).")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="TOML", help="Take brokers, topic and fields from these settings."),
+    ] = None,
+    stream: Annotated[
+        str | None, typer.Option(help="Which stream of --config, if it has several.")
+    ] = None,
+    positional: Annotated[
+        bool, typer.Option("--positional", help="Send X and y, for `features = WIDTH`.")
+    ] = False,
+    batch_size: Annotated[int, typer.Option(min=1, help="Rows in a message, at most.")] = 1,
+    rate: Annotated[float, typer.Option(min=0, help="Messages a second, 0 for no limit.")] = 0,
+    stdout: Stdout = False,
+    bootstrap_servers: BootstrapServers = None,
+    features: reading.Features = None,
+    exclude: reading.Exclude = None,
+    categorical: reading.Categorical = None,
+    key: reading.Key = None,
+    missing: reading.Missing = None,
+    decimal: reading.Decimal = None,
+    encoding: reading.Encoding = None,
+    columns: reading.Columns = None,
+) -> None:
+    """A table file, as named events. It is checked from end to end before anything is sent."""
+    from processor.settings import load_settings
+    from processor.tools.feeding import choose_stream, feed_for_stream, plain_feed
+
+    if not (topic or config or stdout):
+        raise DriftlineError("say where the rows go: --topic, --config or --stdout")
+    if stream and not config:
+        raise DriftlineError("--stream names a stream of --config, which is missing")
+    options = reading.gather(
+        target, features, exclude, categorical, key, missing, decimal, encoding, columns
+    )
+    if config:
+        settings = load_settings(config, bootstrap_servers)
+        chosen = choose_stream(settings, stream, topic)
+        connection, topic, partitions = settings.kafka, topic or chosen.topic, chosen.partitions
+        feed = feed_for_stream(path, options, chosen, positional)
+    else:
+        connection, partitions = Connection.from_environment(bootstrap_servers), None
+        feed = plain_feed(path, options, positional)
+    reading.tell(feed.notes())
+    if stdout or topic is None:
+        _print_lines(feed.messages(batch_size), rate)
+    else:
+        _send(feed.messages(batch_size), rate, topic, connection, partitions)
+
+
+def _print_lines(messages: Iterable[Keyed], rate: float | None) -> None:
+    for key, message in paced(messages, rate):
+        sys.stdout.buffer.write(as_line(key, message))
+        if rate:
+            sys.stdout.buffer.flush()
+    sys.stdout.buffer.flush()
+
+
+def _send(
+    messages: Iterable[Keyed],
+    rate: float | None,
+    topic: str,
+    connection: Connection,
+    partitions: int | None = None,
+) -> None:
+    with Producer(topic, connection, partitions=partitions) as producer:
+        try:
+            for key, message in paced(messages, rate):
+                producer.send(message, key)
+        finally:
+            # Whatever stopped it, the user needs to know how far it got.
+            producer.flush()
+            typer.echo(f"sent {producer.confirmed:,} messages to {topic!r}", err=True)
+
+
+produce = typer.Typer(help="Send a synthetic stream or a table file.", no_args_is_help=True)
+for _name, _stream in STREAMS.items():
+    produce.command(_name, help=_stream.__doc__)(_command_for(_name, _stream))
+produce.command()(file)
