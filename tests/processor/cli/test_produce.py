@@ -47,6 +47,12 @@ def test_a_bad_last_row_stops_the_first_from_being_sent(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_a_table_without_a_header_is_named_on_the_command_line(tmp_path):
+    (path := tmp_path / "table.csv").write_text("1.5,0\n")
+    printed = run_driftline("produce", "file", path, "--stdout", "--columns", "size,y").stdout
+    assert json.loads(printed) == {"size": 1.5, "y": 0}
+
+
 def test_producing_imports_no_jax():
     script = "import sys, processor.cli, processor.tools.feeding; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
