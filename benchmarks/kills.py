@@ -13,6 +13,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,14 +21,14 @@ from typing import Any
 
 import orjson
 import typer
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaProducer
 
 from benchmarks.fleet import DRIFTLINE, Fleet, WorkerProcess
 from processor.runtime import TopicReader
 from processor.settings import load_settings
 from processor.tools.broker import LocalBroker
 from producers.connection import Connection
-from producers.topics import ensure_topic
+from producers.transport import Admin
 
 PARTITIONS = 4
 SESSION_TIMEOUT = 3.0
@@ -142,9 +143,9 @@ class Feeder:
     """Partitions by CRC32, as librdkafka does, so that most records have to be forwarded."""
 
     def __init__(self, connection: Connection, prefix: str, ordeal: Ordeal) -> None:
-        with connection.connect(KafkaAdminClient) as admin:
+        with closing(Admin(connection)) as admin:
             for topic in STREAMS:
-                ensure_topic(admin, f"{prefix}-{topic}", PARTITIONS)
+                admin.ensure_topic(f"{prefix}-{topic}", PARTITIONS)
         self._prefix = prefix
         self._producer = connection.connect(KafkaProducer, linger_ms=5)
         self._messages = _messages(ordeal)

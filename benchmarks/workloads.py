@@ -4,20 +4,20 @@ import itertools
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomli_w
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaProducer
 
 from benchmarks.fleet import Fleet
 from processor.settings import Settings, load_settings
 from producers.connection import Connection
 from producers.messages import encode
 from producers.synthetic import LinearStream, MoonsStream, SyntheticStream
-from producers.topics import ensure_topic
+from producers.transport import Admin
 
 _DISTINCT_MESSAGES = 5003  # made once and sent in a cycle; a prime, so that every key sees them all
 
@@ -54,8 +54,8 @@ REFERENCE_MOONS = Workload(
 
 def new_topic(connection: Connection) -> str:
     topic = f"bench-{secrets.token_hex(4)}"
-    with connection.connect(KafkaAdminClient) as admin:
-        ensure_topic(admin, topic, 1)
+    with closing(Admin(connection)) as admin:
+        admin.ensure_topic(topic, 1)
     return topic
 
 

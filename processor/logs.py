@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 
 import orjson
 
-__all__ = ["configure_logging", "printable"]
-
 
 def configure_logging(as_json: bool = False) -> None:
     handler = logging.StreamHandler(sys.stderr)
@@ -16,10 +14,8 @@ def configure_logging(as_json: bool = False) -> None:
     logging.captureWarnings(True)
     for package in ("processor", "producers"):
         logging.getLogger(package).setLevel(logging.INFO)
-    # The client logs every retry as an error, where the runtime says once what matters. Its level
-    # stays, because `Connection.connect` reads the cause of a failure from that log.
-    logging.getLogger("kafka").propagate = False
-    logging.getLogger("kafka").addHandler(logging.NullHandler())
+    # The client logs every retry as an error, where the runtime says once what matters.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
 
 
 def printable(text: str) -> str:

@@ -1,13 +1,13 @@
-"""What goes into the engine and what comes out."""
+"""The plain values that pass between the transport, the runtime and the engine."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 Headers = Sequence[tuple[str, bytes]]
 
 
 class Record(NamedTuple):
-    """An input record. kafka-python's `ConsumerRecord` has these fields too, and serves as well."""
+    """An input record. To spare a copy, the transport gives any tuple that has these fields."""
 
     topic: str
     partition: int
@@ -26,3 +26,34 @@ class Output(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
+
+
+class TopicPartition(NamedTuple):
+    topic: str
+    partition: int
+
+
+class GroupOffset(NamedTuple):
+    """What a consumer group has committed for one partition."""
+
+    offset: int
+    metadata: str
+
+
+class Assignment(NamedTuple):
+    """The partitions that one rebalance gave a member, and its proof of that."""
+
+    partitions: frozenset[TopicPartition]
+    group: str
+    generation: int
+    member_id: str
+    instance_id: str | None
+
+    def follows(self, earlier: Self) -> bool:
+        """Whether no generation lay between, in which another member may have had them."""
+        is_same_member = self.member_id == earlier.member_id
+        return is_same_member and self.generation - earlier.generation in (0, 1)
+
+
+Offsets = dict[TopicPartition, int]
+GroupOffsets = dict[TopicPartition, GroupOffset]

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from processor.runtime import TopicReader
-from processor.runtime.removal import topics_removed_after
+from processor.runtime.topology import topics_removed_after
 from processor.runtime.worker import Worker
 from processor.settings import Settings, parse_settings
 from producers import Producer

@@ -24,7 +24,7 @@ def dashboard(
     """Serve live charts of an application's models, and print the page's address."""
     from processor.board import Board, output_topics
     from processor.http.dashboard import serve_dashboard
-    from processor.http.ports import listen
+    from processor.http.server import listen
     from processor.logs import configure_logging
     from processor.runtime import TopicReader
     from processor.settings import load_settings

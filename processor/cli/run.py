@@ -44,13 +44,14 @@ def run(
         checked = parse_settings({"worker_name": worker_name}, origin="--worker-name")
         settings = settings.model_copy(update={"worker_name": checked.worker_name})
 
-    from processor.http.monitoring import serve_status
     from processor.runtime.worker import Worker
 
     worker = Worker(settings)
     _stop_on_signals(worker.stop)
     with ExitStack() as stack:
         if http_port is not None:
+            from processor.http.monitoring import serve_status
+
             stack.enter_context(serve_status(worker.status, http_host, http_port))
         worker.run(until_idle)
 

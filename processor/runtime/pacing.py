@@ -1,20 +1,45 @@
-"""How much goes into one transaction, and when."""
+"""How much goes into one transaction and when, and how long a worker waits for what."""
 
 import time
 from collections import deque
-from typing import Any, final
+from dataclasses import dataclass
+from typing import final
 
-from processor.engine import Engine, Output
+from processor.engine import Engine
 from processor.refusals import MAX_RECORD_BYTES
+from producers.records import Output, Record
 
-# Commits grow rarer so that snapshots take no more than this, while the input allows it.
-SNAPSHOT_BYTES_PER_SECOND = 8 << 20
-_LONGEST_STRETCH = 10.0
-_MAX_RECORDS = 32_000
-_MAX_BYTES = 32 << 20
-_WORK_SECONDS = 1.0  # after which a transaction takes no further slice
-_SLICE_SECONDS = 0.4
-_FIRST_SLICE = 8
+
+@dataclass(frozen=True)
+class Pacing:
+    """The size of transactions. Times are in seconds."""
+
+    # Commits grow rarer so that snapshots take no more than this, while the input allows it.
+    snapshot_bytes_per_second: int = 8 << 20
+    longest_stretch: float = 10.0
+    max_records: int = 32_000
+    max_bytes: int = 32 << 20
+    work: float = 1.0  # after which a transaction takes no further slice
+    slice_seconds: float = 0.4
+    first_slice: int = 8
+    longest_poll: float = 0.1
+    top_up_poll: float = 0.01
+    records_between_sweeps: int = 20_000
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """A worker's waits and intervals, in seconds."""
+
+    join: float = 60.0
+    max_poll_interval: float = 300.0
+    stalled_restore: float = 60.0
+    stuck_loop: float = 300.0
+    silent_topic: float = 10.0
+    edit: float = 300.0  # of stored models, from outside the workers
+    retry_after: float = 0.5
+    check_every: float = 2.0
+    purge_every: float = 30.0
 
 
 @final
@@ -25,11 +50,12 @@ class Backlog:
     and a transaction stays well within its timeout.
     """
 
-    def __init__(self, commit_interval: float) -> None:
+    def __init__(self, commit_interval: float, pacing: Pacing) -> None:
+        self._pacing = pacing
         self._commit_interval = self._interval = commit_interval
-        self._records: deque[Any] = deque()
+        self._records: deque[Record] = deque()
         self._bytes = 0
-        self._slice = _FIRST_SLICE
+        self._slice = pacing.first_slice
         self._last_turn = float("-inf")
 
     def __bool__(self) -> bool:
@@ -37,31 +63,31 @@ class Backlog:
 
     @property
     def is_full(self) -> bool:
-        return len(self._records) >= _MAX_RECORDS or self._bytes >= _MAX_BYTES
+        pacing = self._pacing
+        return len(self._records) >= pacing.max_records or self._bytes >= pacing.max_bytes
 
     @property
     def seconds_until_due(self) -> float:
         return 0 if self.is_full else max(0, self._last_turn + self._interval - time.monotonic())
 
-    def add(self, batches: dict[Any, list[Any]]) -> None:
-        for records in batches.values():
-            self._records.extend(records)
-            self._bytes += _size(records)
+    def add(self, records: list[Record]) -> None:
+        self._records.extend(records)
+        self._bytes += _size(records)
 
     def clear(self) -> None:
         self._records.clear()
         self._bytes = 0
 
-    def first_offsets(self) -> dict[Any, int]:
+    def first_offsets(self) -> dict[tuple[str, int], int]:
         """Of each partition that has records waiting."""
         return {(each.topic, each.partition): each.offset for each in reversed(self._records)}
 
     def feed(self, engine: Engine) -> list[Output]:
         """One transaction's worth of work."""
         self._last_turn = time.monotonic()
-        deadline = self._last_turn + max(self._interval, _WORK_SECONDS)
+        deadline = self._last_turn + max(self._interval, self._pacing.work)
         outputs: list[Output] = []
-        written = changed = 0
+        written, changed, limit = 0, 0, self._pacing.max_bytes
         while self._records and time.monotonic() < deadline:
             began = time.monotonic()
             records = [self._records.popleft() for _ in range(min(self._slice, len(self._records)))]
@@ -76,23 +102,24 @@ class Backlog:
             else:
                 self._records.extendleft(reversed(records))
             # One huge model costs the same however often it changes; many do not.
-            is_growing = before and changed - before > _MAX_BYTES / 100
-            if written > _MAX_BYTES or (is_growing and changed > _MAX_BYTES):
+            is_growing = before and changed - before > limit / 100
+            if written > limit or (is_growing and changed > limit):
                 break
         return outputs
 
     def stretch_for(self, snapshot_sizes: list[int]) -> None:
         """Wait longer after large snapshots. Small ones are not worth the latency: where many add
         up, each message changes another model, and waiting would save nothing."""
-        for_traffic = sum(snapshot_sizes) / SNAPSHOT_BYTES_PER_SECOND
-        allowed = _LONGEST_STRETCH * max(snapshot_sizes, default=0) / MAX_RECORD_BYTES
+        for_traffic = sum(snapshot_sizes) / self._pacing.snapshot_bytes_per_second
+        allowed = self._pacing.longest_stretch * max(snapshot_sizes, default=0) / MAX_RECORD_BYTES
         self._interval = max(self._commit_interval, min(for_traffic, allowed))
 
     def _resize(self, count: int, seconds: float, size: int) -> None:
-        room = min(_SLICE_SECONDS / max(seconds, 1e-6), _MAX_BYTES / max(size, 1))
+        pacing = self._pacing
+        room = min(pacing.slice_seconds / max(seconds, 1e-6), pacing.max_bytes / max(size, 1))
         if room < 1 or count == self._slice:
-            self._slice = max(1, min(int(count * min(room, 8)), _MAX_RECORDS))
+            self._slice = max(1, min(int(count * min(room, 8)), pacing.max_records))
 
 
-def _size(records: list[Any]) -> int:
-    return sum(record.serialized_value_size + record.serialized_key_size + 2 for record in records)
+def _size(records: list[Record]) -> int:
+    return sum(len(record.value or b"") + len(record.key or b"") for record in records)

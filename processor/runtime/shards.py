@@ -1,31 +1,42 @@
-"""The shards that a worker has in memory, and bringing them in line with its partitions."""
+"""The shards that a worker has in memory, and bringing them in line with its partitions.
+
+A restore ends the transactions that former owners left open, reads each missing shard back from
+its state partition, and works out at which input offsets the shard goes on.
+"""
 
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import closing
-from typing import Any, final
-
-from kafka.errors import KafkaTimeoutError
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import final
 
 from processor.engine import Engine, Shard
-from processor.runtime import clients
-from processor.runtime.offsets import Bookmarks, signed
-from processor.runtime.restore import STALL_SECONDS, read_state
+from processor.runtime.reader import read_state
 from processor.runtime.status import Status
 from processor.runtime.topology import ShardId, Topology
+from processor.settings import Settings
+from producers.errors import TransportError
+from producers.records import GroupOffset, GroupOffsets, TopicPartition
+from producers.transport import Admin, GroupConsumer, TransactionWriter
 
 log = logging.getLogger(__name__)
+
+_SIGNATURE = "driftline"
+_MAX_NOTE = 4000  # Brokers accept 4,096 bytes.
 
 
 @final
 class Shards:
-    def __init__(self, engine: Engine, topology: Topology, admin: Any, status: Status) -> None:
+    def __init__(
+        self, engine: Engine, topology: Topology, admin: Admin, status: Status, patience: float
+    ) -> None:
         self._engine = engine
         self._topology = topology
         self._admin = admin
         self._status = status
+        self._patience = patience
         self._open: dict[ShardId, Shard] = {}
 
     def keep_only(self, kept: set[ShardId]) -> None:
@@ -33,14 +44,16 @@ class Shards:
             self._engine.close(*shard)
             del self._open[shard]
 
-    def restore(self, wanted: set[ShardId], consumer: Any, tick: Callable[[], None]) -> None:
+    def restore(
+        self, wanted: set[ShardId], consumer: GroupConsumer, tick: Callable[[], None]
+    ) -> None:
         """Load those that are not in memory. `tick` is called often, and may raise to give up."""
         missing = sorted(wanted - self._open.keys())
         if not missing:
             return
         began = time.monotonic()
-        sources = {source for shard in missing for source in self._sources(shard)}
-        committed = {source: _settled_offset(consumer, source, tick) for source in sources}
+        sources = {source for shard in missing for source in self._topology.sources_of(shard)}
+        committed = {source: consumer.committed(source, tick, self._patience) for source in sources}
         try:
             records = self._load(missing, tick)
             self._place(missing, committed)
@@ -51,64 +64,128 @@ class Shards:
         self._status.restores.observe(seconds)
         log.info("Restored %d partition(s), %d records, in %.1f s.", len(missing), records, seconds)
 
-    def advance(self, positions: dict[Any, int]) -> None:
+    def advance(self, positions: Mapping[tuple[str, int], int]) -> None:
         """Take note of offsets that held no record, such as transaction markers."""
         for shard_id, shard in self._open.items():
-            for source in self._sources(shard_id):
+            for source in self._topology.sources_of(shard_id):
                 if positions[source] > shard.offsets[source.topic]:
                     shard.skip_to(source.topic, positions[source])
 
-    def group_offsets(self) -> dict[Any, Any]:
+    def group_offsets(self) -> GroupOffsets:
         """For each partition, how far its slowest stream has come."""
-        readers: dict[Any, dict[str, int]] = defaultdict(dict)
+        readers: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
         for shard_id, shard in self._open.items():
-            for source in self._sources(shard_id):
+            for source in self._topology.sources_of(shard_id):
                 readers[source][shard_id.stream] = shard.offsets[source.topic]
-        return {source: signed(min(each.values()), each) for source, each in readers.items()}
-
-    def _sources(self, shard: ShardId) -> tuple[Any, Any]:
-        return self._topology.input_of(shard), self._topology.repartition_of(shard)
+        return {source: _signed(min(each.values()), each) for source, each in readers.items()}
 
     def _load(self, missing: list[ShardId], tick: Callable[[], None]) -> int:
         self._open |= {shard: self._engine.open(*shard) for shard in missing}
         loading = {self._topology.state_of(shard): self._open[shard] for shard in missing}
-        ends = clients.high_watermarks(self._admin, loading)
+        ends = self._admin.high_watermarks(loading)
         count = 0
-        with closing(read_state(self._topology.settings.kafka, ends)) as polls:
-            for batches in polls:
-                for partition, records in batches.items():
-                    count += len(records)
-                    for record in records:
-                        loading[partition].load(record.key, record.value)
+        with closing(read_state(self._admin.connection, ends, {}, self._patience)) as polls:
+            for records in polls:
+                count += len(records)
+                for record in records:
+                    shard = loading[TopicPartition(record.topic, record.partition)]
+                    shard.load(record.key, record.value)
                 tick()
         for shard in loading.values():
             shard.finish_loading()
             tick()
         return count
 
-    def _place(self, restored: list[ShardId], committed: dict[Any, Any]) -> None:
-        firsts = clients.first_offsets(self._admin, committed)
-        ends = clients.high_watermarks(self._admin, committed)
+    def _place(
+        self, restored: list[ShardId], committed: dict[TopicPartition, GroupOffset | None]
+    ) -> None:
+        firsts = self._admin.first_offsets(committed)
+        ends = self._admin.high_watermarks(committed)
         for shard_id in restored:
             shard, stream = self._open[shard_id], shard_id.stream
             starts = (self._topology.settings.streams[stream].start, "earliest")
-            for source, start in zip(self._sources(shard_id), starts, strict=True):
+            for source, start in zip(self._topology.sources_of(shard_id), starts, strict=True):
                 stored = shard.offsets.get(source.topic)
-                known = Bookmarks(
+                known = KnownOffsets(
                     stream, source, stored, committed[source], firsts[source], ends[source]
                 )
-                if (offset := known.resume_offset(start)) != stored:
+                offset, lost = known.resume(start)
+                if offset != stored:
                     shard.skip_to(source.topic, offset)
-                self._status.lost_offsets.labels(stream).inc(known.lost)
+                self._status.lost_offsets.labels(stream).inc(lost)
 
 
-def _settled_offset(consumer: Any, partition: Any, tick: Callable[[], None]) -> Any:
-    """A read_committed consumer's answer waits for pending transactions; the admin's does not."""
-    deadline = time.monotonic() + STALL_SECONDS
-    while True:
-        try:
-            return consumer.committed(partition, metadata=True, timeout_ms=500)
-        except KafkaTimeoutError:
-            if time.monotonic() > deadline:
-                raise
-            tick()
+def abort_orphans(admin: Admin, settings: Settings) -> None:
+    """Abort the open transactions of workers that have left the group.
+
+    Restores and readers would otherwise wait for the broker to time them out, which it looks into
+    only every 10 s. Fencing is always safe, and nothing but speed depends on it.
+    """
+    with suppress(TransportError):
+        unfinished = admin.open_transactions()
+        unfinished -= {member.client_id for member in admin.group_members(settings.name)}
+        for worker_id in unfinished:
+            if worker_id.startswith(f"{settings.name}:"):
+                TransactionWriter(settings.kafka, worker_id, settings.transaction_timeout).close()
+                log.info("Aborted the open transaction of %s, which has left.", worker_id)
+
+
+def _signed(offset: int, streams: Iterable[str]) -> GroupOffset:
+    """A group offset whose note says that a worker committed it, and for which streams."""
+    return GroupOffset(offset, " ".join([_SIGNATURE, *sorted(streams)])[:_MAX_NOTE])
+
+
+@final
+@dataclass(frozen=True)
+class KnownOffsets:
+    """All that is known of one stream's place in one partition, and so where it goes on.
+
+    The offset stored with the models decides, since the group's can expire, and one group offset
+    serves all streams of a topic. The group's counts if an operator set it, or the models are gone.
+    """
+
+    stream: str
+    partition: TopicPartition
+    stored: int | None
+    committed: GroupOffset | None
+    first: int
+    end: int
+
+    def resume(self, start: str) -> tuple[int, int]:
+        """The offset to go on from, and how many aged out unread."""
+        wanted = self._wanted()
+        if wanted is None:
+            return (self.end if start == "latest" else self.first), 0
+        if wanted < self.first:
+            self._warn(f"offsets {wanted} to {self.first - 1} were deleted before they were read")
+            return self.first, self.first - wanted
+        return (self._after_shrinking(wanted) if wanted > self.end else wanted), 0
+
+    def _wanted(self) -> int | None:
+        if self.committed is None:
+            return self.stored
+        offset, note = self.committed.offset, self.committed.metadata.split()
+        if note[:1] == [_SIGNATURE]:
+            if self.stored is None and self.stream in note[1:]:
+                self._warn(f"no offset is stored, so going on from {offset}")
+                return offset
+        elif self.stored is None or self.stored > self.end:
+            return offset
+        elif offset > self.stored:
+            self._warn(f"the group's offset was moved from {self.stored} to {offset}")
+            return offset
+        elif offset < self.stored:
+            moved = f"the group's offset was moved back to {offset}"
+            self._warn(f"{moved}, but no row is learned twice")
+        return self.stored
+
+    def _after_shrinking(self, wanted: int) -> int:
+        # Deleting a topic deletes the group's offsets too, which a truncation does not.
+        if self.committed is None:
+            self._warn(f"offset {wanted} is past its end, so reading it as a new topic")
+            return self.first
+        self._warn(f"offset {wanted} is past its end, so going on from {self.end}")
+        return self.end
+
+    def _warn(self, what: str) -> None:
+        log.warning("Stream %r, topic %r, partition %d: %s.", self.stream, *self.partition, what)

@@ -1,27 +1,29 @@
-"""A worker's condition. Its own thread writes it, and the HTTP server's threads read it."""
+"""A worker's condition, and the checks between transactions that keep it up to date.
+
+The worker's own thread writes the `Status`, and the web server's threads read it.
+"""
 
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from enum import StrEnum
-from typing import final
+from typing import Any, final
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-)
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from processor.engine import Statistics
 from processor.refusals import Reason
+from processor.runtime.pacing import Timeouts
+from processor.runtime.topology import Topology, partitions_of
+from producers.errors import TransportError, UnknownTopicError
+from producers.records import Offsets
+from producers.transport import Admin
 
 log = logging.getLogger(__name__)
-
-_STUCK_SECONDS = 300.0
 
 # Each metric's field of `Statistics`, and its help.
 _COUNTERS = {
@@ -51,34 +53,28 @@ class Phase(StrEnum):
 
 @final
 class Status(Collector):
-    def __init__(self, streams: Iterable[str]) -> None:
+    def __init__(self, streams: Iterable[str], stuck_after: float) -> None:
+        self._stuck_after = stuck_after
         self.phase = Phase.STARTING
         self.alive_at = time.monotonic()
         self._outage: str | None = None
         self.streams: Mapping[str, Statistics] = {name: Statistics() for name in streams}
-        self.lag: Mapping[tuple[str, int], int] = {}
+        self.lag: Offsets = {}
 
-        disable_created_metrics()
+        prometheus_client.disable_created_metrics()
         self.registry = registry = CollectorRegistry()
-        self.commits = Histogram(
-            "driftline_commit_seconds", "Time to write and commit a transaction.", registry=registry
-        )
+        own: dict[str, Any] = {"namespace": "driftline", "registry": registry}
+        seconds = (0.1, 0.3, 1, 3, 10, 30, 100, 300)
+        self.commits = Histogram("commit_seconds", "Time to write and commit a transaction.", **own)
         self.restores = Histogram(
-            "driftline_restore_seconds",
-            "Time to restore newly assigned partitions.",
-            buckets=(0.1, 0.3, 1, 3, 10, 30, 100, 300),
-            registry=registry,
+            "restore_seconds", "Time to restore newly assigned partitions.", buckets=seconds, **own
         )
         self.failures = Counter(
-            "driftline_failures",
-            "Times this worker fell back on its last commit.",
-            registry=registry,
+            "failures", "Times this worker fell back on its last commit.", **own
         )
-        self.snapshot_bytes = Counter(
-            "driftline_snapshot_bytes", "Bytes committed to state topics.", registry=registry
-        )
+        self.snapshot_bytes = Counter("snapshot_bytes", "Bytes committed to state topics.", **own)
         self.lost_offsets = Counter(
-            "driftline_lost_offsets", "Input offsets deleted unread.", ["stream"], registry=registry
+            "lost_offsets", "Input offsets deleted unread.", ["stream"], **own
         )
         for name in self.streams:
             self.lost_offsets.labels(name)
@@ -92,7 +88,7 @@ class Status(Collector):
     @property
     def is_alive(self) -> bool:
         """True during an outage too, which a restart would not mend."""
-        return time.monotonic() - self.alive_at < _STUCK_SECONDS
+        return time.monotonic() - self.alive_at < self._stuck_after
 
     @property
     def is_ready(self) -> bool:
@@ -140,3 +136,80 @@ class Status(Collector):
             for reason in Reason:
                 metric.add_metric([stream, reason], statistics.dead_letters[reason])
         return metric
+
+
+@final
+class TopicMonitor:
+    """Watches the broker and the topics, and deletes forwarded records that have been learned."""
+
+    def __init__(
+        self, topology: Topology, admin: Admin, status: Status, timeouts: Timeouts
+    ) -> None:
+        self._topology = topology
+        self._admin = admin
+        self._status = status
+        self._timeouts = timeouts
+        self._consumed = partitions_of(topology.consumed)
+        self._began = self._purged_at = time.monotonic()
+        self._checked_at = float("-inf")
+        self._silence = timeouts.silent_topic
+        self._purged: Offsets = {}
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._checked_at >= self._timeouts.check_every
+
+    def check(self, committed: Offsets) -> None:
+        try:
+            self._topology.check_unchanged(self._admin)
+            ends = self._admin.high_watermarks(self._consumed)
+        except TransportError as error:
+            # A poll says nothing during an outage, and the models in memory remain good.
+            is_gone = isinstance(error, UnknownTopicError)
+            cause = f"a topic is missing ({error.reason})" if is_gone else "no answer."
+            self._status.lose_broker(cause)
+        else:
+            self._status.find_broker()
+            self._status.lag = {p: max(0, ends[p] - offset) for p, offset in committed.items()}
+            self._mention_empty_topics(ends)
+            if time.monotonic() - self._purged_at >= self._timeouts.purge_every:
+                self.purge(committed)
+        self._checked_at = time.monotonic()
+
+    def purge(self, committed: Offsets) -> None:
+        self._purged_at = time.monotonic()
+        inputs = self._topology.companions
+        learned = {
+            partition: offset
+            for partition, offset in committed.items()
+            if partition.topic not in inputs and offset > self._purged.get(partition, 0)
+        }
+        if learned:
+            try:
+                self._admin.delete_records(learned)
+                self._purged |= learned
+            except TransportError as error:
+                log.warning(
+                    "Could not delete forwarded records that are done with: %s", error.reason
+                )
+
+    def group_has_caught_up(self) -> bool:
+        """Offsets are read before ends, so that whatever they led to being forwarded is seen."""
+        with suppress(TransportError):
+            committed = self._admin.group_offsets(self._topology.settings.name)
+            ends = self._admin.high_watermarks(self._consumed)
+            return all(p in committed and committed[p] >= end for p, end in ends.items())
+        return False
+
+    def _mention_empty_topics(self, ends: Offsets) -> None:
+        """A mistyped topic must not idle without a word. The reminders grow rarer."""
+        if time.monotonic() - self._began < self._silence:
+            return
+        self._silence += min(2 * self._silence, 3600)
+        written = {topic for (topic, _), end in ends.items() if end}
+        for name, stream in self._topology.settings.streams.items():
+            if stream.topic not in written:
+                log.warning(
+                    "Stream %r is waiting: nothing has ever been sent to its topic, %r.",
+                    *(name, stream.topic),
+                )

@@ -3,42 +3,42 @@
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any, final
+from typing import final
 
 from processor.engine import Engine, Output
 from processor.learning.model import Model
-from processor.runtime import clients
-from processor.runtime.restore import read_state
-from processor.runtime.topology import prepare_topics
-from processor.runtime.transactions import TransactionWriter, abort_orphans
+from processor.runtime.pacing import Timeouts
+from processor.runtime.reader import read_state
+from processor.runtime.shards import abort_orphans
+from processor.runtime.topology import partitions_of, prepare_topics
 from processor.settings import Settings
 from processor.state import ModelReader, entries
 from producers.errors import DriftlineError
-from producers.topics import partition_counts
-
-_EDIT_SECONDS = 300.0
+from producers.records import Offsets, Record
+from producers.transport import Admin, TransactionWriter
 
 
 @contextmanager
 def open_store(settings: Settings, stream: str) -> Iterator["ModelStore"]:
     settings = settings.only(stream)
-    with clients.explaining_errors(), clients.open_admin(settings.kafka) as admin:
-        yield ModelStore(admin, settings, stream)
+    with closing(Admin(settings.kafka)) as admin:
+        yield ModelStore(admin, settings, stream, Timeouts())
 
 
 @final
 class ModelStore:
-    def __init__(self, admin: Any, settings: Settings, stream: str) -> None:
+    def __init__(self, admin: Admin, settings: Settings, stream: str, timeouts: Timeouts) -> None:
         self._admin = admin
         self._settings = settings
         self._stream = stream
+        self._timeouts = timeouts
         self._topic = settings.state_topic(stream)
 
     def models(self, keys: list[str] | None = None) -> Iterator[Model]:
         """All models, or those named, as last committed. Workers may be running."""
         reader, found = ModelReader(), {}
         # While the first pass runs, compaction may drop a snapshot in favour of a later one.
-        earlier: dict[Any, int] = {}
+        earlier: Offsets = {}
         for _ in range(2):
             ends = self._ends()
             for record in self._records(ends, earlier):
@@ -73,7 +73,7 @@ class ModelStore:
         removals = self._tombstones(
             ends,
             lambda record: (
-                entries.name_of(record.key) in names if keys else not _is_progress(record)
+                entries.name_of(record.key or b"") in names if keys else not _is_progress(record)
             ),
         )
         removed = {each.key or b"" for each in removals}
@@ -83,16 +83,16 @@ class ModelStore:
         self._commit_edit([*removals, *rewritten], ends)
         return sum(entries.kind(name) == entries.MODEL for name in removed)
 
-    def _ends(self) -> dict[Any, int]:
-        partitions = clients.partitions_of(partition_counts(self._admin, [self._topic]))
-        return clients.high_watermarks(self._admin, partitions)
+    def _ends(self) -> Offsets:
+        partitions = partitions_of(self._admin.partition_counts([self._topic]))
+        return self._admin.high_watermarks(partitions)
 
-    def _records(self, ends: dict[Any, int], starts: dict[Any, int] | None = None) -> Iterator[Any]:
-        for batches in read_state(self._settings.kafka, ends, starts):
-            for records in batches.values():
-                yield from records
+    def _records(self, ends: Offsets, starts: Offsets | None = None) -> Iterator[Record]:
+        patience = self._timeouts.stalled_restore
+        for records in read_state(self._settings.kafka, ends, starts or {}, patience):
+            yield from records
 
-    def _tombstones(self, ends: dict[Any, int], is_doomed: Callable[[Any], bool]) -> list[Output]:
+    def _tombstones(self, ends: Offsets, is_doomed: Callable[[Record], bool]) -> list[Output]:
         """Nothing is decoded, so this also clears away what can no longer be read."""
         doomed = {
             (record.partition, record.key): record.value is not None and is_doomed(record)
@@ -100,26 +100,25 @@ class ModelStore:
         }
         return [Output(self._topic, *place, None) for place, is_so in doomed.items() if is_so]
 
-    def _progress_without_clocks(self, ends: dict[Any, int]) -> Iterator[Output]:
+    def _progress_without_clocks(self, ends: Offsets) -> Iterator[Output]:
         """Each partition's offsets alone: the way back from a timestamp far in the future."""
         latest = {r.partition: r for r in self._records(ends) if entries.holds_progress(r.key)}
         for record in filter(_is_progress, latest.values()):
-            offsets = entries.unpack(record.value)[0]["offsets"]
+            offsets = entries.unpack(record.value or b"")[0]["offsets"]
             yield Output(self._topic, record.partition, record.key, entries.progress(offsets, {}))
 
-    def _begin_edit(self, create_topics: bool) -> dict[Any, int]:
+    def _begin_edit(self, create_topics: bool) -> Offsets:
         self._refuse_workers()
         if create_topics:
             prepare_topics(self._admin, self._settings)
         abort_orphans(self._admin, self._settings)
         return self._ends()
 
-    def _commit_edit(self, outputs: list[Output], ends: dict[Any, int]) -> None:
+    def _commit_edit(self, outputs: list[Output], ends: Offsets) -> None:
         """No worker can slip in. One that joins after the check cannot restore past this open
         transaction, and one that came and went before it has moved the ends."""
-        patient = self._settings.model_copy(update={"transaction_timeout": _EDIT_SECONDS})
-        editor_id = f"{patient.name}:{secrets.token_hex(6)}"
-        with closing(TransactionWriter(patient, editor_id, {})) as writer:
+        kafka, editor_id = self._settings.kafka, f"{self._settings.name}:{secrets.token_hex(6)}"
+        with closing(TransactionWriter(kafka, editor_id, self._timeouts.edit)) as writer:
             firsts = writer.write(outputs)
             self._refuse_workers()
             if any(offset != ends[partition] for partition, offset in firsts.items()):
@@ -128,7 +127,7 @@ class ModelStore:
                 writer.commit()
 
     def _refuse_workers(self) -> None:
-        if members := clients.group_members(self._admin, self._settings.name):
+        if members := self._admin.group_members(self._settings.name):
             raise DriftlineError(
                 f"{self._settings.name!r} has {len(members)} running worker(s), so nothing was "
                 "changed. Stop them first. One that was killed counts until its session times out."
@@ -140,13 +139,14 @@ class ModelStore:
         )
 
 
-def _holds_model(record: Any) -> bool:
-    return entries.kind(entries.name_of(record.key)) == entries.MODEL
+def _holds_model(record: Record) -> bool:
+    return entries.kind(entries.name_of(record.key or b"")) == entries.MODEL
 
 
-def _is_progress(record: Any) -> bool:
+def _is_progress(record: Record) -> bool:
     """An unreadable one does not count, so that a reset falls back on the group's offsets."""
     try:
-        return entries.holds_progress(record.key) and "offsets" in entries.unpack(record.value)[0]
+        value = record.value or b""
+        return entries.holds_progress(record.key) and "offsets" in entries.unpack(value)[0]
     except entries.DAMAGE:
         return False

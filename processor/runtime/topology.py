@@ -1,16 +1,16 @@
-"""An application's topics: creating them, and refusing ones that would lose data."""
+"""An application's topics: creating them, refusing ones that would lose data, removing them."""
 
 import difflib
 import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from kafka import TopicPartition
-from kafka.admin import ConfigResource
+from typing import NamedTuple
 
 from processor.settings import Settings
-from producers.errors import DriftlineError
-from producers.topics import ensure_topic, partition_counts
+from producers.errors import DriftlineError, TransportError
+from producers.records import TopicPartition
+from producers.transport import Admin
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Topology:
         groups = [[topic, *others] for topic, others in self.companions.items()]
         return {topic: self.partitions[topic] for group in groups for topic in group}
 
-    def shards(self, assigned: frozenset[Any]) -> set[ShardId]:
+    def shards(self, assigned: frozenset[TopicPartition]) -> set[ShardId]:
         return {
             ShardId(name, partition)
             for name, stream in self.settings.streams.items()
@@ -60,50 +60,67 @@ class Topology:
             if topic == stream.topic
         }
 
-    def input_of(self, shard: ShardId) -> Any:
-        return TopicPartition(self.settings.streams[shard.stream].topic, shard.partition)
+    def sources_of(self, shard: ShardId) -> list[TopicPartition]:
+        """Its input partition, then its repartition partition."""
+        settings, (name, number) = self.settings, shard
+        topics = (settings.streams[name].topic, settings.repartition_topic(name))
+        return [TopicPartition(topic, number) for topic in topics]
 
-    def repartition_of(self, shard: ShardId) -> Any:
-        return TopicPartition(self.settings.repartition_topic(shard.stream), shard.partition)
-
-    def state_of(self, shard: ShardId) -> Any:
+    def state_of(self, shard: ShardId) -> TopicPartition:
         return TopicPartition(self.settings.state_topic(shard.stream), shard.partition)
 
-    def check_unchanged(self, admin: Any) -> None:
-        counts = partition_counts(admin, self.consumed)
+    def check_unchanged(self, admin: Admin) -> None:
+        counts = admin.partition_counts(self.consumed)
         for name, stream in self.settings.streams.items():
             expected = self.partitions[stream.topic]
             # A broker that has just restarted may not know the topic yet.
             _require_equal_counts(self.settings, name, counts.get(stream.topic, expected), expected)
 
 
-def prepare_topics(admin: Any, settings: Settings) -> Topology:
+def partitions_of(counts: dict[str, int]) -> list[TopicPartition]:
+    return [TopicPartition(topic, n) for topic, count in counts.items() for n in range(count)]
+
+
+def prepare_topics(admin: Admin, settings: Settings) -> Topology:
     """Create whichever of the application's topics are missing, and check the others."""
     counts = {}
     for name, stream in settings.streams.items():
         counts[stream.topic] = count = _prepare_input(admin, settings, name)
         state, repartition = settings.state_topic(name), settings.repartition_topic(name)
         for topic, required in ((state, _STATE), (repartition, _REPARTITION)):
-            configs = required | _SMALL_SEGMENTS
-            counts[topic] = ensure_topic(
-                admin, topic, count, settings.kafka.replication_factor, configs
-            )
+            counts[topic] = admin.ensure_topic(topic, count, required | _SMALL_SEGMENTS)
             _require_equal_counts(settings, name, count, counts[topic])
             _require_configs(admin, topic, required)
     widest = max(counts.values())
     for topic in (settings.metrics_topic, settings.predictions_topic, settings.dead_letters_topic):
-        counts[topic] = ensure_topic(admin, topic, widest, settings.kafka.replication_factor)
+        counts[topic] = admin.ensure_topic(topic, widest)
     return Topology(settings, counts)
 
 
-def _prepare_input(admin: Any, settings: Settings, name: str) -> int:
+@contextmanager
+def topics_removed_after(settings: Settings) -> Iterator[None]:
+    """For a visitor to a broker: after the block, delete its group and the topics `NAME.…`."""
+    with closing(Admin(settings.kafka)) as admin:
+        try:
+            yield
+        finally:
+            prefix = f"{settings.name}."
+            try:
+                admin.delete_topics([topic for topic in admin.topics() if topic.startswith(prefix)])
+            except TransportError as error:
+                log.error("Could not delete the topics %s*: %s", prefix, error.reason)
+            with suppress(TransportError):  # Kafka forgets a group by itself in time.
+                admin.delete_group(settings.name)
+
+
+def _prepare_input(admin: Admin, settings: Settings, name: str) -> int:
     """A processor may start before its producers, so a missing topic is created, but aloud."""
     stream = settings.streams[name]
-    if counts := partition_counts(admin, [stream.topic]):
+    if counts := admin.partition_counts([stream.topic]):
         return counts[stream.topic]
-    others = [topic for topic in admin.list_topics() if not topic.startswith(f"{settings.name}.")]
+    others = [topic for topic in admin.topics() if not topic.startswith(f"{settings.name}.")]
     similar = difflib.get_close_matches(stream.topic, others, n=1, cutoff=0.8)
-    count = ensure_topic(admin, stream.topic, stream.partitions, settings.kafka.replication_factor)
+    count = admin.ensure_topic(stream.topic, stream.partitions)
     log.log(
         logging.INFO if stream.partitions and not similar else logging.WARNING,
         "Stream %r reads the topic %r, which did not exist. Created it with %d partition(s).%s",
@@ -122,13 +139,11 @@ def _require_equal_counts(settings: Settings, name: str, now: int, before: int) 
         )
 
 
-def _require_configs(admin: Any, topic: str, required: dict[str, str]) -> None:
-    found = admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
-    # Empty where this user may not see a topic's configuration.
-    configs = found["topic"][topic]
+def _require_configs(admin: Admin, topic: str, required: dict[str, str]) -> None:
+    configs = admin.topic_configs(topic)
     for key, value in required.items():
-        if key in configs and configs[key]["value"] != value:
+        if configs.get(key, value) != value:
             raise DriftlineError(
-                f"the topic {topic!r} has {key}={configs[key]['value']}, under which Kafka would "
+                f"the topic {topic!r} has {key}={configs[key]}, under which Kafka would "
                 f"discard records that Driftline needs. Set {key}={value} on it."
             )

@@ -1,26 +1,29 @@
-"""The processor: sessions one after another, until it is stopped."""
+"""The processor: sessions one after another, until it is stopped.
+
+A session joins the group, restores its shards and works in cycles: poll, learn, begin, send, flush,
+check every send, add the input offsets, commit. The group can only rebalance within a poll, and the
+models hold no uncommitted work across one, so a rebalance costs nothing for partitions that stay.
+"""
 
 import gc
 import logging
+import secrets
 import threading
 import time
+from contextlib import ExitStack, closing, suppress
 from typing import final
 
-from kafka import errors
-
 from processor.engine import Engine
-from processor.runtime import clients
-from processor.runtime.membership import namesake_error, new_worker_id
-from processor.runtime.session import Session
-from processor.runtime.status import Phase, Status
+from processor.runtime.pacing import Backlog, Pacing, Timeouts
+from processor.runtime.shards import Shards, abort_orphans
+from processor.runtime.status import Phase, Status, TopicMonitor
 from processor.runtime.topology import Topology, prepare_topics
 from processor.settings import Settings
-from producers.connection import UnreachableError
-from producers.errors import DriftlineError
+from producers import errors
+from producers.records import Assignment, GroupOffsets, Offsets
+from producers.transport import Admin, GroupConsumer, TransactionWriter
 
 log = logging.getLogger(__name__)
-
-_RETRY_SECONDS = 0.5
 
 # Trying again would not help with these. The client often passes on no more than an error's name.
 _REMEDIES = {
@@ -41,57 +44,220 @@ class Worker:
     That one path also serves when the outcome of a commit is unknown.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self.status = Status(settings.streams)
+    def __init__(
+        self, settings: Settings, pacing: Pacing | None = None, timeouts: Timeouts | None = None
+    ) -> None:
+        self.pacing, self.timeouts = pacing or Pacing(), timeouts or Timeouts()
+        self.status = Status(settings.streams, self.timeouts.stuck_loop)
+        # The transactional id and client id. No name holds a colon, so applications cannot clash.
+        self.id = f"{settings.name}:{settings.worker_name or secrets.token_hex(6)}"
+        self.stopping = threading.Event()
         self._settings = settings
-        self._id = new_worker_id(settings)
-        self._stopping = threading.Event()
 
     def run(self, until_idle: bool = False) -> None:
         """Work until `stop` or, with `until_idle`, until the whole group has caught up.
 
         A broker that cannot be reached at the start is an error. A later outage is waited out.
         """
-        topology = self._prepare()
+        # Settings that the engine refuses must leave no topic behind.
+        Engine(self._settings, partitions=dict.fromkeys(self._settings.streams, 1))
+        with closing(Admin(self._settings.kafka)) as admin:
+            topology = prepare_topics(admin, self._settings)
         engine = Engine(self._settings, partitions=topology.stream_partitions)
         engine.warm_up()  # The group would wait for a member that compiles.
-        _calm_garbage_collector()
-        while not self._stopping.is_set():
+        # A poll makes thousands of objects that all die together, so frequent sweeps find nothing.
+        gc.freeze()
+        gc.set_threshold(50_000, 10, 10)
+        while not self.stopping.is_set():
             try:
-                with clients.open_admin(self._settings.kafka) as admin:
-                    session = Session(
-                        engine, topology, admin, self._id, self.status, self._stopping
-                    )
-                    session.run(until_idle)
-            except UnreachableError as error:
+                with closing(Admin(self._settings.kafka)) as admin:
+                    _Session(self, engine, topology, admin).run(until_idle)
+            except errors.UnreachableError as error:
                 self.status.lose_broker(str(error))
-            except errors.KafkaError as error:
+            except errors.TransportError as error:
                 self._recover_from(error)
             self.status.phase = Phase.JOINING
             self.status.alive_at = time.monotonic()
-            self._stopping.wait(_RETRY_SECONDS)
+            self.stopping.wait(self.timeouts.retry_after)
         log.info("Stopped.")
 
     def stop(self) -> None:
         """Finish the transaction under way and leave the group. Any thread may call it."""
-        self._stopping.set()
+        self.stopping.set()
 
-    def _prepare(self) -> Topology:
-        with clients.explaining_errors(), clients.open_admin(self._settings.kafka) as admin:
-            return prepare_topics(admin, self._settings)
-
-    def _recover_from(self, error: errors.KafkaError) -> None:
-        if isinstance(error, errors.FencedInstanceIdError):
-            raise namesake_error(self._settings) from error
+    def _recover_from(self, error: errors.TransportError) -> None:
+        if isinstance(error, errors.FencedInstanceError):
+            raise errors.DriftlineError(
+                f"another worker of {self._settings.name!r} has taken the name "
+                f"{self._settings.worker_name!r}. Give each running worker its own `worker_name`, "
+                "or give them none."
+            ) from error
         for name, remedy in _REMEDIES.items():
-            if name in str(error):
-                raise DriftlineError(f"Kafka refused: {error}. {remedy}.") from error
+            if name in error.reason:
+                raise errors.DriftlineError(f"Kafka refused: {error.reason}. {remedy}.") from error
         self.status.failures.inc()
         if self.status.broker_is_reachable:
-            log.warning("Going back to the last commit after: %s", error)
+            log.warning("Going back to the last commit after: %s", error.reason)
 
 
-def _calm_garbage_collector() -> None:
-    """A poll makes thousands of objects that all die together, so frequent sweeps find nothing."""
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+class _InterruptedError(Exception):
+    """A stop or a rebalance has overtaken a join or a restore."""
+
+
+@final
+class _Session:
+    """One set of clients, from joining the group until a stop or the first failure."""
+
+    def __init__(self, worker: Worker, engine: Engine, topology: Topology, admin: Admin) -> None:
+        self._worker, self._status, self._stopping = worker, worker.status, worker.stopping
+        self._engine, self._topology, self._admin = engine, topology, admin
+        settings, timeouts = topology.settings, worker.timeouts
+        self._shards = Shards(engine, topology, admin, self._status, timeouts.stalled_restore)
+        self._monitor = TopicMonitor(topology, admin, self._status, timeouts)
+        self._backlog = Backlog(settings.commit_interval, worker.pacing)
+        self._committed: Offsets = {}
+        self._swept_at = 0
+        self._consumer = GroupConsumer(
+            admin,
+            topology.companions,
+            group=settings.name,
+            client_id=worker.id,
+            instance_id=settings.worker_name,
+            session_timeout=settings.session_timeout,
+            max_poll_interval=timeouts.max_poll_interval,
+        )
+
+    def run(self, until_idle: bool) -> None:
+        with ExitStack() as stack, suppress(_InterruptedError):
+            stack.callback(self._shards.keep_only, set())
+            stack.callback(self._consumer.close)
+            try:
+                assignment = self._join()
+                # After the join, so that a namesake learns why it has been fenced.
+                timeout = self._topology.settings.transaction_timeout
+                writer = TransactionWriter(self._admin.connection, self._worker.id, timeout)
+                self._serve(assignment, stack.enter_context(closing(writer)), until_idle)
+            except errors.TransportError:
+                self._consumer.refuse_namesake()
+                raise
+
+    def _serve(self, assignment: Assignment, writer: TransactionWriter, until_idle: bool) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._take_over(assignment)
+                self._work(assignment, writer, until_idle)
+            except _InterruptedError:
+                pass
+            except errors.OffsetOutOfRangeError:
+                # Retention has overtaken this worker. A restore works out how far, and says so.
+                self._shards.keep_only(set())
+            earlier, assignment = assignment, self._join()
+            if not assignment.follows(earlier):
+                self._shards.keep_only(set())
+
+    def _join(self) -> Assignment:
+        self._status.phase = Phase.JOINING
+        self._backlog.clear()
+        self._committed = {}
+        self._tick()
+        return self._consumer.join(self._tick, self._worker.timeouts.join)
+
+    def _take_over(self, assignment: Assignment) -> None:
+        def tick() -> None:
+            self._tick()
+            self._consumer.keep_alive()
+            if not self._consumer.holds(assignment):
+                raise _InterruptedError
+
+        self._status.phase = Phase.RESTORING
+        self._topology.check_unchanged(self._admin)
+        abort_orphans(self._admin, self._topology.settings)
+        wanted = self._topology.shards(assignment.partitions)
+        self._shards.keep_only(wanted)
+        self._shards.restore(wanted, self._consumer, tick)
+        self._status.streams = self._engine.statistics()
+        self._consumer.resume_at(_plain(self._shards.group_offsets()))
+        names = ", ".join(f"{stream}[{partition}]" for stream, partition in sorted(wanted))
+        log.info("Working on %s.", names or "nothing: every partition has another worker")
+
+    def _work(self, assignment: Assignment, writer: TransactionWriter, until_idle: bool) -> None:
+        # Storing where each shard starts makes `start = "latest"` mean the first start alone.
+        self._commit(assignment, writer)
+        self._status.find_broker()
+        self._status.phase = Phase.RUNNING
+        while not self._stopping.is_set():
+            self._tick()
+            try:
+                self._poll()
+            except errors.UndecodableError:
+                # Or skipping the bad batch would also skip the good records before it.
+                while self._backlog and self._consumer.holds(assignment):
+                    self._commit(assignment, writer)
+                raise
+            if not self._consumer.holds(assignment):
+                return
+            if self._backlog.seconds_until_due > 0:
+                continue
+            if self._backlog or self._has_passed_markers(assignment):
+                self._commit(assignment, writer)
+            elif until_idle and self._monitor.group_has_caught_up():
+                log.info("Caught up.")
+                self._stopping.set()
+        self._monitor.purge(self._committed)
+
+    def _poll(self) -> None:
+        pacing = self._worker.pacing
+        # Records that gather at the broker meanwhile cost one fetch instead of many.
+        self._stopping.wait(min(self._backlog.seconds_until_due, pacing.longest_poll))
+        if self._backlog.is_full:
+            self._consumer.keep_alive()
+            return
+        # What the client fetched ahead is as old as the last commit, so ask for what came since.
+        self._backlog.add(self._consumer.poll(0))
+        wait = pacing.top_up_poll if self._backlog else pacing.longest_poll
+        self._backlog.add(self._consumer.poll(wait))
+
+    def _has_passed_markers(self, assignment: Assignment) -> bool:
+        positions = self._positions(assignment)
+        return any(positions[partition] > done for partition, done in self._committed.items())
+
+    def _positions(self, assignment: Assignment) -> dict[tuple[str, int], int]:
+        return {each: self._consumer.position(each, 0) for each in assignment.partitions}
+
+    def _commit(self, assignment: Assignment, writer: TransactionWriter) -> None:
+        if not assignment.partitions:
+            return
+        # Learning may compile, which can take longer than a transaction may.
+        outputs = self._backlog.feed(self._engine)
+        self._shards.advance(self._positions(assignment) | self._backlog.first_offsets())
+        snapshots = self._engine.snapshots()
+        # Never empty: it is by its offsets that the group fences an evicted worker's transaction.
+        offsets = self._shards.group_offsets()
+        with self._status.commits.time():
+            writer.write([*outputs, *snapshots], self._topology.partitions)
+            writer.commit((assignment, offsets))
+        self._committed = _plain(offsets)
+        self._status.streams = self._engine.statistics()
+        sizes = [len(each.value or b"") for each in snapshots]
+        self._backlog.stretch_for(sizes)
+        self._status.snapshot_bytes.inc(sum(sizes))
+
+    def _tick(self) -> None:
+        if self._stopping.is_set():
+            raise _InterruptedError
+        self._status.alive_at = time.monotonic()
+        if self._monitor.is_due:
+            self._sweep()
+            self._monitor.check(self._committed)
+            self._consumer.refuse_namesake()
+
+    def _sweep(self) -> None:
+        """The client leaves its buffers in reference cycles, which the collector seldom reaches."""
+        position = sum(self._committed.values())
+        if abs(position - self._swept_at) >= self._worker.pacing.records_between_sweeps:
+            self._swept_at = position
+            gc.collect()
+
+
+def _plain(offsets: GroupOffsets) -> Offsets:
+    return {partition: each.offset for partition, each in offsets.items()}

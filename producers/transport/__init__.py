@@ -1,15 +1,12 @@
-"""Every line that knows kafka-python."""
+"""Every line that knows kafka-python. Plain values come out, and the errors of `producers.errors`.
 
-from functools import lru_cache
+kafka-python 3.0.13 is not exactly-once as it comes. Each defence against one of its faults stands
+where it applies, in a comment that starts with "Client fault". A second client library would need
+the classes named here, and nothing else.
+"""
 
-from kafka.partitioner import murmur2
+from producers.transport.admin import Admin
+from producers.transport.consumers import Consumer, GroupConsumer
+from producers.transport.writers import Sender, TransactionWriter, partition_of
 
-
-def partition_of(key: bytes, partitions: int) -> int:
-    """Where Java's partitioner would put this key."""
-    return 0 if partitions == 1 else _hash(key) % partitions
-
-
-@lru_cache(maxsize=2**17)
-def _hash(key: bytes) -> int:
-    return murmur2(key) & 0x7FFFFFFF
+__all__ = ["Admin", "Consumer", "GroupConsumer", "Sender", "TransactionWriter", "partition_of"]

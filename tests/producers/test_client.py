@@ -1,12 +1,13 @@
+from contextlib import closing
+
 import numpy as np
 import orjson
 import pytest
-from kafka import KafkaAdminClient
 
 from processor.runtime import TopicReader
 from producers import Connection, DeliveryError, DriftlineError, Producer
 from producers.messages import encode
-from producers.topics import ensure_topic
+from producers.transport import Admin
 from tests.support.brokers import local_broker
 
 
@@ -40,8 +41,8 @@ def test_unkeyed_messages_keep_their_order_on_many_partitions(connection, unique
 
 
 def test_a_message_that_the_broker_refuses_raises(connection, unique_name):
-    with connection.connect(KafkaAdminClient) as admin:
-        ensure_topic(admin, unique_name, configs={"max.message.bytes": "1000"})
+    with closing(Admin(connection)) as admin:
+        admin.ensure_topic(unique_name, configs={"max.message.bytes": "1000"})
     with (
         pytest.raises(DeliveryError, match=f"{unique_name}.*MessageSizeTooLarge"),
         Producer(unique_name, connection) as producer,

@@ -1,3 +1,4 @@
+import logging
 import socket
 import threading
 
@@ -17,6 +18,17 @@ def test_an_absent_broker_is_named_and_leaves_no_thread(client_type):
         with pytest.raises(UnreachableError, match=f"{address}.*nothing listens there"):
             Connection(bootstrap_servers=address, connect_timeout=0.5).connect(client_type)
     assert set(threading.enumerate()) <= threads
+
+
+def test_an_unknown_host_is_named_though_the_clients_log_is_off(monkeypatch, caplog):
+    def unknown(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    caplog.set_level(logging.CRITICAL, "kafka")
+    connection = Connection(bootstrap_servers="broker.invalid:9092", connect_timeout=0.2)
+    with pytest.raises(UnreachableError, match="host name is unknown"):
+        connection.connect(KafkaAdminClient)
 
 
 def test_the_environment_applies_and_the_argument_wins(monkeypatch):

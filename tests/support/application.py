@@ -5,15 +5,16 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from kafka import KafkaProducer
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource
 from kafka.structs import OffsetAndMetadata
 
-from processor.runtime import TopicReader, clients
-from processor.runtime.topology import prepare_topics
+from processor.runtime import TopicReader
+from processor.runtime.pacing import Pacing, Timeouts
+from processor.runtime.topology import partitions_of, prepare_topics
 from processor.runtime.worker import Worker
 from processor.settings import load_settings
-from producers.topics import partition_counts
+from producers.transport import Admin, TransactionWriter
 from tests.support.commands import wait_until
 
 EXACT_STREAM = {
@@ -38,8 +39,9 @@ class Application:
         self._servers = bootstrap_servers
         self._random = np.random.default_rng(0)
         self.sent = []
+        self.pacing, self.timeouts = Pacing(), Timeouts()
         self.configure()
-        self.admin = clients.open_admin(self.settings.kafka)
+        self.admin = Admin(self.settings.kafka)
 
     def configure(self, stream=None, streams=None, exact=True, **top_level):
         keys = {"name": self.name, "kafka.bootstrap_servers": self._servers} | top_level
@@ -55,6 +57,14 @@ class Application:
     def producer(self, **options):
         return self.settings.kafka.connect(KafkaProducer, **options)
 
+    def writer(self, name="a"):
+        timeout = self.settings.transaction_timeout
+        return TransactionWriter(self.settings.kafka, f"{self.name}:{name}", timeout)
+
+    def operator(self):
+        """The client's own admin, for what Driftline never does."""
+        return self.settings.kafka.connect(KafkaAdminClient)
+
     def send(self, count, keys="abcdefgh", timestamp_ms=None, **producer_options):
         self.prepare()
         with self.producer(linger_ms=20, **producer_options) as producer:
@@ -67,7 +77,7 @@ class Application:
     @contextlib.contextmanager
     def running(self, until_idle=False):
         """A worker, whose `outcome` is a future. An error that the test has not taken is raised."""
-        worker = Worker(self.settings)
+        worker = Worker(self.settings, self.pacing, self.timeouts)
         with ThreadPoolExecutor(1) as pool:
             worker.outcome = pool.submit(worker.run, until_idle)
             try:
@@ -106,34 +116,34 @@ class Application:
             np.testing.assert_allclose(own[-1]["posterior"]["mean"], mean, rtol=0, atol=1e-9)
 
     def partitions(self, topic):
-        return clients.partitions_of(partition_counts(self.admin, [topic]))
+        return partitions_of(self.admin.partition_counts([topic]))
 
     def ends(self, topic):
-        return clients.high_watermarks(self.admin, self.partitions(topic))
+        return self.admin.high_watermarks(self.partitions(topic))
 
     def move_group_to(self, offsets):
-        moved = {partition: OffsetAndMetadata(at, "", -1) for partition, at in offsets.items()}
-        self.admin.alter_group_offsets(self.name, moved)
+        moved = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in offsets.items()}
+        with self.operator() as operator:
+            operator.alter_group_offsets(self.name, moved)
 
     def group_offsets(self):
-        return self.admin.list_group_offsets(self.name)[self.name]
+        return self.admin.group_offsets(self.name)
+
+    def grow_input_to(self, partitions):
+        with self.operator() as operator:
+            operator.create_partitions({self.topic: partitions})
 
     def reconnect(self):
         self.admin.close()
-        self.admin = clients.open_admin(self.settings.kafka)
+        self.admin = Admin(self.settings.kafka)
 
     def members(self):
-        return clients.group_members(self.admin, self.name)
+        return self.admin.group_members(self.name)
 
     def set_topic_config(self, topic, key, value):
-        def in_force():
-            found = self.admin.describe_configs(
-                [ConfigResource("topic", topic)], config_filter="all"
-            )
-            return found["topic"][topic][key]["value"] == value
-
-        self.admin.alter_configs([ConfigResource("topic", topic, {key: value})])
-        wait_until(in_force)
+        with self.operator() as operator:
+            operator.alter_configs([ConfigResource("topic", topic, {key: value})])
+        wait_until(lambda: self.admin.topic_configs(topic)[key] == value)
 
 
 def as_toml(value):

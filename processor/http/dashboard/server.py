@@ -1,8 +1,7 @@
-"""The web server: the page, its data, and nothing that writes."""
+"""The routes of the dashboard: the page, its data, and nothing that writes."""
 
 import ipaddress
 import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -10,18 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-import uvicorn
-from starlette.applications import Starlette
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from processor.board import Board, OpenReader
 from processor.http.dashboard.tracking import Surfaces
 from processor.http.dashboard.views import matching_keys, model_view
+from processor.http.server import serving
 
 DEFAULT_PORT = 8050
 
@@ -45,25 +41,14 @@ def serve_dashboard(
     netloc = f"[{host}]" if address.version == 6 else host
     # On loopback, a request under any other name is some web site's doing (DNS rebinding).
     hosts = ["localhost", netloc] if address.is_loopback else ["*"]
-    with Surfaces(board.settings, open_reader) as surfaces:
-        config = uvicorn.Config(
-            _application(board, surfaces, hosts),
-            headers=_HEADERS,
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=1,
-        )
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), name="dashboard")
-        thread.start()
-        try:
-            yield f"http://{'localhost' if address.is_unspecified else netloc}:{port}"
-        finally:
-            server.should_exit = True
-            thread.join()
+    with (
+        Surfaces(board.settings, open_reader) as surfaces,
+        serving(_routes(board, surfaces), listener, hosts, headers=_HEADERS),
+    ):
+        yield f"http://{'localhost' if address.is_unspecified else netloc}:{port}"
 
 
-def _application(board: Board, surfaces: Surfaces, hosts: list[str]) -> Starlette:
+def _routes(board: Board, surfaces: Surfaces) -> list[BaseRoute]:
     def view(request: Request) -> Response:
         query = request.query_params
         return _json(model_view(board, query.get("stream"), query.get("key")))
@@ -77,7 +62,7 @@ def _application(board: Board, surfaces: Surfaces, hosts: list[str]) -> Starlett
         return _json(surfaces.latest(stream, key) if stream in board.streams else None)
 
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
-    routes = [
+    return [
         Route("/api/view", view),
         Route("/api/keys", keys),
         Route("/api/surface", surface),
@@ -85,7 +70,6 @@ def _application(board: Board, surfaces: Surfaces, hosts: list[str]) -> Starlett
         Route("/plotly.min.js", lambda _: FileResponse(plotly)),
         Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(TrustedHostMiddleware, hosts)])
 
 
 def _json(content: Any) -> Response:

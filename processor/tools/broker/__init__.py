@@ -1,6 +1,6 @@
 """A real single-node Apache Kafka for machines without Docker."""
 
-from processor.http.ports import free_port
+from processor.http.server import free_port
 from processor.tools.broker.jars import BrokerUnavailableError
 from processor.tools.broker.local import LocalBroker
 

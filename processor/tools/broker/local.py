@@ -11,7 +11,7 @@ from typing import Self, final
 
 from filelock import FileLock, Timeout
 
-from processor.http.ports import LOOPBACK, free_port, listen
+from processor.http.server import LOOPBACK, free_port, listen
 from processor.tools.broker.jars import cached_jars, find_java
 from processor.tools.broker.tether import TetheredProcess
 from producers.errors import DriftlineError

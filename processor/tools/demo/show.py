@@ -1,24 +1,50 @@
-"""Feeding a pipeline and showing what comes out."""
+"""Start a processor, feed it two synthetic streams, and show what comes out.
+
+It runs on a real broker, or with none: then the same engine is called directly, and its topics are
+lists in memory.
+"""
 
 import itertools
+import secrets
 import socket
 import sys
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+import tomllib
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+from typing import Any, final
 
 from rich.console import Console
 
-from processor.board import Board, output_topics
+from processor.board import Board, OpenReader, output_topics
+from processor.engine import Engine, Record
 from processor.http.dashboard import DEFAULT_PORT, serve_dashboard
-from processor.http.ports import LOOPBACK, listen
+from processor.http.server import LOOPBACK, listen
+from processor.runtime import TopicReader
+from processor.runtime.topology import topics_removed_after
+from processor.runtime.worker import Worker
+from processor.settings import Settings, parse_settings
 from processor.tools import terminal
-from processor.tools.demo.in_process import in_process
-from processor.tools.demo.pipeline import Pipeline
-from processor.tools.demo.through_kafka import on_broker, on_local_broker
-from producers.errors import DriftlineError
+from processor.tools.broker import LocalBroker
+from producers import Connection, DriftlineError, Producer
+from producers.messages import Message, encode
 from producers.synthetic import STREAMS
+
+_BYTES_PER_TOPIC = 8 << 20
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    settings: Settings
+    send: Callable[[str, Message], None]  # To the stream of this name.
+    open_reader: OpenReader
+    check: Callable[[], None] = lambda: None  # Raises whatever has stopped the processor.
 
 
 def run_demo(
@@ -104,3 +130,113 @@ def _has_learned(board: Board, steps: int) -> bool:
 
 def _say(line: str) -> None:
     print(line, file=sys.stderr)
+
+
+def demo_settings(topic_prefix: str = "", **overrides: Any) -> Settings:
+    table = tomllib.loads(files(__package__).joinpath("settings.toml").read_text("utf-8"))
+    for name, stream in table["streams"].items():
+        stream["topic"] = topic_prefix + name
+    return parse_settings(table | overrides)
+
+
+@contextmanager
+def on_local_broker() -> Iterator[Pipeline]:
+    with LocalBroker() as broker:
+        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+        with _running(demo_settings(kafka=connection)) as pipeline:
+            yield pipeline
+
+
+@contextmanager
+def on_broker(bootstrap_servers: str) -> Iterator[Pipeline]:
+    """As a guest: under a name of its own, and leaving no topic behind."""
+    name = f"driftline-demo-{secrets.token_hex(3)}"
+    connection = Connection.from_environment(bootstrap_servers)
+    settings = demo_settings(f"{name}.", name=name, kafka=connection)
+    with topics_removed_after(settings), _running(settings) as pipeline:
+        yield pipeline
+
+
+@contextmanager
+def _running(settings: Settings) -> Iterator[Pipeline]:
+    worker = Worker(settings)
+    with ExitStack() as stack:
+        work = stack.enter_context(ThreadPoolExecutor(1)).submit(worker.run)
+        stack.callback(worker.stop)
+
+        def check() -> None:
+            if work.done():
+                work.result()
+
+        while not worker.status.is_ready:
+            wait([work], timeout=0.05)
+            check()
+        producers = {
+            name: stack.enter_context(Producer(stream.topic, settings.kafka, timeout=10))
+            for name, stream in settings.streams.items()
+        }
+        yield Pipeline(
+            settings,
+            send=lambda name, message: producers[name].send(message),
+            open_reader=partial(TopicReader, settings.kafka),
+            check=check,
+        )
+
+
+def in_process() -> Pipeline:
+    settings = demo_settings()
+    engine, topics = Engine(settings), _Topics()
+
+    def send(stream: str, message: Message) -> None:
+        record = topics.append(settings.streams[stream].topic, None, encode(message))
+        for output in [*engine.process([record]), *engine.snapshots()]:
+            topics.append(output.topic, output.key, output.value)
+
+    return Pipeline(settings, send, lambda names, last: _Reader(topics, names, last))
+
+
+@final
+class _Topics:
+    """The latest records of each topic."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.records: dict[str, deque[Record]] = defaultdict(deque)
+        self.ends: dict[str, int] = defaultdict(int)
+        self._sizes: dict[str, int] = defaultdict(int)
+
+    def append(self, topic: str, key: bytes | None, value: bytes | None) -> Record:
+        with self.changed:
+            record = Record(topic, 0, self.ends[topic], time.time_ns() // 10**6, key, value)
+            self.records[topic].append(record)
+            self.ends[topic] += 1
+            self._sizes[topic] += len(value or b"")
+            while self._sizes[topic] > _BYTES_PER_TOPIC:
+                self._sizes[topic] -= len(self.records[topic].popleft().value or b"")
+            self.changed.notify_all()
+        return record
+
+
+@final
+class _Reader:
+    def __init__(self, topics: _Topics, names: Iterable[str], last: int | None) -> None:
+        self.connected = True
+        self.missing_topics: set[str] = set()
+        self._topics = topics
+        with topics.changed:
+            self._positions = {n: 0 if last is None else topics.ends[n] - last for n in names}
+
+    def poll(self, timeout: float = 0.2) -> list[Record]:
+        with self._topics.changed:
+            return self._topics.changed.wait_for(self._take_new, timeout)
+
+    def close(self) -> None:
+        self._positions = {}
+
+    def _take_new(self) -> list[Record]:
+        new = []
+        for name, position in self._positions.items():
+            if position < self._topics.ends[name]:
+                new += [r for r in self._topics.records[name] if r.offset >= position]
+                self._positions[name] = self._topics.ends[name]
+        return new

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from processor.runtime.assignor import deal
+from producers.transport.consumers import deal
 
 
 def dealt(counts, members, before=None):

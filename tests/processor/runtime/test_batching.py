@@ -1,23 +1,21 @@
 from contextlib import closing
 
 import pytest
-from kafka.errors import KafkaError
 from kafka.partitioner import murmur2
 
 from processor.engine import Output
-from processor.runtime.transactions import TransactionWriter
-from producers.topics import ensure_topic
+from producers.errors import TransportError
 
 
 def test_records_of_any_size_arrive_whole_in_order_where_java_would_put_them(app):
-    ensure_topic(app.admin, app.topic, 3)
+    app.admin.ensure_topic(app.topic, 3)
     sizes = [1_000_000 if n % 500 == 0 else n for n in range(2000)]
     outputs = [
         Output(app.topic, None, b"%d" % (n % 7), b"x" * size if n % 9 else None, [("n", b"%d" % n)])
         for n, size in enumerate(sizes)
     ]
-    with closing(TransactionWriter(app.settings, app.name, {app.topic: 3})) as writer:
-        assert set(writer.write(outputs).values()) == {0}
+    with closing(app.writer()) as writer:
+        assert set(writer.write(outputs, {app.topic: 3}).values()) == {0}
         writer.commit()
     found = sorted(app.records(app.topic), key=lambda record: record.partition)
     placed = [each._replace(partition=(murmur2(each.key) & 0x7FFFFFFF) % 3) for each in outputs]
@@ -27,10 +25,10 @@ def test_records_of_any_size_arrive_whole_in_order_where_java_would_put_them(app
 
 
 def test_a_batch_that_is_too_large_does_not_pass_for_written(app):
-    ensure_topic(app.admin, app.topic, configs={"max.message.bytes": "1000"})
+    app.admin.ensure_topic(app.topic, configs={"max.message.bytes": "1000"})
     with (
-        closing(TransactionWriter(app.settings, app.name, {})) as writer,
-        pytest.raises(KafkaError, match="MessageSizeTooLarge"),
+        closing(app.writer()) as writer,
+        pytest.raises(TransportError, match="MessageSizeTooLarge"),
     ):
         writer.write([Output(app.topic, 0, b"key", b"x" * 400)] * 4)
     assert app.records(app.topic) == []

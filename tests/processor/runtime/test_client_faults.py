@@ -1,22 +1,19 @@
-"""Each fault of kafka-python that the runtime defends against, provoked on a real broker."""
+"""Each fault of kafka-python that the transport defends against, provoked on a real broker."""
 
-import contextlib
 import threading
 import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
-from kafka import TopicPartition
-from kafka.consumer.fetcher import Fetcher
-from kafka.errors import CommitFailedError, KafkaError, KafkaTimeoutError
+from kafka.producer import sender
 
-from processor.engine import Output
-from processor.runtime import clients, membership, shards
-from processor.runtime.membership import Membership
-from processor.runtime.offsets import signed
+from processor.runtime import shards
+from processor.runtime.pacing import Timeouts
 from processor.runtime.status import Phase
-from processor.runtime.transactions import TransactionWriter
-from producers.errors import DriftlineError
-from producers.topics import ensure_topic
+from producers.errors import DriftlineError, TransportError
+from producers.records import GroupOffset, Output, TopicPartition
+from producers.transport import Consumer, GroupConsumer, TransactionWriter, internals
 from tests.support.application import sample
 from tests.support.commands import wait_until
 
@@ -28,23 +25,26 @@ def record(topic, value=b"value", key=b"key"):
 
 
 def writer_of(app, name="a"):
-    return contextlib.closing(TransactionWriter(app.settings, f"{app.name}:{name}", {}))
+    return closing(app.writer(name))
 
 
-@contextlib.contextmanager
-def member_of(app):
-    member = Membership(app.prepare(), f"{app.name}:a", app.admin)
-    try:
-        yield member
-    finally:
-        member.leave()
+def member_of(app, group=None, max_poll_interval=300):
+    return GroupConsumer(
+        app.admin,
+        app.prepare().companions,
+        group=group or app.name,
+        client_id=f"{app.name}:a",
+        instance_id=None,
+        session_timeout=6,
+        max_poll_interval=max_poll_interval,
+    )
 
 
 def test_one_failed_batch_fails_the_whole_transaction(app):
     small = f"{app.name}-small"
-    ensure_topic(app.admin, app.topic)
-    ensure_topic(app.admin, small, configs={"max.message.bytes": "200"})
-    with writer_of(app) as writer, pytest.raises(KafkaError):
+    app.admin.ensure_topic(app.topic)
+    app.admin.ensure_topic(small, configs={"max.message.bytes": "200"})
+    with writer_of(app) as writer, pytest.raises(TransportError):
         writer.write([record(app.topic), record(small, b"x" * 1000)])
     assert app.records(app.topic) == []
 
@@ -52,7 +52,7 @@ def test_one_failed_batch_fails_the_whole_transaction(app):
 def test_a_transaction_that_timed_out_does_not_pass_for_committed(own_app):
     app = own_app
     app.configure(transaction_timeout=1)
-    ensure_topic(app.admin, app.topic, 2)
+    app.admin.ensure_topic(app.topic, 2)
 
     def stall(*arguments):
         future = send(*arguments)
@@ -62,7 +62,7 @@ def test_a_transaction_that_timed_out_does_not_pass_for_committed(own_app):
 
     with writer_of(app) as writer:
         send, writer._producer.send = writer._producer.send, stall
-        with pytest.raises(KafkaError):
+        with pytest.raises(TransportError):
             writer.write([record(app.topic), record(app.topic, b"too late")])
     assert app.records(app.topic) == []
 
@@ -71,15 +71,15 @@ def test_a_transaction_that_timed_out_does_not_pass_for_committed(own_app):
 def test_after_a_failed_commit_a_new_producer_goes_on_from_kafka(app, monkeypatch, took_effect):
     commit, writers = TransactionWriter.commit, []
 
-    def fail_once(writer, offsets, metadata):
+    def fail_once(writer, consumed):
         writers.append(writer)
         if len(writers) != 2:  # The first holds no input.
-            return commit(writer, offsets, metadata)
+            return commit(writer, consumed)
         if took_effect:
-            commit(writer, offsets, metadata)
+            commit(writer, consumed)
         else:
-            writer._producer.send_offsets_to_transaction(offsets, metadata)
-        raise KafkaTimeoutError
+            writer._send_offsets(*consumed)
+        raise TransportError("KafkaTimeoutError")
 
     monkeypatch.setattr(TransactionWriter, "commit", fail_once)
     app.send(30)
@@ -88,15 +88,14 @@ def test_after_a_failed_commit_a_new_producer_goes_on_from_kafka(app, monkeypatc
     app.assert_learned_once()
 
 
-def test_a_member_past_its_poll_interval_cannot_commit(app, monkeypatch):
-    monkeypatch.setattr(membership, "MAX_POLL_INTERVAL_SECONDS", 1)
-    with member_of(app) as member, writer_of(app) as writer:
-        tenure = member.join(lambda: None)
-        wait_until(lambda: member.consumer.group_metadata().generation_id == -1)
-        assert not member.holds(tenure)
+def test_a_member_past_its_poll_interval_cannot_commit(app):
+    with closing(member_of(app, max_poll_interval=1)) as member, writer_of(app) as writer:
+        assignment = member.join(lambda: None, 60)
+        wait_until(lambda: member._client.group_metadata().generation_id == -1)
+        assert not member.holds(assignment)
         writer.write([record(app.settings.metrics_topic)])
-        with pytest.raises(CommitFailedError):
-            writer.commit({TopicPartition(app.topic, 0): signed(0, [])}, tenure.metadata)
+        with pytest.raises(TransportError, match="CommitFailed"):
+            writer.commit((assignment, {TopicPartition(app.topic, 0): GroupOffset(0, "")}))
     assert app.records(app.settings.metrics_topic) == []
 
 
@@ -116,12 +115,12 @@ def test_records_polled_before_a_rebalance_are_read_again_after_it(app):
 def test_the_empty_batch_that_compaction_leaves_of_an_abort_is_passed(own_app, monkeypatch):
     app = own_app
     eager = {"segment.ms": "50", "delete.retention.ms": "0", "min.cleanable.dirty.ratio": "0"}
-    ensure_topic(app.admin, app.topic, 1, configs=eager | {"cleanup.policy": "compact"})
+    app.admin.ensure_topic(app.topic, 1, configs=eager | {"cleanup.policy": "compact"})
     with writer_of(app) as fenced:
         fenced.write([record(app.topic, b"aborted")])
         with writer_of(app):
             pass
-    guarded, met = Fetcher.PartitionRecords._contains_abort_marker, []
+    guarded, met = internals._MendedRecords._contains_abort_marker, []
 
     def watching(fetched, batch):
         met.append(batch.is_control_batch and batch.records_count == 0)
@@ -132,42 +131,56 @@ def test_the_empty_batch_that_compaction_leaves_of_an_abort_is_passed(own_app, m
         assert {each.value for each in app.records(app.topic)} == {b"kept"}
         return any(met)
 
-    monkeypatch.setattr(Fetcher.PartitionRecords, "_contains_abort_marker", watching)
+    monkeypatch.setattr(internals._MendedRecords, "_contains_abort_marker", watching)
     with app.producer() as producer:
         wait_until(roll_and_read)
 
 
 def test_a_fetch_for_an_idle_partition_does_not_hold_up_a_busy_one(app):
-    ensure_topic(app.admin, app.topic, 2)
+    app.admin.ensure_topic(app.topic, 2)
     options = {"fetch_max_wait_ms": 12_000, "max_poll_records": 1}
-    with app.producer() as producer, clients.open_consumer(app.settings.kafka, **options) as reader:
+    reader = Consumer(app.settings.kafka, **options)
+    with app.producer() as producer, closing(reader):
         for _ in range(2):
             producer.send(app.topic, b"value", partition=0).get(30)
         busy, idle = app.partitions(app.topic)
-        reader.assign([busy, idle])
-        reader.seek(idle, 0)
+        reader.assign({busy: 0, idle: 0})
         reader.pause(idle)
-        wait_until(lambda: reader.poll(100))
-        reader.resume(idle)
-        assert reader.poll(6000)  # from the first fetch, which it has yet to put away
+        wait_until(lambda: reader.poll(0.1))
+        reader.resume_at({idle: 0})
+        assert reader.poll(6)  # from the first fetch, which it has yet to put away
         producer.send(app.topic, b"value", partition=0).get(30)
-        assert reader.poll(6000)
+        assert reader.poll(6)
 
 
-def test_a_slow_join_is_waited_for_and_an_endless_one_is_given_up(app, monkeypatch):
-    with member_of(app) as dawdler, member_of(app) as joiner:
-        earlier = dawdler.join(lambda: None)
-        with monkeypatch.context() as patch:
-            patch.setattr(membership, "JOIN_SECONDS", 1)
-            with pytest.raises(KafkaTimeoutError, match="did not settle"):
-                joiner.join(lambda: None)
-        tenure = joiner.join(dawdler.keep_alive)
-        assert 0 < len(tenure.partitions) < len(earlier.partitions)
+def test_a_slow_join_is_waited_for_and_an_endless_one_is_given_up(app):
+    with closing(member_of(app)) as dawdler, closing(member_of(app)) as joiner:
+        earlier = dawdler.join(lambda: None, 60)
+        with pytest.raises(TransportError, match="did not settle"):
+            joiner.join(lambda: None, 1)
+        assignment = joiner.join(dawdler.keep_alive, 60)
+        assert 0 < len(assignment.partitions) < len(earlier.partitions)
 
 
-def test_transactions_do_not_sleep_long_on_concurrent_transactions(app):
+def test_transactions_do_not_sleep_long_on_concurrent_transactions(app, monkeypatch):
+    """The broker has the next transaction wait until it has written the markers of the last."""
+    sleeps = []
+
+    def sleep(seconds):
+        sleeps.append(seconds)
+        time.sleep(seconds)
+
+    def was_told_to_wait():
+        for _ in range(10):
+            writer.write([record(app.topic)])
+            writer.commit()
+        return sleeps
+
+    app.admin.ensure_topic(app.topic)
     with writer_of(app) as writer:
-        assert writer._producer._transaction_manager.retry_backoff_ms <= 10
+        monkeypatch.setattr(sender, "time", SimpleNamespace(**vars(time) | {"sleep": sleep}))
+        wait_until(was_told_to_wait)
+    assert max(sleeps) <= 0.01
 
 
 def test_an_undecodable_record_stops_the_worker_with_its_place_and_the_way_out(app):
@@ -197,11 +210,11 @@ def test_a_restore_may_outlast_the_poll_interval(app, monkeypatch):
         attempts.append(arguments)
         for _ in range(40):
             time.sleep(0.1)
-            yield {}
+            yield []
         yield from read_state(*arguments)
 
     monkeypatch.setattr(shards, "read_state", slowly)
-    monkeypatch.setattr(membership, "MAX_POLL_INTERVAL_SECONDS", 2)
+    app.timeouts = Timeouts(max_poll_interval=2)
     app.send(10)
     app.catch_up()
     assert len(attempts) == 1
@@ -213,22 +226,21 @@ def test_an_outage_hangs_nothing_and_is_waited_out(own_app, own_broker, caplog):
     app = own_app
     caplog.set_level("INFO", "processor")
     app.send(10)
-    ensure_topic(app.admin, other := f"{app.name}-other")
+    app.admin.ensure_topic(other := f"{app.name}-other")
     with app.running() as worker:
         app.wait_for_reports()
         app.configure(transaction_timeout=2)
-        consumer = clients.open_consumer(app.settings.kafka, group_id=other)
-        consumer.subscribe([other])
+        consumer = member_of(app, group=other)
         with writer_of(app, "unsent") as unsent, writer_of(app, "uncommitted") as uncommitted:
             unsent.write([record(other)])
             unsent.commit()
             uncommitted.write([record(other, b"uncommitted")])
             own_broker.stop(abruptly=True)
-            with pytest.raises(KafkaTimeoutError):
+            with pytest.raises(TransportError, match="KafkaTimeout"):
                 uncommitted.commit()
-            with pytest.raises(KafkaError):
+            with pytest.raises(TransportError):
                 unsent.write([record(other)])
-        clients.close_consumer(consumer)
+        consumer.close()
         senders = {unsent._producer._sender, uncommitted._producer._sender}
         wait_until(lambda: not senders & set(threading.enumerate()))
         wait_until(lambda: "Waiting for Kafka" in caplog.text and not worker.status.is_ready)

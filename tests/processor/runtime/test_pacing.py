@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from processor.runtime import pacing
-from processor.runtime.pacing import Backlog
+from processor.runtime.pacing import Backlog, Pacing
+from producers.records import Record
 
 
 class Costly:
@@ -24,9 +25,8 @@ class Costly:
 
 
 def backlog_of(count, size=10):
-    backlog, sizes = Backlog(0.1), {"serialized_value_size": size, "serialized_key_size": -1}
-    records = [SimpleNamespace(topic="t", partition=0, offset=n, **sizes) for n in range(count)]
-    backlog.add({"t": records})
+    backlog = Backlog(0.1, Pacing())
+    backlog.add([Record("t", 0, n, 0, None, b"x" * size) for n in range(count)])
     return backlog
 
 

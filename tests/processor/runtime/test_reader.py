@@ -1,5 +1,4 @@
 from processor.runtime import TopicReader
-from producers.topics import partition_counts
 from tests.support.commands import wait_until
 
 
@@ -7,7 +6,7 @@ def test_a_missing_topic_is_waited_for_and_not_created(app):
     with TopicReader(app.settings.kafka, [app.topic], last=0) as reader:
         assert reader.poll(0.3) == []
         assert reader.missing_topics == {app.topic}
-        assert partition_counts(app.admin, [app.topic]) == {}
+        assert app.admin.partition_counts([app.topic]) == {}
         app.send(1)
         assert [record.offset for record in wait_until(reader.poll)] == [0]
         assert not reader.missing_topics

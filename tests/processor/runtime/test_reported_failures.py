@@ -7,10 +7,9 @@ import time
 import pytest
 
 from processor.engine import Output
-from processor.runtime import shards, upkeep
+from processor.runtime import shards
+from processor.runtime.pacing import Timeouts
 from processor.runtime.status import Phase
-from processor.runtime.transactions import TransactionWriter
-from producers.topics import ensure_topic
 from tests.support.application import sample
 from tests.support.commands import start_driftline, wait_until
 
@@ -32,7 +31,7 @@ def test_a_restore_ends_whatever_the_state_topic_ends_in(app, ending):
     app.send(20)
     app.catch_up()
     state = app.settings.state_topic("s")
-    dead_owner = TransactionWriter(app.settings, f"{app.name}:dead", {})
+    dead_owner = app.writer("dead")
     if ending != "commit marker":
         garbage = [Output(state, r.partition, r.key, b"garbage") for r in app.records(state)]
         dead_owner.write(garbage)
@@ -69,7 +68,7 @@ def test_a_rebalance_during_a_restore_starts_it_over(app, monkeypatch):
         under_way.set()
         while is_first:
             time.sleep(0.01)
-            yield {}
+            yield []
 
     monkeypatch.setattr(shards, "read_state", endless_at_first)
     with app.running() as first:
@@ -137,9 +136,9 @@ def test_no_partition_goes_silent_as_workers_come_and_go(app):
     app.assert_learned_once()
 
 
-def test_a_mistyped_topic_does_not_idle_without_a_word(app, caplog, monkeypatch):
-    monkeypatch.setattr(upkeep, "SILENCE_SECONDS", 0)
-    ensure_topic(app.admin, f"{app.name}-orders")
+def test_a_mistyped_topic_does_not_idle_without_a_word(app, caplog):
+    app.timeouts = Timeouts(silent_topic=0)
+    app.admin.ensure_topic(f"{app.name}-orders")
     app.configure({"topic": f"{app.name}-ordres"})
     with app.running():
         wait_until(lambda: "nothing has ever been sent to its topic" in caplog.text)

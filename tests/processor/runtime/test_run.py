@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,12 +13,13 @@ from processor.http.monitoring import serve_status
 from processor.runtime import shards
 from processor.runtime.status import Status
 from producers.errors import DriftlineError
-from tests.support.commands import start_driftline, wait_until
+from tests.support.commands import run_driftline, start_driftline, wait_until
 
 
-def get(port, route):
+def get(port, route, **headers):
+    request = Request(f"http://127.0.0.1:{port}{route}", headers=headers)
     try:
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{route}") as response:
+        with build_opener(ProxyHandler({})).open(request) as response:
             return response.status, response.read().decode()
     except HTTPError as error:
         with error:
@@ -60,7 +61,7 @@ def test_it_is_alive_but_not_ready_during_a_restore(app, monkeypatch):
     def held_up(*_):
         reading.set()
         while not may_finish.wait(0.01):
-            yield {}
+            yield []
 
     monkeypatch.setattr(shards, "read_state", held_up)
     with app.running() as worker, serve_status(worker.status, "127.0.0.1", 0) as port:
@@ -72,16 +73,29 @@ def test_it_is_alive_but_not_ready_during_a_restore(app, monkeypatch):
 
 
 def test_a_worker_whose_loop_is_stuck_is_not_alive():
-    status = Status([])
+    status = Status([], 300)
     status.alive_at -= 1000
     with serve_status(status, "127.0.0.1", 0) as port:
         assert get(port, "/healthz") == (503, "stuck\n")
 
 
+def test_probes_are_answered_under_any_host_name_and_in_the_format_they_ask_for():
+    with serve_status(Status([], 300), "127.0.0.1", 0) as port:
+        assert get(port, "/healthz?verbose", Host="10.1.2.3:9100") == (200, "alive\n")
+        assert get(port, "/metrics/") == (404, "Try /metrics, /healthz or /readyz.\n")
+        assert get(port, "/metrics", Accept="application/openmetrics-text")[1].endswith("# EOF\n")
+
+
+def test_without_a_port_it_imports_no_web_server(app):
+    ran = run_driftline("run", app.config, "--until-idle", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    packages = set(re.findall(r"(?m)\| +(\w+)$", ran.stderr))
+    assert packages & {"kafka", "starlette", "uvicorn"} == {"kafka"}
+
+
 def test_a_port_in_use_is_named():
     with (
-        serve_status(Status([]), "127.0.0.1", 0) as port,
+        serve_status(Status([], 300), "127.0.0.1", 0) as port,
         pytest.raises(DriftlineError, match=str(port)),
-        serve_status(Status([]), "127.0.0.1", port),
+        serve_status(Status([], 300), "127.0.0.1", port),
     ):
         pass

@@ -1,6 +1,7 @@
 """TLS and SASL, against a broker with a listener for each."""
 
 import json
+from contextlib import closing
 
 import pytest
 import trustme
@@ -104,8 +105,8 @@ def test_each_way_of_signing_in_works(addresses, files, listener, options):
         ),
         ("SASL_SSL", LOGIN | {"ssl_ca_file": "other-ca.pem"}, "certificate is not trusted"),
         ("SSL", {"ssl_ca_file": "ca.pem"}, "certificates"),
+        ("SASL_PLAINTEXT", {"protocol": "PLAINTEXT"}, "expects SASL"),
         ("SSL", {"protocol": "PLAINTEXT"}, "security_protocol"),
-        ("SASL_PLAINTEXT", {"protocol": "PLAINTEXT"}, "security_protocol"),
         ("PLAINTEXT", LOGIN | {"protocol": "SASL_PLAINTEXT"}, "does not use SASL"),
         ("PLAINTEXT", {"protocol": "SSL"}, "security_protocol"),
     ],
@@ -116,6 +117,12 @@ def test_each_mistake_gets_its_cause(addresses, files, listener, options, cause,
     with pytest.raises(UnreachableError, match=cause) as refusal:
         connect(addresses, files, listener, connect_timeout=seconds, **options)
     assert "horse" not in str(refusal.value) + caplog.text
+
+
+def test_a_certificate_for_another_host_is_named(addresses, files):
+    renamed = {"SASL_SSL": addresses["SASL_SSL"].replace("127.0.0.1", "localhost")}
+    with pytest.raises(UnreachableError, match="issued for another host"):
+        connect(renamed, files, "SASL_SSL", connect_timeout=3, ssl_ca_file="ca.pem", **LOGIN)
 
 
 def test_the_commands_work_over_tls_with_scram(addresses, files, unique_name, tmp_path):
@@ -129,7 +136,7 @@ def test_the_commands_work_over_tls_with_scram(addresses, files, unique_name, tm
         "replication_factor": "1",
     }
     env = {f"DRIFTLINE_KAFKA__{key.upper()}": value for key, value in secure.items()}
-    with app.admin:
+    with closing(app.admin):
         app.prepare()
         produced = run_driftline("produce", "linear", "--steps=5", "--topic", app.topic, env=env)
         ran = run_driftline("run", app.config, "--until-idle", env=env)

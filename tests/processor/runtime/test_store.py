@@ -11,7 +11,6 @@ import processor
 from processor.cli import app as command_line
 from processor.runtime.store import ModelStore
 from producers.errors import DriftlineError
-from producers.topics import partition_counts
 from tests.support.commands import wait_until
 
 
@@ -61,7 +60,7 @@ def test_looking_at_nothing_says_so_and_creates_nothing(app, file):
     ]:
         with pytest.raises(DriftlineError, match=message):
             models(app, *arguments)
-    assert partition_counts(app.admin, [app.topic, app.settings.state_topic("s")]) == {}
+    assert app.admin.partition_counts([app.topic, app.settings.state_topic("s")]) == {}
 
 
 def test_import_rolls_back_and_reset_discards_but_neither_moves_the_offsets(app, file):
@@ -76,7 +75,7 @@ def test_import_rolls_back_and_reset_discards_but_neither_moves_the_offsets(app,
     learn(app, 2, "ab")
     assert steps(app) == {"a": 3, "b": 1}
     models(app, "reset", "s")
-    app.admin.delete_groups([app.name])  # So that only the stored offsets are left to go by.
+    app.admin.delete_group(app.name)  # So that only the stored offsets are left to go by.
     learn(app, 1, "b")
     assert steps(app) == {"b": 1}
     assert len(app.reports()) == len(app.sent)
@@ -95,11 +94,11 @@ def test_a_reset_starts_the_clocks_afresh(app):
 
 def test_the_way_out_of_added_partitions_loses_and_repeats_nothing(app, file):
     learn(app, 16, "abcdefgh")
-    app.admin.create_partitions({app.topic: 3})
+    app.grow_input_to(3)
     models(app, "export", "s", file)
     own = [app.settings.state_topic("s"), app.settings.repartition_topic("s")]
     app.admin.delete_topics(own)
-    wait_until(lambda: not partition_counts(app.admin, own))
+    wait_until(lambda: not app.admin.partition_counts(own))
     models(app, "import", "s", file)
     learn(app, 16, "abcdefgh")
     app.assert_learned_once()

@@ -2,12 +2,11 @@ import json
 import time
 
 import pytest
-from kafka import TopicPartition
 
-from processor.runtime import clients, pacing
+from processor.runtime.pacing import Pacing
 from processor.runtime.status import Phase
 from producers.errors import DriftlineError
-from producers.topics import ensure_topic
+from producers.transport import Admin
 from tests.support.application import sample
 from tests.support.commands import wait_until
 
@@ -26,11 +25,11 @@ def test_forwarded_records_are_waited_for_and_then_deleted(app):
     assert [report["step"] for report in app.reports()] == list(range(1, 61))
     forwarded = app.ends(app.settings.repartition_topic("s"))
     assert sum(forwarded.values()) > 0
-    assert clients.first_offsets(app.admin, forwarded) == forwarded
+    assert app.admin.first_offsets(forwarded) == forwarded
 
 
-def test_a_burst_of_timeouts_is_spread_over_transactions(app, monkeypatch):
-    monkeypatch.setattr(pacing, "_MAX_BYTES", 500_000)
+def test_a_burst_of_timeouts_is_spread_over_transactions(app):
+    app.pacing = Pacing(max_bytes=500_000)
     app.configure({"partitions": 1, "label_timeout": 10, "default_label": 0})
     app.prepare()
     events = json.dumps([{"id": number, "x0": 1} for number in range(3500)]).encode()
@@ -44,7 +43,7 @@ def test_a_burst_of_timeouts_is_spread_over_transactions(app, monkeypatch):
 
 
 def test_old_input_gives_output_that_retention_takes_for_new(app):
-    ensure_topic(app.admin, app.topic, 2, configs={"retention.ms": "-1"})
+    app.admin.ensure_topic(app.topic, 2, configs={"retention.ms": "-1"})
     began = time.time() * 1000
     app.send(8, timestamp_ms=1000)
     app.catch_up()
@@ -75,8 +74,8 @@ def test_the_largest_message_kafka_takes_is_forwarded_or_dead_lettered(app):
     assert len(app.reports() + app.records(app.settings.dead_letters_topic)) == 2
 
 
-def test_a_large_model_fits_default_limits_and_makes_commits_rarer(app, monkeypatch):
-    monkeypatch.setattr(pacing, "SNAPSHOT_BYTES_PER_SECOND", 1 << 20)
+def test_a_large_model_fits_default_limits_and_makes_commits_rarer(app):
+    app.pacing = Pacing(snapshot_bytes_per_second=1 << 20)
     app.configure({"features": 700, "keyed": False, "partitions": 1}, commit_interval=0)
     app.prepare()
     message = json.dumps({"X": [[1] * 700], "y": [1]}).encode()
@@ -96,7 +95,7 @@ def test_a_large_model_fits_default_limits_and_makes_commits_rarer(app, monkeypa
 def test_expired_group_offsets_change_nothing(app):
     app.send(10)
     app.catch_up()
-    app.admin.delete_groups([app.name])
+    app.admin.delete_group(app.name)
     app.send(10)
     app.catch_up()
     app.assert_learned_once()
@@ -116,7 +115,7 @@ def test_a_recreated_input_topic_is_read_from_its_start(app):
     app.send(10)
     app.catch_up()
     app.admin.delete_topics([app.topic])
-    wait_until(lambda: TopicPartition(app.topic, 0) not in app.group_offsets())
+    wait_until(lambda: (app.topic, 0) not in app.group_offsets())
     app.send(3)
     app.catch_up()
     app.assert_learned_once()
@@ -135,7 +134,7 @@ def test_a_named_worker_that_returns_with_a_new_stream_is_given_it(app, monkeypa
     app.configure(worker_name="a", session_timeout=300)
     app.send(10)
     with monkeypatch.context() as killed:
-        killed.setattr("processor.runtime.membership.Membership._remove", lambda *_: None)
+        killed.setattr(Admin, "remove_member", lambda *_: None)
         app.catch_up()
     app.configure(streams={"s": {}, "t": {}}, worker_name="a", session_timeout=300)
     app.catch_up()
@@ -157,7 +156,7 @@ def test_of_two_workers_with_one_name_the_earlier_stops(app):
 def test_more_input_partitions_are_refused_while_running_and_at_the_start(app):
     with app.running() as worker:
         wait_until(lambda: worker.status.is_ready)
-        app.admin.create_partitions({app.topic: 3})
+        app.grow_input_to(3)
         assert "has 3 partition(s)" in str(worker.outcome.exception(60))
         worker.outcome = None
     with pytest.raises(DriftlineError, match=r"has 3 partition.*models export"):
@@ -165,7 +164,7 @@ def test_more_input_partitions_are_refused_while_running_and_at_the_start(app):
 
 
 def test_a_state_topic_that_would_expire_is_refused(app):
-    ensure_topic(app.admin, app.settings.state_topic("s"), 2)
+    app.admin.ensure_topic(app.settings.state_topic("s"), 2)
     with pytest.raises(DriftlineError, match=r"Set cleanup\.policy=compact"):
         app.catch_up()
 
@@ -180,6 +179,13 @@ def test_a_new_q_keeps_the_models_and_a_new_shape_is_refused(app):
     app.configure({"features": 3})
     with pytest.raises(DriftlineError, match="models reset"):
         app.catch_up()
+
+
+def test_settings_that_the_engine_refuses_leave_no_topic(app):
+    app.configure({"features": 9000})
+    with pytest.raises(DriftlineError, match=r"streams\.s"):
+        app.catch_up()
+    assert not [topic for topic in app.admin.topics() if topic.startswith(app.name)]
 
 
 def test_a_timeout_that_the_broker_refuses_is_an_error_and_no_endless_retry(app):

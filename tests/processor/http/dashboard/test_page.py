@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from processor.board import Board
 from processor.http.dashboard import serve_dashboard
-from processor.http.ports import LOOPBACK, free_port, listen
+from processor.http.server import LOOPBACK, free_port, listen
 from processor.settings import Settings
 from producers import Producer
 from producers.connection import Connection

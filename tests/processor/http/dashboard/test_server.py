@@ -6,7 +6,7 @@ import pytest
 
 from processor.board import Board
 from processor.http.dashboard import serve_dashboard
-from processor.http.ports import LOOPBACK, listen
+from processor.http.server import LOOPBACK, listen
 from processor.settings import Settings
 from tests.support.commands import run_driftline
 

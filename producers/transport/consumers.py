@@ -1,0 +1,258 @@
+"""Consumers of committed records: a lone one, a group's member, and how partitions are shared."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, final
+
+import kafka
+import orjson
+from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor
+from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.protocol.consumer import metadata as protocol
+from kafka.structs import MemberState
+
+from producers.connection import Connection
+from producers.errors import FencedInstanceError, TransportError
+from producers.records import Assignment, GroupOffset, Offsets, Record, TopicPartition
+from producers.transport.admin import Admin, Member
+from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
+from producers.transport.internals import MendedConsumer
+
+Unit = tuple[str, int]  # An input topic and one of its partitions.
+
+_DEFAULTS = {
+    "isolation_level": "read_committed",
+    "enable_auto_commit": False,
+    "auto_offset_reset": "earliest",
+    "request_timeout_ms": REQUEST_TIMEOUT_MS,
+    "max_poll_records": 5000,
+    "fetch_max_wait_ms": 100,
+    # With one fetch in hand and one under way, this bounds the memory that a backlog takes.
+    "fetch_max_bytes": 8 << 20,
+    "max_partition_fetch_bytes": 8 << 20,
+    "retry_backoff_ms": 20,
+    "metrics_enabled": False,
+}
+
+
+@translating_errors
+class Consumer:
+    """`options` are the client's own, and so for this package alone to give."""
+
+    def __init__(self, connection: Connection, **options: Any) -> None:
+        self._client = connection.connect(MendedConsumer, **_DEFAULTS | options)
+
+    def assign(self, starts: Offsets) -> None:
+        """Read these partitions alone, each from its offset or, if that is gone, the earliest."""
+        self._client.assign([kafka.TopicPartition(*partition) for partition in starts])
+        self.resume_at(starts)
+
+    def resume_at(self, offsets: Offsets) -> None:
+        # Client fault: positions survive a rebalance, ahead of what was committed.
+        for partition, offset in offsets.items():
+            self._client.seek(kafka.TopicPartition(*partition), offset)
+        self._client.resume(*(kafka.TopicPartition(*partition) for partition in offsets))
+
+    def pause(self, partition: TopicPartition) -> None:
+        self._client.pause(kafka.TopicPartition(*partition))
+
+    def poll(self, seconds: float) -> list[Record]:
+        return [record for batch in self._client.poll(seconds * 1000).values() for record in batch]
+
+    def position(self, partition: TopicPartition, seconds: float) -> int:
+        """The next offset to read, or 0 if that is not known in time."""
+        return self._client.position(kafka.TopicPartition(*partition), seconds * 1000) or 0
+
+    def close(self) -> None:
+        # Client fault: with no timeout, closing blocks for 18 s while the broker is away.
+        with suppress(KafkaError):
+            self._client.close(autocommit=False, timeout_ms=1000)
+
+
+@final
+@translating_errors
+class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
+    """A member of a group. Partitions arrive paused, and stay so until `resume_at`.
+
+    It reads the topics that are keys of `companions`, and with each the topics that it lists.
+    """
+
+    def __init__(
+        self,
+        admin: Admin,
+        companions: dict[str, list[str]],
+        *,
+        group: str,
+        client_id: str,
+        instance_id: str | None,
+        session_timeout: float,
+        max_poll_interval: float,
+    ) -> None:
+        self._admin, self._group, self._instance_id = admin, group, instance_id
+        self._assignment: Assignment | None = None
+        topics = set(companions).union(*companions.values())
+        # A named member that returns gets its old partitions, even if its topics have changed.
+        if instance_id and (holder := self._holder_of_name()) and holder.topics != topics:
+            admin.remove_member(group, holder.member_id, instance_id)
+        super().__init__(
+            admin.connection,
+            client_id=client_id,
+            group_id=group,
+            group_instance_id=instance_id,
+            partition_assignment_strategy=[ShardAssignor(companions)],
+            session_timeout_ms=int(session_timeout * 1000),
+            # Heartbeats also bring the news of a rebalance, for which the whole group waits.
+            heartbeat_interval_ms=int(min(session_timeout / 3, 0.5) * 1000),
+            max_poll_interval_ms=int(max_poll_interval * 1000),
+            auto_offset_reset="none",  # A lost position is for the caller to settle, aloud.
+            max_poll_records=16_000,
+        )
+        self._client.subscribe(sorted(topics), listener=self)
+
+    # The two listeners run on the client's I/O thread, where a blocking call would raise.
+    def on_partitions_revoked(self, revoked: set[Any]) -> None:
+        self._assignment = None
+
+    def on_partitions_assigned(self, assigned: set[Any]) -> None:
+        self._client.pause(*assigned)
+        for partition in assigned:
+            self._client.seek(partition, 0)  # With no position at all, a poll would raise.
+        partitions = frozenset(TopicPartition(*partition) for partition in assigned)
+        # Client fault: once a member is evicted, this gives generation -1, which the broker accepts
+        # from anyone. So every commit uses the copy taken here.
+        self._assignment = Assignment(partitions, *self._client.group_metadata()[:4])
+
+    def holds(self, assignment: Assignment) -> bool:
+        is_latest = self._assignment is assignment
+        return is_latest and self._client.group_metadata() == (*assignment[1:], MemberState.STABLE)
+
+    def join(self, tick: Callable[[], None], seconds: float) -> Assignment:
+        """`tick` is called while it waits, and may raise to give up."""
+        for topic in self._client.subscription():
+            # Client fault: as the leader, it deals out nothing of a topic it has yet to look up.
+            self._client.partitions_for_topic(topic)
+        # Client fault: a join that finishes between two polls is thrown away. So wait inside the
+        # client, and give this consumer up if that never comes to an end.
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self._client.poll_group(1000)
+            if (assignment := self._assignment) is not None and self.holds(assignment):
+                return assignment
+            tick()
+        raise TransportError(f"the group did not settle in {seconds:.0f} s")
+
+    def keep_alive(self) -> None:
+        """Client fault: a restore that outlasts the poll interval would start over for ever."""
+        self._client.poll_group(100)
+
+    def committed(
+        self, partition: TopicPartition, tick: Callable[[], None], seconds: float
+    ) -> GroupOffset | None:
+        """This answer waits for pending transactions, which the admin's does not."""
+        deadline, asked = time.monotonic() + seconds, kafka.TopicPartition(*partition)
+        while True:
+            try:
+                found = self._client.committed(asked, metadata=True, timeout_ms=500)
+                return GroupOffset(found.offset, found.metadata or "") if found else None
+            except KafkaTimeoutError:
+                if time.monotonic() > deadline:
+                    raise
+                tick()
+
+    def refuse_namesake(self) -> None:
+        """Two members of one name would fence each other without end, so the earlier one stops."""
+        own, holder = self._client.group_metadata(), None
+        if self._instance_id is not None and own.state == MemberState.STABLE:
+            with suppress(TransportError):
+                holder = self._holder_of_name()
+        if holder is not None and holder.member_id != own.member_id:
+            raise FencedInstanceError(f"{holder.member_id} has this member's instance id")
+
+    def close(self) -> None:
+        member_id = self._client.group_metadata().member_id
+        super().close()
+        # The client keeps a named member in the group, and its partitions idle, after closing.
+        if self._instance_id is not None and member_id:
+            with suppress(TransportError):
+                self._admin.remove_member(self._group, member_id, self._instance_id)
+
+    def _holder_of_name(self) -> Member | None:
+        members = self._admin.group_members(self._group)
+        return next((each for each in members if each.instance_id == self._instance_id), None)
+
+
+@final
+class ShardAssignor(AbstractPartitionAssignor):
+    """Keeps a repartition topic with its input, and models where they are while balance allows.
+
+    Of the client's own, only the range assignor does the first. It would move models needlessly,
+    and give every stream of one partition to the same worker.
+    """
+
+    name = "driftline"
+
+    def __init__(self, companions: dict[str, list[str]]) -> None:
+        self._companions = companions
+        self._owned: list[Unit] = []
+
+    def metadata(self, topics: Any) -> Any:
+        claim = orjson.dumps({"companions": self._companions, "owned": self._owned})
+        return protocol.ConsumerProtocolSubscription(0, sorted(topics), claim)
+
+    def on_assignment(self, assignment: Any, generation: int) -> None:
+        self._owned = [(topic, number) for topic, number in assignment.partitions()]
+
+    def assign(self, cluster: Any, members: list[Any]) -> dict[str, Any]:
+        # Workers' streams differ while a change of settings is rolled out.
+        claims = {member.member_id: orjson.loads(member.metadata.user_data) for member in members}
+        readers: dict[Unit, list[str]] = defaultdict(list)
+        for member, claim in sorted(claims.items()):
+            for topic in claim["companions"]:
+                for number in cluster.partitions_for_topic(topic) or ():
+                    readers[topic, number].append(member)
+        owners = {tuple(unit): member for member in claims for unit in claims[member]["owned"]}
+        shares = deal(readers, owners)
+        return {
+            member: _assignment(shares.get(member, []), claim["companions"])
+            for member, claim in claims.items()
+        }
+
+
+def deal(readers: dict[Unit, list[str]], owners: dict[Any, str]) -> dict[str, list[Unit]]:
+    """Each unit to one of its readers: its present owner, unless another has two units fewer."""
+    shares: dict[str, list[Unit]] = {member: [] for group in readers.values() for member in group}
+    # In this order, what one worker gives up is spread over the topics.
+    units = sorted(readers, key=lambda unit: unit[::-1])
+    for unit in units:
+        if owners.get(unit) in readers[unit]:
+            shares[owners[unit]].append(unit)
+    for unit in units:
+        idlest = min(readers[unit], key=lambda member: len(shares[member]))
+        if owners.get(unit) not in readers[unit]:
+            shares[idlest].append(unit)
+    while move := _next_move(shares, readers):
+        unit, giver, taker = move
+        shares[giver].remove(unit)
+        shares[taker].append(unit)
+    return shares
+
+
+def _next_move(
+    shares: dict[str, list[Unit]], readers: dict[Unit, list[str]]
+) -> tuple[Unit, str, str] | None:
+    for giver in sorted(shares, key=lambda member: -len(shares[member])):
+        for unit in reversed(shares[giver]):
+            taker = min(readers[unit], key=lambda member: len(shares[member]))
+            if len(shares[giver]) - len(shares[taker]) >= 2:
+                return unit, giver, taker
+    return None
+
+
+def _assignment(units: list[Unit], companions: dict[str, list[str]]) -> Any:
+    numbers = defaultdict(list)
+    for topic, number in sorted(units):
+        for each in (topic, *companions[topic]):
+            numbers[each].append(number)
+    return protocol.ConsumerProtocolAssignment(0, sorted(numbers.items()), b"")

@@ -1,0 +1,140 @@
+"""The only file that touches the client's private parts, which is safe as its version is pinned.
+
+Each mend is a subclass or belongs to one instance, so other clients in the process are unchanged.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from kafka import KafkaConsumer, KafkaProducer
+from kafka.consumer.fetcher import Fetcher
+from kafka.net.compat import KafkaNetClient
+
+from producers.errors import UndecodableError
+from producers.records import Output
+
+
+class WatchedNetwork:
+    """Opens a client's network layer, and notes why its latest connections failed."""
+
+    def __init__(self) -> None:
+        self.failures: deque[str] = deque(maxlen=100)
+        self.failed_after_answer = False
+        self._network: Any = None
+
+    def open(self, **configuration: Any) -> Any:
+        self._network = KafkaNetClient(**configuration)
+        manager = self._network._manager
+        connect = manager._connect
+        manager._connect = lambda node, link, **rest: connect(node, self._watched(link), **rest)
+        return self._network
+
+    def close(self) -> None:
+        if self._network is not None:
+            self._network.close()
+
+    def _watched(self, link: Any) -> Any:
+        def note(error: Exception) -> None:
+            self.failures.append(repr(error))
+            self.failed_after_answer |= link.broker_version is not None
+
+        # A broker hangs up as it refuses a client, so the future may miss the refusal itself.
+        def note_and_close(error: Exception | None = None) -> None:
+            if error is not None:
+                note(error)
+            close(error)
+
+        close, link.close = link.close, note_and_close
+        link.close_future.add_errback(note)
+        return link
+
+
+class MendedConsumer(KafkaConsumer):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._fetcher.__class__ = _MendedFetcher  # The client offers no way to pass one in.
+
+    def poll_group(self, timeout_ms: int) -> None:
+        """Take part in the group as a poll does, but fetch nothing."""
+        self._coordinator.poll(timeout_ms=timeout_ms)
+
+
+class _MendedRecords(Fetcher.PartitionRecords):
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        """Client fault: it crashes on the empty batch that compaction leaves of an abort marker."""
+        marker = next(batch, None) if batch.is_control_batch else None
+        return marker is not None and marker.abort
+
+    def _unpack_records(self, partition: Any, records: Any, *deserializers: Any) -> Iterator[Any]:
+        """Client fault: a decoding error does not say where, and the next poll never returns."""
+        batch = None
+
+        def next_batch() -> Any:
+            nonlocal batch
+            batch = records.next_batch()
+            return batch
+
+        try:
+            watched = SimpleNamespace(next_batch=next_batch)
+            yield from super()._unpack_records(partition, watched, *deserializers)
+        except Exception as error:  # Each codec has an error of its own.
+            self.drain()
+            offset = self.next_fetch_offset
+            # A batch is decoded from its start, so there is no way into the rest of it.
+            after = max(getattr(batch, "next_offset", 0), offset + 1)
+            raise UndecodableError(
+                f"cannot decode topic {partition.topic!r}, partition {partition.partition}, at "
+                f"offset {offset} ({type(error).__name__}: {error}). To skip that batch, stop "
+                "every worker and move the group there with `kafka-consumer-groups.sh "
+                f"--reset-offsets --to-offset {after}`."
+            ) from error
+
+
+class _MendedFetcher(Fetcher):
+    PartitionRecords = _MendedRecords
+
+    def _fetchable_partitions(self) -> list[Any]:
+        """Client fault: while a busy partition has records in hand, it asks for idle ones alone.
+
+        The broker holds that request for the whole `fetch_max_wait_ms`, and no other may pass it.
+        """
+        ready = super()._fetchable_partitions()
+        return ready if len(ready) == len(self._subscriptions.fetchable_partitions()) else []
+
+
+class MendedProducer(KafkaProducer):
+    def force_close(self) -> None:
+        """Client fault: with unsent records, `close` raises and leaves its thread running."""
+        self._sender.force_close()
+
+    def send_all(self, partition: Any, outputs: list[Output]) -> list[Any]:
+        """Queue these in order, stamped with the present time. Returns a future for each batch.
+
+        `send` takes about as long as learning from a small message, most of it in checks that are
+        the same for a whole partition and in a future for each record. So only the first record of
+        a batch goes through it. The rest are appended to that batch, and share that record's fate.
+        """
+        # The client would split a batch that is refused as too large; no future would follow half.
+        self._sender._can_split = lambda *_: False
+        now, rest, futures = int(time.time() * 1000), iter(outputs), []
+        leader = next(rest, None)
+        while leader is not None:
+            topic, _, key, value, headers = leader
+            futures.append(self.send(topic, value, key, list(headers), partition.partition, now))
+            leader = self._fill(partition, futures[-1]._produce_future, rest, now)
+        return futures
+
+    def _fill(self, place: Any, outcome: Any, rest: Iterator[Output], now: int) -> Output | None:
+        """Returns the first record that the batch with this outcome did not take."""
+        with self._accumulator._tp_lock(place):
+            queue = self._accumulator._batches[place]
+            if not queue or queue[-1].produce_future is not outcome:  # It is on its way already.
+                return next(rest, None)
+            append = queue[-1].records.append
+            for output in rest:
+                if append(now, output.key, output.value, output.headers) is None:
+                    return output
+        return None
