@@ -60,10 +60,8 @@ class Producer:
                 f"({_MAX_MESSAGE_BYTES:,}). Send fewer rows at a time"
             )
         # Partition 0 is also where a shared model lives, so nothing has to be forwarded.
-        if key is None:
-            self._sender.send(value, partition=0)
-        else:
-            self._sender.send(value, key=str(key).encode())
+        encoded_key, partition = (None, 0) if key is None else (str(key).encode(), None)
+        self._sender.send(value, encoded_key, partition)
 
     def flush(self) -> None:
         """Wait until Kafka has confirmed every message."""

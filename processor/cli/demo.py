@@ -42,7 +42,7 @@ def demo(
     with until_interrupted():
         typer.echo("Starting…", err=True)
         from processor.logs import configure_logging
-        from processor.tools.demo import run_demo
+        from processor.tools.demo.show import run_demo
 
         configure_logging()
         # Routine news would scroll the live table away.

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from typing import Self
 
 from processor.runtime.topology import partitions_of
 from producers.connection import Connection
@@ -12,7 +11,7 @@ from producers.records import Offsets, Record, TopicPartition
 from producers.transport import Admin, Consumer
 
 
-class TopicReader:
+class TopicReader(ExitStack):
     """Reads the committed records of some topics, and waits for those that do not exist yet.
 
     `last` is how far before the end of each partition to start: None for its beginning, 0 for new
@@ -23,6 +22,7 @@ class TopicReader:
     def __init__(
         self, connection: Connection, topics: Iterable[str], last: int | None = None
     ) -> None:
+        super().__init__()
         self.connected = True
         self.missing_topics = set(topics)
         self._topics = sorted(self.missing_topics)
@@ -32,7 +32,7 @@ class TopicReader:
             self._admin = stack.enter_context(closing(Admin(connection)))
             self._consumer = stack.enter_context(closing(Consumer(connection)))
             self._look_for_partitions(last)
-            self._clients = stack.pop_all()
+            self.push(stack.pop_all())
 
     def poll(self, timeout: float = 0.2) -> list[Record]:
         try:
@@ -51,15 +51,6 @@ class TopicReader:
         ends = self._admin.high_watermarks(self._partitions)
         while any(self._consumer.position(p, 1) < end for p, end in ends.items()):
             yield from self.poll()
-
-    def close(self) -> None:
-        self._clients.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _look_for_partitions(self, last: int | None) -> None:
         self._next_look = time.monotonic() + 1

@@ -7,7 +7,7 @@ its state partition, and works out at which input offsets the shard goes on.
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import final
@@ -23,7 +23,7 @@ from producers.transport import Admin, GroupConsumer, TransactionWriter
 
 log = logging.getLogger(__name__)
 
-_SIGNATURE = "driftline"
+_SIGNATURE = "driftline"  # Tells a worker's group offset from an operator's.
 _MAX_NOTE = 4000  # Brokers accept 4,096 bytes.
 
 
@@ -72,12 +72,13 @@ class Shards:
                     shard.skip_to(source.topic, positions[source])
 
     def group_offsets(self) -> GroupOffsets:
-        """For each partition, how far its slowest stream has come."""
+        """How far each partition's slowest stream has come. The note says who read it."""
         readers: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
         for shard_id, shard in self._open.items():
             for source in self._topology.sources_of(shard_id):
                 readers[source][shard_id.stream] = shard.offsets[source.topic]
-        return {source: _signed(min(each.values()), each) for source, each in readers.items()}
+        notes = {p: " ".join([_SIGNATURE, *sorted(readers[p])])[:_MAX_NOTE] for p in readers}
+        return {p: GroupOffset(min(readers[p].values()), notes[p]) for p in readers}
 
     def _load(self, missing: list[ShardId], tick: Callable[[], None]) -> int:
         self._open |= {shard: self._engine.open(*shard) for shard in missing}
@@ -130,11 +131,6 @@ def abort_orphans(admin: Admin, settings: Settings) -> None:
                 log.info("Aborted the open transaction of %s, which has left.", worker_id)
 
 
-def _signed(offset: int, streams: Iterable[str]) -> GroupOffset:
-    """A group offset whose note says that a worker committed it, and for which streams."""
-    return GroupOffset(offset, " ".join([_SIGNATURE, *sorted(streams)])[:_MAX_NOTE])
-
-
 @final
 @dataclass(frozen=True)
 class KnownOffsets:
@@ -159,7 +155,14 @@ class KnownOffsets:
         if wanted < self.first:
             self._warn(f"offsets {wanted} to {self.first - 1} were deleted before they were read")
             return self.first, self.first - wanted
-        return (self._after_shrinking(wanted) if wanted > self.end else wanted), 0
+        if wanted <= self.end:
+            return wanted, 0
+        # Deleting a topic deletes the group's offsets too, which a truncation does not.
+        if self.committed is None:
+            self._warn(f"offset {wanted} is past its end, so reading it as a new topic")
+            return self.first, 0
+        self._warn(f"offset {wanted} is past its end, so going on from {self.end}")
+        return self.end, 0
 
     def _wanted(self) -> int | None:
         if self.committed is None:
@@ -178,14 +181,6 @@ class KnownOffsets:
             moved = f"the group's offset was moved back to {offset}"
             self._warn(f"{moved}, but no row is learned twice")
         return self.stored
-
-    def _after_shrinking(self, wanted: int) -> int:
-        # Deleting a topic deletes the group's offsets too, which a truncation does not.
-        if self.committed is None:
-            self._warn(f"offset {wanted} is past its end, so reading it as a new topic")
-            return self.first
-        self._warn(f"offset {wanted} is past its end, so going on from {self.end}")
-        return self.end
 
     def _warn(self, what: str) -> None:
         log.warning("Stream %r, topic %r, partition %d: %s.", self.stream, *self.partition, what)

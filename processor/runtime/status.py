@@ -117,7 +117,6 @@ class Status(Collector):
             lag.add_metric([topic, str(partition)], offsets)
         yield lag
         yield from self._stream_metrics()
-        yield self._dead_letters()
 
     def _stream_metrics(self) -> Iterator[Metric]:
         for family, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
@@ -126,8 +125,6 @@ class Status(Collector):
                 for stream, statistics in self.streams.items():
                     metric.add_metric([stream], getattr(statistics, field))
                 yield metric
-
-    def _dead_letters(self) -> Metric:
         metric = CounterMetricFamily(
             "driftline_dead_letters", "Messages refused.", labels=["stream", "reason"]
         )
@@ -135,7 +132,7 @@ class Status(Collector):
             # Zeros too, because an alert on an increase misses a series that begins at 1.
             for reason in Reason:
                 metric.add_metric([stream, reason], statistics.dead_letters[reason])
-        return metric
+        yield metric
 
 
 @final

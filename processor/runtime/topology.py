@@ -34,11 +34,6 @@ class Topology:
     partitions: dict[str, int]  # Of every topic, as found at the start.
 
     @property
-    def stream_partitions(self) -> dict[str, int]:
-        streams = self.settings.streams
-        return {name: self.partitions[stream.topic] for name, stream in streams.items()}
-
-    @property
     def companions(self) -> dict[str, list[str]]:
         """For each input topic, the repartition topics that must be assigned together with it."""
         companions: dict[str, list[str]] = {}
@@ -104,11 +99,10 @@ def topics_removed_after(settings: Settings) -> Iterator[None]:
         try:
             yield
         finally:
-            prefix = f"{settings.name}."
             try:
-                admin.delete_topics([topic for topic in admin.topics() if topic.startswith(prefix)])
+                admin.delete_topics(t for t in admin.topics() if t.startswith(f"{settings.name}."))
             except TransportError as error:
-                log.error("Could not delete the topics %s*: %s", prefix, error.reason)
+                log.error("Could not delete the topics %s.*: %s", settings.name, error.reason)
             with suppress(TransportError):  # Kafka forgets a group by itself in time.
                 admin.delete_group(settings.name)
 

@@ -59,11 +59,13 @@ class Worker:
 
         A broker that cannot be reached at the start is an error. A later outage is waited out.
         """
+        streams = self._settings.streams
         # Settings that the engine refuses must leave no topic behind.
-        Engine(self._settings, partitions=dict.fromkeys(self._settings.streams, 1))
+        Engine(self._settings, partitions=dict.fromkeys(streams, 1))
         with closing(Admin(self._settings.kafka)) as admin:
             topology = prepare_topics(admin, self._settings)
-        engine = Engine(self._settings, partitions=topology.stream_partitions)
+        counts = {name: topology.partitions[stream.topic] for name, stream in streams.items()}
+        engine = Engine(self._settings, partitions=counts)
         engine.warm_up()  # The group would wait for a member that compiles.
         # A poll makes thousands of objects that all die together, so frequent sweeps find nothing.
         gc.freeze()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, final
 
 import kafka
-from kafka import errors
+from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from producers.connection import Connection
@@ -27,9 +27,7 @@ class Member(NamedTuple):
 class Admin:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._client = connection.connect(
-            kafka.KafkaAdminClient, request_timeout_ms=REQUEST_TIMEOUT_MS
-        )
+        self._client = connection.connect(KafkaAdminClient, request_timeout_ms=REQUEST_TIMEOUT_MS)
 
     def close(self) -> None:
         self._client.close()
@@ -83,8 +81,8 @@ class Admin:
         found = self._client.describe_configs([ConfigResource("topic", topic)], config_filter="all")
         return {key: config["value"] for key, config in found["topic"][topic].items()}
 
-    def delete_topics(self, topics: list[str]) -> None:
-        self._client.delete_topics(topics)
+    def delete_topics(self, topics: Iterable[str]) -> None:
+        self._client.delete_topics(list(topics))
 
     def first_offsets(self, partitions: Iterable[TopicPartition]) -> Offsets:
         return self._offsets(partitions, OffsetSpec.EARLIEST)

@@ -64,7 +64,7 @@ def connect(connection: Connection, client_type: Callable[..., _T], **options: A
         return client_type(**client_options(connection) | options, kafka_client=network.open)
     except kafka.errors.KafkaError as error:
         cause = _likely_cause(connection, network, error)
-        network.close()  # A client whose constructor raises leaves its thread and sockets behind.
+        network.cleanup.close()  # A constructor that raises leaves its thread and sockets behind.
     address = f"{connection.bootstrap_servers} ({connection.security_protocol})"
     raise errors.UnreachableError(f"cannot connect to Kafka at {address}: {cause}.")
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, final
 
@@ -21,6 +21,7 @@ from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_error
 from producers.transport.internals import MendedConsumer
 
 Unit = tuple[str, int]  # An input topic and one of its partitions.
+Shares = dict[str, list[Unit]]  # By member.
 
 _DEFAULTS = {
     "isolation_level": "read_committed",
@@ -220,9 +221,9 @@ class ShardAssignor(AbstractPartitionAssignor):
         }
 
 
-def deal(readers: dict[Unit, list[str]], owners: dict[Any, str]) -> dict[str, list[Unit]]:
+def deal(readers: dict[Unit, list[str]], owners: dict[Any, str]) -> Shares:
     """Each unit to one of its readers: its present owner, unless another has two units fewer."""
-    shares: dict[str, list[Unit]] = {member: [] for group in readers.values() for member in group}
+    shares: Shares = {member: [] for group in readers.values() for member in group}
     # In this order, what one worker gives up is spread over the topics.
     units = sorted(readers, key=lambda unit: unit[::-1])
     for unit in units:
@@ -232,22 +233,19 @@ def deal(readers: dict[Unit, list[str]], owners: dict[Any, str]) -> dict[str, li
         idlest = min(readers[unit], key=lambda member: len(shares[member]))
         if owners.get(unit) not in readers[unit]:
             shares[idlest].append(unit)
-    while move := _next_move(shares, readers):
+    while move := next(_moves(shares, readers), None):
         unit, giver, taker = move
         shares[giver].remove(unit)
         shares[taker].append(unit)
     return shares
 
 
-def _next_move(
-    shares: dict[str, list[Unit]], readers: dict[Unit, list[str]]
-) -> tuple[Unit, str, str] | None:
+def _moves(shares: Shares, readers: dict[Unit, list[str]]) -> Iterator[tuple[Unit, str, str]]:
     for giver in sorted(shares, key=lambda member: -len(shares[member])):
         for unit in reversed(shares[giver]):
             taker = min(readers[unit], key=lambda member: len(shares[member]))
             if len(shares[giver]) - len(shares[taker]) >= 2:
-                return unit, giver, taker
-    return None
+                yield unit, giver, taker
 
 
 def _assignment(units: list[Unit], companions: dict[str, list[str]]) -> Any:

@@ -6,6 +6,7 @@ Each mend is a subclass or belongs to one instance, so other clients in the proc
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,18 +24,13 @@ class WatchedNetwork:
     def __init__(self) -> None:
         self.failures: deque[str] = deque(maxlen=100)
         self.failed_after_answer = False
-        self._network: Any = None
+        self.cleanup = ExitStack()
 
     def open(self, **configuration: Any) -> Any:
-        self._network = KafkaNetClient(**configuration)
-        manager = self._network._manager
-        connect = manager._connect
+        network = self.cleanup.enter_context(closing(KafkaNetClient(**configuration)))
+        manager, connect = network._manager, network._manager._connect
         manager._connect = lambda node, link, **rest: connect(node, self._watched(link), **rest)
-        return self._network
-
-    def close(self) -> None:
-        if self._network is not None:
-            self._network.close()
+        return network
 
     def _watched(self, link: Any) -> Any:
         def note(error: Exception) -> None:

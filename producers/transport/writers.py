@@ -52,7 +52,7 @@ class Sender:
             max_block_ms=int(timeout * 1000),
         )
 
-    def send(self, value: bytes, key: bytes | None = None, partition: int | None = None) -> None:
+    def send(self, value: bytes, key: bytes | None, partition: int | None) -> None:
         try:
             future = self._producer.send(self._topic, value, key, partition=partition)
         except KafkaError as error:

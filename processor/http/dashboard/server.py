@@ -41,10 +41,8 @@ def serve_dashboard(
     netloc = f"[{host}]" if address.version == 6 else host
     # On loopback, a request under any other name is some web site's doing (DNS rebinding).
     hosts = ["localhost", netloc] if address.is_loopback else ["*"]
-    with (
-        Surfaces(board.settings, open_reader) as surfaces,
-        serving(_routes(board, surfaces), listener, hosts, headers=_HEADERS),
-    ):
+    surfaces = Surfaces(board.settings, open_reader)
+    with surfaces, serving(_routes(board, surfaces), listener, hosts, headers=_HEADERS):
         yield f"http://{'localhost' if address.is_unspecified else netloc}:{port}"
 
 
