@@ -17,7 +17,7 @@ from river import forest, linear_model, metrics, preprocessing, stream
 
 from benchmarks.accuracy import HIDDEN, RECIPES, load
 from processor import compute
-from processor.tools.evaluation.inference import Problem
+from processor.tools.evaluation.problem import Problem
 
 
 def driftline(path: Path, recipe: dict[str, Any], hidden: tuple[int, ...]) -> float:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from producers import Producer
+from driftline import Producer
 
 random = np.random.default_rng(0)
 

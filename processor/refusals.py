@@ -1,9 +1,11 @@
 """Why a message becomes a dead letter, and the limits on what it may hold."""
 
+import math
 import reprlib
 from enum import StrEnum
 from typing import Any
 
+from producers import values
 from producers.errors import DriftlineError
 
 MAX_MESSAGE_BYTES = 8 * 2**20
@@ -13,6 +15,11 @@ MAX_LABEL = 1e100
 MAX_KEY_BYTES = 1000  # for ids too
 # Of any record that Driftline writes: with its key and framing it fits a default broker's 1 MiB.
 MAX_RECORD_BYTES = 1_000_000
+MAX_PARAMETERS = 1_000_000
+TOO_MANY_PARAMETERS = (
+    f"the model would have over {MAX_PARAMETERS:,} parameters; "
+    "use fewer `features` or a narrower `hidden`"
+)
 
 
 class Reason(StrEnum):
@@ -48,3 +55,27 @@ class RefusalError(DriftlineError):
 def quoted(value: Any) -> str:
     """A user's value, short and escaped, for the text of an error."""
     return reprlib.repr(value)
+
+
+def finite_number(raw: Any, field: str, reason: Reason) -> float:
+    """The number that a field holds, or NaN for a missing one."""
+    try:
+        number = values.number(raw)
+    except ValueError:
+        raise RefusalError(reason, f"{field!r} is {quoted(raw)}, not a number") from None
+    if math.isinf(number):
+        raise RefusalError(Reason.INFINITE_NUMBER, f"{field!r} is infinite")
+    return number
+
+
+def identifier(raw: Any, field: str, reason: Reason) -> str:
+    """The text of a key or an id."""
+    if not isinstance(raw, str | int | float) or raw == "":
+        found = "missing" if raw in (None, "") else f"{quoted(raw)}, not a string or a number"
+        raise RefusalError(reason, f"{field!r} is {found}")
+    if isinstance(raw, float) and abs(raw) >= 2**53:
+        raise RefusalError(reason, f"{field!r} has too many digits for a number; send a string")
+    text = values.spelling(raw)
+    if len(text.encode()) > MAX_KEY_BYTES:
+        raise RefusalError(reason, f"{field!r} is longer than {MAX_KEY_BYTES:,} bytes")
+    return text

@@ -3,17 +3,6 @@
 `watch`, `dashboard` and `demo` all draw from a `Board`.
 """
 
-from processor.board.board import Board, OpenReader, Reader, Record, StreamBoard, output_topics
-from processor.board.records import DeadLetter, Point, Report
+from processor.board.board import Board, OpenReader, Reader, StreamBoard, output_topics
 
-__all__ = [
-    "Board",
-    "DeadLetter",
-    "OpenReader",
-    "Point",
-    "Reader",
-    "Record",
-    "Report",
-    "StreamBoard",
-    "output_topics",
-]
+__all__ = ["Board", "OpenReader", "Reader", "StreamBoard", "output_topics"]

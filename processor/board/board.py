@@ -3,26 +3,19 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, final
+from typing import Any, Protocol, final
 
 from processor.board.histories import Histories
-from processor.board.records import DeadLetter, Report, parse_output
+from processor.board.records import parse_output, point_of, preview
+from processor.messages.schemas import DeadLetter, Report
 from processor.settings import Settings
+from producers.records import Record
 
 THROUGHPUT_SECONDS = 120
 _MAX_STREAMS = 1000
 _MAX_DEAD_LETTERS = 20
 
 _Listener = Callable[[Report | DeadLetter], None]
-
-
-class Record(Protocol):
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def timestamp(self) -> int: ...
 
 
 class Reader(Protocol):
@@ -47,16 +40,16 @@ def output_topics(settings: Settings) -> list[str]:
 class StreamBoard:
     def __init__(self) -> None:
         self.models = Histories()
-        self.dead_letters: deque[DeadLetter] = deque(maxlen=_MAX_DEAD_LETTERS)
+        self.dead_letters: deque[dict[str, Any]] = deque(maxlen=_MAX_DEAD_LETTERS)
         self.dead_letter_count = 0
         self._counts: dict[int, tuple[int, int]] = {}
 
     def add(self, output: Report | DeadLetter, second: int) -> None:
         if isinstance(output, DeadLetter):
-            self.dead_letters.appendleft(output)
+            self.dead_letters.appendleft(preview(output))
             self.dead_letter_count += 1
             return
-        learned = self.models.add(output.key, output.point(self.models.latest(output.key, 1)))
+        learned = self.models.add(output.key, point_of(output, self.models.latest(output.key, 1)))
         messages, rows = self._counts.get(second, (0, 0))
         self._counts[second] = (messages + learned, rows + output.rows)
         if len(self._counts) > THROUGHPUT_SECONDS + 2:

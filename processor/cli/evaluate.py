@@ -1,6 +1,5 @@
 """`driftline evaluate`"""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,17 +7,13 @@ import orjson
 import typer
 
 from processor.cli import table_options as reading
+from processor.settings import load_settings
+from processor.tasks import TASKS
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
-    from processor.tools.evaluation.inference import Problem
+    from processor.tools.evaluation.problem import Problem
     from processor.tools.evaluation.run import Evaluation
-
-
-class Task(StrEnum):
-    REGRESSION = "regression"
-    BINARY = "binary"
-    MULTICLASS = "multiclass"
 
 
 def _output(metavar: str, description: str) -> Any:
@@ -27,11 +22,23 @@ def _output(metavar: str, description: str) -> Any:
 
 def evaluate(
     path: reading.File,
-    target: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
-    task: Annotated[Task | None, typer.Option(help="Default: told by the target's values.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COL", help="The column to predict.")
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="|".join(TASKS), help="Default: told by the target's values."),
+    ] = None,
     hidden: Annotated[
         list[str] | None,
         typer.Option(metavar="16,16", help="Widths of hidden layers (default: a linear model)."),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="TOML", help="Try these settings, in place of inferring some."),
+    ] = None,
+    stream: Annotated[
+        str | None, typer.Option(help="Which stream of --config, if it has several.")
     ] = None,
     delay: Annotated[
         int, typer.Option(metavar="ROWS", min=0, help="Each label arrives this many rows late.")
@@ -52,14 +59,25 @@ def evaluate(
     """Predict each row of a table, then learn from it. Needs no broker and no settings."""
     from rich.console import Console
 
-    from processor.tools.evaluation.inference import infer_problem
+    from processor.tools.evaluation.problem import given_problem, infer_problem
+    from processor.tools.feeding import choose_stream
 
     widths = _widths(hidden)
-    _check_outputs(path, plot, write_config, export)
+    _check_outputs([path, config], plot, write_config, export)
     options = reading.gather(
         target, features, exclude, categorical, key, missing, decimal, encoding, columns
     )
-    problem = infer_problem(path, options, task and task.value)
+    if config:
+        if task or hidden or categorical or features:
+            raise DriftlineError("with --config, set the task, features and model in that file")
+        chosen = choose_stream(load_settings(config), stream, topic=None)
+        problem = given_problem(path, options, chosen)
+    elif stream:
+        raise DriftlineError("--stream names a stream of --config, which is missing")
+    elif task in (None, *TASKS):
+        problem = infer_problem(path, options, task)
+    else:
+        raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
     reading.tell(problem.notes)
 
     from processor.tools.evaluation import summary
@@ -83,7 +101,7 @@ def _run(problem: "Problem", hidden: list[int], delay: int, with_history: bool) 
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("compiling", total=None)
         evaluator = Evaluator(problem, hidden, delay)
-        progress.update(bar, description="learning", total=problem.table.rows - problem.target.gaps)
+        progress.update(bar, description="learning", total=problem.table.rows)
         checkpoints = evenly_spaced(problem.table) if with_history else ()
         return evaluator.run(checkpoints, lambda rows: progress.advance(bar, rows))
 
@@ -95,11 +113,11 @@ def _widths(hidden: list[str] | None) -> list[int]:
     return list(map(int, widths))
 
 
-def _check_outputs(table: Path, plot: Path | None, *others: Path | None) -> None:
+def _check_outputs(inputs: list[Path | None], plot: Path | None, *others: Path | None) -> None:
     """Before the run, which may be long."""
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise DriftlineError("--plot takes a file that ends in .png, .svg or .pdf")
-    taken = {table.resolve()}
+    taken = {each.resolve() for each in inputs if each}
     for output in filter(None, (plot, *others)):
         if not output.parent.is_dir():
             raise DriftlineError(f"cannot write {output}: there is no such folder")
@@ -112,11 +130,10 @@ def _write(
     evaluation: "Evaluation", plot: Path | None, config: Path | None, export: Path | None
 ) -> None:
     from processor.state import write_models
-    from processor.tools.evaluation.config import settings_text
 
     try:
         if config:
-            config.write_text(settings_text(evaluation), encoding="utf-8")
+            config.write_text(evaluation.problem.settings_text(evaluation.keys), encoding="utf-8")
         if export:
             write_models(export, evaluation.models)
         if plot:

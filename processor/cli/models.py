@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import orjson
 import typer
@@ -36,14 +36,12 @@ def list_models(
 ) -> None:
     """List the stored models, with how much each has learned and its recent loss."""
     settings = load_settings(config, bootstrap_servers)
-    summaries = (
-        {"stream": name, **model.summary()}
-        for name in ([stream] if stream else settings.streams)
-        for model in _stored(settings, name)
-    )
+    names = [stream] if stream else settings.streams
+    found = ((name, model) for name in names for model in _stored(settings, name))
     if as_json:
+        summaries = ({"stream": name, **model.summary()} for name, model in found)
         sys.stdout.buffer.writelines(orjson.dumps(each) + b"\n" for each in summaries)
-    elif rows := [_row(summary) for summary in summaries]:
+    elif rows := [_row(name, model) for name, model in found]:
         _print_table([("STREAM", "KEY", "MESSAGES", "ROWS", "RECENT LOSS", "BASELINE"), *rows])
     else:
         typer.echo(f"{settings.name!r} has no stored models yet.", err=True)
@@ -77,7 +75,7 @@ def export(
     keys: Keys = None,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
-    """Save a stream's models to a file, for `models import` or `processor.load_model`."""
+    """Save a stream's models to a file, for `models import` or `driftline.load_model`."""
     from processor.state import write_models
 
     found = _at_least_one(load_settings(config, bootstrap_servers), stream, keys)
@@ -142,11 +140,11 @@ def _at_least_one(settings: Settings, stream: str, keys: list[str] | None) -> li
     raise DriftlineError(f"stream {stream!r} of {settings.name!r} has no stored model yet")
 
 
-def _row(summary: dict[str, Any]) -> tuple[str, ...]:
-    loss = "mae" if "mae" in summary["metrics"]["recent"] else "nll"
+def _row(stream: str, model: "Model") -> tuple[str, ...]:
+    summary, loss = model.summary(), model.blueprint.program.scoreboard.loss
     losses = (summary[part]["recent"][loss] for part in ("metrics", "baseline"))
     return (
-        summary["stream"],
+        stream,
         printable(summary["key"] or "(shared)"),
         f"{summary['step']:,}",
         f"{summary['rows_seen']:,}",

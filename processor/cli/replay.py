@@ -16,14 +16,20 @@ def replay(
         typer.FileBinaryRead,
         typer.Argument(help="Lines of JSON, KEY<TAB>JSON or MILLIS<TAB>KEY<TAB>JSON."),
     ] = "-",  # type: ignore[assignment]
+    export: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Start from an export's models.")
+    ] = None,
 ) -> None:
     """Run the engine with no broker, and print every output record as a line of JSON."""
     settings = load_settings(config).only(stream)
 
     from processor.engine import Engine
+    from processor.state import read_models
     from processor.tools.replay import polls
 
     engine = Engine(settings)
+    for model in read_models(export).values() if export else ():
+        engine.put(stream, model)
     for records in polls(file, settings.streams[stream].topic):
         lines = (output.value + b"\n" for output in engine.process(records) if output.value)
         sys.stdout.buffer.writelines(lines)

@@ -1,12 +1,13 @@
 """All the streams of an application behind one door."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from processor.engine.forwarding import home
+from processor.engine.emitter import Statistics
+from processor.engine.routing import home
 from processor.engine.shard import Shard
-from processor.engine.statistics import Statistics
 from processor.engine.stream import Stream
-from processor.learning.model import Model, adapt
+from processor.learning.model import Model
 from processor.settings import Settings
 from producers.errors import DriftlineError
 from producers.records import Output, Record
@@ -33,14 +34,16 @@ class Engine:
         """Compile for single events. Larger messages compile when the first of their size comes."""
         for stream in self._streams.values():
             kernel = stream.blueprint.kernel(1)
-            kernel(kernel.empty_call())
+            kernel.finish(call := kernel.empty_call(), kernel.start(call))
 
     def open(self, stream: str, partition: int) -> Shard:
         """An empty shard, in place of any earlier one for that partition."""
-        return self._streams[stream].open(partition)
+        target = self._streams[stream]
+        target.shards[partition] = Shard(stream, partition, target.partitions, target.blueprint)
+        return target.shards[partition]
 
     def close(self, stream: str, partition: int) -> None:
-        self._streams[stream].close(partition)
+        self._streams[stream].shards.pop(partition, None)
 
     def process(self, records: Iterable[Record]) -> list[Output]:
         """The reports, predictions, dead letters and forwarded records for a whole poll."""
@@ -62,6 +65,10 @@ class Engine:
             outputs += some
             finished &= done
         return outputs, finished
+
+    def learn_columns(self, stream: str, columns: Mapping[str, list[Any]]) -> bool:
+        """A short cut for tables. Where it declines, send the same rows as records."""
+        return self._streams[stream].learn_columns(columns)
 
     def snapshots(self) -> list[Output]:
         """The state records for all that has changed since the last call."""
@@ -88,20 +95,19 @@ class Engine:
     def models(self, stream: str) -> Iterator[Model]:
         """A copy of each model in the stream's open partitions."""
         for shard in self._streams[stream].shards.values():
-            yield from map(shard.models.model, shard.models.by_key)
+            yield from map(shard.models.get, shard.models.by_key)
 
     def put(self, stream: str, model: Model) -> None:
         """Add or replace a model, in its open home partition. The next snapshots include it."""
         target = self._streams[stream]
         try:
             # How a key was found when the model was trained does not change what it has learned.
-            model = adapt(model, target.blueprint, ignoring=("key_field",))
+            model = model.under(target.blueprint, ignoring=("key_field",))
         except DriftlineError as error:
             raise DriftlineError(f"the model does not fit stream {stream!r}: {error}") from None
         shard = target.shards[home(model.key, target.partitions)]
         models = shard.models
         if model.key not in models.by_key and len(models.by_key) >= models.limit:
             raise DriftlineError(f"stream {stream!r} has no room for more; raise `max_models`")
-        models.expire(model.key)
         models.put(model)
         shard.await_first_record()

@@ -1,117 +1,106 @@
-"""The models in memory: their numbers in one array for the stream, the rest by partition."""
+"""One partition's models in memory: how many there may be, when they expire, and which changed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
+from jaxtyping import Float
 
-from processor.engine.timeline import Timeline
-from processor.learning.blueprint import Blueprint
+from processor.engine.progress import Timeline
+from processor.learning.blueprint import Blueprint, Memory
 from processor.learning.model import Model
-from processor.learning.vocabulary import Vocabulary
 from processor.refusals import Reason, RefusalError
-from processor.state import entries, snapshots
+from processor.state import snapshots
+from processor.state.entries import Entry, StateSection
 
-DEFAULT_MODEL_MEMORY = 2**30  # for each stream, where `max_models` is not set
 
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Resident:
-    slot: int
-    vocabulary: Vocabulary
-    active: tuple[int, int] | None = None  # the source partition and clock of its latest label
+    """A model at work. Learning replaces its state and memory, and never writes into them."""
+
+    state: Float[np.ndarray, " state"]
+    memory: Memory
+    active: snapshots.Active = None
 
 
-class StateTable:
-    """A row of `states` for each model. The row `prior` answers for keys that have no model."""
+@final
+class Residents(StateSection):
+    default_bytes = 2**30  # for each stream, where `max_models` is not set
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.states = np.empty((2, blueprint.program.state.size))
-        self._used = 0
-        self._free: list[int] = []
-        self.prior = Resident(self.allocate(blueprint.program.prior), blueprint.empty_vocabulary)
-
-    def allocate(self, state: np.ndarray) -> int:
-        if not self._free:
-            if self._used == len(self.states):
-                # The new half takes no memory until it is written to.
-                grown = np.empty((2 * self._used, self.states.shape[1]))
-                grown[: self._used] = self.states
-                self.states = grown
-            self._free.append(self._used)
-            self._used += 1
-        slot = self._free.pop()
-        self.states[slot] = state
-        return slot
-
-    def release(self, slot: int) -> None:
-        self._free.append(slot)
-
-
-class Residents:
-    """One partition's models, and which of them changed since the last snapshot."""
-
-    def __init__(self, blueprint: Blueprint, table: StateTable, partitions: int) -> None:
-        self._blueprint, self._table = blueprint, table
-        settings = blueprint.settings
-        most = settings.max_models or max(1, DEFAULT_MODEL_MEMORY // blueprint.model_bytes)
+    def __init__(self, blueprint: Blueprint, partitions: int) -> None:
+        super().__init__(blueprint, partitions)
+        most = blueprint.settings.max_models or max(1, self.default_bytes // blueprint.model_bytes)
         # A share for each partition, so that which worker holds it makes no difference.
         self.limit = math.ceil(most / partitions)
         self.by_key: dict[str | None, Resident] = {}
         self.changed: set[str | None] = set()
-        self.idle: Timeline[str | None] | None = Timeline() if settings.idle_timeout else None
+        self._prior = Resident(blueprint.program.prior, blueprint.empty_memory)
+        self._idle_timeout = blueprint.settings.idle_timeout
+        self._idle: Timeline[str | None] = Timeline()
+
+    def for_predicting(self, key: str | None) -> Resident:
+        return self.by_key.get(key, self._prior)
 
     def for_learning(self, key: str | None, source: int, now: int) -> Resident:
         resident = self.by_key.get(key) or self._create(key)
-        if self.idle:
+        if self._idle_timeout:
             if resident.active:
-                self.idle.remove(key, resident.active[0])
-            self.idle.add(key, source, now)
+                self._idle.remove(key, resident.active[0])
+            self._idle.add(key, source, now)
         resident.active = (source, now)
         self.changed.add(key)
         return resident
 
-    def put(self, model: Model, active: tuple[int, int] | None = None) -> None:
-        self.drop(model.key)
-        slot = self._table.allocate(model.state)
-        self.by_key[model.key] = Resident(slot, model.vocabulary, active)
+    def expire(self, source: int, now: int) -> int:
+        """Forget those that have been idle for too long, and say how many they were."""
+        count = len(self.by_key)
+        for key in self._idle.older_than(source, now - 1000 * (self._idle_timeout or math.inf)):
+            self._idle.remove(key, source)
+            del self.by_key[key]
+            self.changed.add(key)
+        return count - len(self.by_key)
 
-    def drop(self, key: str | None) -> None:
-        if resident := self.by_key.pop(key, None):
-            self._table.release(resident.slot)
-
-    def expire(self, key: str | None) -> None:
-        if self.idle and key in self.by_key and (active := self.by_key[key].active):
-            self.idle.remove(key, active[0])
-        self.drop(key)
-        self.changed.add(key)
-
-    def start_clocks(self, imported_at: tuple[int, int] | None) -> None:
+    def start_clocks(self, imported_at: snapshots.Active) -> None:
         """Line up the models for expiry. An imported one has had no label here to go by."""
-        if self.idle:
-            self.idle = Timeline()
+        if self._idle_timeout:
+            self._idle = Timeline()
             for model in self.by_key.values():
                 model.active = model.active or imported_at
             active = {key: model.active for key, model in self.by_key.items() if model.active}
             for key in sorted(active, key=active.__getitem__):
-                self.idle.add(key, *active[key])
+                self._idle.add(key, *active[key])
 
-    def model(self, key: str | None) -> Model:
-        resident = self.by_key[key]
-        state = self._table.states[resident.slot].copy()
-        return Model(key, self._blueprint, state, resident.vocabulary)
+    def get(self, key: str | None) -> Model:
+        return Model(key, self._blueprint, self.by_key[key].state, self.by_key[key].memory)
 
-    def changed_entries(self) -> Iterator[tuple[bytes, bytes | None]]:
+    def put(self, model: Model) -> None:
+        """The clocks must be started again afterwards."""
+        resident = self.by_key.get(model.key) or self._create(model.key)
+        resident.state, resident.memory, resident.active = model.state, model.memory, None
+        self.changed.add(model.key)
+
+    def load(self, item: bytes, entry: Entry | None) -> None:
+        key = item.decode() or None
+        self.by_key.pop(key, None)
+        if entry:
+            model, active = snapshots.decode(key, entry, self._blueprint)
+            self.by_key[key] = Resident(model.state, model.memory, active)
+
+    def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
         changed, self.changed = self.changed, set()
         for key in changed:
-            entry = None
-            if resident := self.by_key.get(key):
-                state = self._table.states[resident.slot]
-                entry = snapshots.encode(
-                    self._blueprint, state, resident.vocabulary, resident.active
-                )
-            yield entries.model_name(key), entry
+            resident = self.by_key.get(key)
+            entry = snapshots.encode(self.get(key), resident.active) if resident else None
+            yield (key or "").encode(), entry
+
+    def changed_bytes(self) -> int:
+        each = self._blueprint.model_bytes + len(snapshots.header(self._blueprint))
+        return len(self.changed) * each
+
+    def model_keys(self) -> Iterable[str | None]:
+        return self.by_key
 
     def _create(self, key: str | None) -> Resident:
         if len(self.by_key) >= self.limit:
@@ -120,6 +109,5 @@ class Residents:
                 f"this partition already holds its share of `max_models`, {self.limit:,}; "
                 "raise that setting, or set `idle_timeout` to forget idle keys",
             )
-        slot = self._table.allocate(self._blueprint.program.prior)
-        self.by_key[key] = Resident(slot, self._blueprint.empty_vocabulary)
+        self.by_key[key] = Resident(self._prior.state, self._prior.memory)
         return self.by_key[key]

@@ -1,107 +1,100 @@
 """All the state of one partition of one stream, and its way to and from the state topic."""
 
 from collections.abc import Iterator
-from itertools import chain
+from typing import Any, final
 
-from processor.engine.forwarding import home
-from processor.engine.residents import Residents, StateTable
-from processor.engine.waiting import Waiting
+from processor.engine.late_labels import WaitingEvents
+from processor.engine.progress import Progress
+from processor.engine.residents import Residents
+from processor.engine.routing import home
 from processor.learning.blueprint import Blueprint
-from processor.learning.model import adapt
-from processor.state import entries, snapshots
+from processor.state import entries
+from processor.state.entries import StateSection
+from processor.state.snapshots import MODEL, SETTINGS, SettingsInForce
 from producers.errors import DriftlineError
 
+# By the kind of their entries, in the order in which a commit writes them.
+SECTIONS: dict[bytes, type[StateSection]] = {
+    SETTINGS: SettingsInForce,
+    MODEL: Residents,
+    b"event": WaitingEvents,
+    b"progress": Progress,
+}
 
+
+@final
 class Shard:
     """To restore one, `load` each record of its state partition and then `finish_loading`."""
 
-    def __init__(
-        self, stream: str, partition: int, partitions: int, blueprint: Blueprint, table: StateTable
-    ) -> None:
+    def __init__(self, stream: str, partition: int, partitions: int, blueprint: Blueprint) -> None:
         self._stream, self.partition, self._partitions = stream, partition, partitions
-        self._blueprint = blueprint
-        self.models = Residents(blueprint, table, partitions)
-        self.waiting = Waiting(blueprint, partitions)
-        self.offsets: dict[str, int] = {}  # the next one to read, by topic
-        self.clocks: dict[int, int] = {}  # the largest timestamp seen, by source partition
-        # Where and when the first record since any import came. Imports count as idle from then.
-        self._first_record: tuple[int, int] | None = None
-        self._moved = False
+        self.sections: dict[bytes, Any] = {
+            kind: section(blueprint, partitions) for kind, section in SECTIONS.items()
+        }
+        self.models: Residents = self.sections[MODEL]
+        self.waiting: WaitingEvents = self.sections[b"event"]
+        self.progress: Progress = self.sections[b"progress"]
         self._chunker = entries.Chunker()
         self._faults: dict[bytes, str] = {}
 
+    @property
+    def offsets(self) -> dict[str, int]:
+        return self.progress.offsets
+
     def skip_to(self, topic: str, offset: int) -> None:
-        self.offsets[topic] = offset
-        self._moved = True
+        self.progress.offsets[topic], self.progress.has_moved = offset, True
 
     def tick(self, source: int, timestamp: int) -> int:
         """Move the clock of a source partition, and read it."""
-        now = self.clocks[source] = max(timestamp, self.clocks.get(source, 0))
-        self._moved = True
-        if self._first_record is None:
-            self._first_record = (source, now)
-            self.models.start_clocks(self._first_record)
+        progress = self.progress
+        now = progress.clocks[source] = max(timestamp, progress.clocks.get(source, 0))
+        progress.has_moved = True
+        if progress.first_record is None:
+            progress.first_record = (source, now)
+            self.models.start_clocks(progress.first_record)
         return now
 
     def await_first_record(self) -> None:
-        self._moved |= self._first_record is not None
-        self._first_record = None
+        self.progress.has_moved |= self.progress.first_record is not None
+        self.progress.first_record = None
 
     def load(self, key: bytes | None, value: bytes | None) -> None:
         if (joined := self._chunker.join(key or b"", value)) is None:
             return
         name, entry = joined
+        kind, item = entries.split_name(name)
         # A later record may replace or delete a bad one, so faults wait until the end.
         self._faults.pop(name, None)
         try:
-            self._load_entry(name, entry)
+            if kind not in self.sections:
+                raise ValueError("Driftline did not write it, or a newer Driftline did")
+            self.sections[kind].load(item, None if entry is None else entries.unpack(entry))
         except entries.DAMAGE as error:
             if entry is not None:
                 self._faults[name] = str(error)
 
     def finish_loading(self) -> None:
         for name, fault in self._faults.items():
-            raise self._unusable(
-                f"the stored {name.decode(errors='replace')!r} cannot be used: {fault}"
-            )
-        for key in chain(self.models.by_key, {key for key, _ in self.waiting.events}):
-            if home(key, self._partitions) != self.partition:
-                raise self._unusable(
-                    f"the key {key!r} is stored here, but with {self._partitions} partitions it "
-                    "belongs in another; the topic must have gained partitions"
-                )
-        self.models.start_clocks(self._first_record)
-        self.waiting.start_clocks()
+            stored = name.decode(errors="replace")
+            raise self._unusable(f"the stored {stored!r} cannot be used: {fault}")
+        for section in self.sections.values():
+            for key in section.model_keys():
+                if home(key, self._partitions) != self.partition:
+                    raise self._unusable(
+                        f"the key {key!r} is stored here, but with {self._partitions} partitions "
+                        "it belongs in another; the topic must have gained partitions"
+                    )
+            section.finish_loading()
+        self.models.start_clocks(self.progress.first_record)
 
     def changed_records(self) -> Iterator[tuple[bytes, bytes | None]]:
-        for name, entry in chain(self.models.changed_entries(), self.waiting.changed_entries()):
-            yield from self._chunker.split(name, entry)
-        if self._moved:
-            self._moved = False
-            yield entries.PROGRESS, entries.progress(self.offsets, self.clocks, self._first_record)
+        self.sections[SETTINGS].is_due = bool(self.models.changed)
+        for kind, section in self.sections.items():
+            for item, entry in section.changes():
+                yield from self._chunker.split(entries.name_of(kind, item), entry)
 
     def changed_bytes(self) -> int:
-        model_bytes = self._blueprint.model_bytes + len(snapshots.header(self._blueprint))
-        waiting_bytes = len(self.waiting.changed) * self.waiting.event_bytes
-        return len(self.models.changed) * model_bytes + waiting_bytes
-
-    def _load_entry(self, name: bytes, entry: bytes | None) -> None:
-        match entries.kind(name), entry:
-            case entries.MODEL, None:
-                self.models.drop(entries.model_key(name))
-            case entries.MODEL, bytes(snapshot):
-                model, active = snapshots.decode(name, snapshot)
-                self.models.put(adapt(model, self._blueprint), active)
-            case entries.EVENT, _:
-                self.waiting.load(name, entry)
-            case entries.PROGRESS, None:
-                self.offsets, self.clocks, self._first_record = {}, {}, None
-            case entries.PROGRESS, bytes(progress):
-                facts, _ = entries.unpack(progress)
-                self.offsets, self.clocks = dict(facts["offsets"]), dict(facts["clocks"])
-                self._first_record = tuple(facts.get("first_record") or ()) or None
-            case _:
-                raise ValueError("Driftline did not write it, or a newer Driftline did")
+        return sum(section.changed_bytes() for section in self.sections.values())
 
     def _unusable(self, cause: str) -> DriftlineError:
         return DriftlineError(
@@ -109,3 +102,11 @@ class Shard:
             "Put the old settings back, give the stream a new name, or discard what it has "
             f"learned with `driftline models reset CONFIG {self._stream}`"
         )
+
+
+def after_reset(key: bytes, value: bytes) -> bytes | None:
+    """What a full reset leaves of a record. Nothing, if it cannot be read."""
+    try:
+        return SECTIONS[entries.split_name(key)[0]].after_reset(entries.unpack(value))
+    except entries.DAMAGE:
+        return None

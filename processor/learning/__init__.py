@@ -1,1 +1,1 @@
-"""A stream's models: how settings become a compiled program, and what is said about a model."""
+"""From a stream's parts to compiled code, and from its numbers to what is said of a model."""

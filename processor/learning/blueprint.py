@@ -1,61 +1,67 @@
-"""Everything that follows from one stream's settings."""
+"""Everything that follows from one stream's settings, and that all its models share."""
 
 from bisect import bisect_left
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from operator import is_, itemgetter
+from typing import Any, final
 
 import numpy as np
 from jaxtyping import Float
 
-from filters import Learner
 from filters.beliefs import MOST_DENSE_PARAMETERS
-from filters.prequential import ClassScoreboard, RegressionScoreboard
+from filters.prequential import WINDOWS
+from processor.documents import Each
 from processor.learning.kernel import Kernel
 from processor.learning.program import Program
-from processor.learning.vocabulary import Vocabulary, columns_for
-from processor.messages.parser import Parser
+from processor.messages.parser import Inputs, Parser
+from processor.messages.schemas import Baseline, Metrics, Standing
+from processor.parts import Document
 from processor.refusals import MAX_ROWS
 from processor.settings import StreamSettings
-from processor.settings.classes import Classes
 from producers.errors import DriftlineError
 
-MAX_MODEL_BYTES = 256 * 2**20
-# Rows × outputs × parameters in one message, which bounds the time and memory of its update.
-_MAX_JACOBIAN_VALUES = 2**27
+Memory = tuple[Any, ...]  # what one model keeps for each kind of feature
 
-# Each padded size is compiled once. For a large model the padding costs more than that does.
-_FEW_SIZES = (1, 8, 64, 256, 1024, 4096, MAX_ROWS)
-_MANY_SIZES = (*(2**power for power in range(13)), MAX_ROWS)
-
-_LEARNER_KEYS = (
-    *("task", "hidden", "activation", "skip", "intercept", "rank", "seed"),
-    *("q", "noise_variance", "prior_variance", "standardize", "robust"),
-)
+# Streams that learn alike share their compiled code.
+_program = lru_cache(maxsize=64)(Program)
+_kernel = lru_cache(maxsize=256)(Kernel)
 
 
+@final
 class Blueprint:
-    """A stream's parser, program and kernels. Streams that learn alike share the compiled ones."""
+    most_model_bytes = 256 * 2**20
+    # Rows × outputs × parameters in one message, which bounds the time and memory of its update.
+    most_jacobian_values = 2**27
+    # Each padded size is compiled once. For a large model the padding costs more than that does.
+    few_sizes = (1, 8, 64, 256, 1024, 4096, MAX_ROWS)
+    many_sizes = (*(2**power for power in range(13)), MAX_ROWS)
 
     def __init__(self, settings: StreamSettings) -> None:
-        self.settings = settings
-        self.classes = None if settings.task == "regression" else Classes(settings.classes)
-        self.category_sizes = tuple(settings.categorical[f] for f in settings.categorical_fields)
-        self.empty_vocabulary = Vocabulary(self.category_sizes)
-        self.program = _program(
-            options=tuple((key, getattr(settings, key)) for key in _LEARNER_KEYS),
-            classes=len(self.classes.names) if self.classes else 2,
-            numeric=len(settings.numeric_fields),
-            columns=tuple(map(columns_for, self.category_sizes)),
-        )
+        self.settings, self.parts = settings, settings.parts()
+        self._features = list(self.parts.features.values())
+        self.empty_memory: Memory = tuple(kind.empty_memory for kind in self._features)
+        self.has_memory = any(memory is not None for memory in self.empty_memory)
+        try:
+            self.program = _program(self.parts.estimator, sum(f.width for f in self._features))
+        except ValueError as error:
+            raise DriftlineError(str(error)) from None
         self.model_bytes = 8 * self.program.state.size
-        if self.model_bytes > MAX_MODEL_BYTES:
+        if self.model_bytes > self.most_model_bytes:
             raise DriftlineError(
                 f"one model would take {self.model_bytes >> 20:,} MiB, and the limit is "
-                f"{MAX_MODEL_BYTES >> 20}; lower `rank`, narrow `hidden`, or give `q` a number"
+                f"{self.most_model_bytes >> 20}; "
+                "lower `rank`, narrow `hidden`, or give `q` a number"
             )
-        is_large = self.program.learner.parameters > MOST_DENSE_PARAMETERS
-        self._sizes = _MANY_SIZES if is_large else _FEW_SIZES
-        self.parser = Parser(settings, self._max_rows())
+        parameters, outputs = self.program.learner.parameters, len(self.parts.task.outputs) or 1
+        self._sizes = self.many_sizes if parameters > MOST_DENSE_PARAMETERS else self.few_sizes
+        affordable = self.most_jacobian_values // (outputs * parameters)
+        self.max_rows = max((rows for rows in self._sizes if rows <= affordable), default=1)
+        self.parser = Parser(settings, self.parts, self.max_rows)
+
+    @cached_property
+    def shape(self) -> dict[str, Any]:
+        return self.settings.shape()
 
     def padded(self, rows: int) -> int:
         return self._sizes[bisect_left(self._sizes, rows)]
@@ -64,33 +70,61 @@ class Blueprint:
         late_labels = self.settings.label_timeout is not None
         return _kernel(self.program, padded, self.settings.has_keys, late_labels)
 
-    def x(
-        self, numbers: list[Any], columns: list[list[int]] | None
-    ) -> Float[np.ndarray, "rows width"]:
-        """The program's input, from the rows' packed numbers and their categories' columns."""
-        x = np.frombuffer(b"".join(numbers)).reshape(len(numbers), self.program.numeric)
-        return np.hstack([x, columns]) if columns else x
-
-    def _max_rows(self) -> int:
-        outputs = len(self.settings.classes or ()) if self.settings.task == "multiclass" else 1
-        affordable = _MAX_JACOBIAN_VALUES // (outputs * self.program.learner.parameters)
-        return max((rows for rows in self._sizes if rows <= affordable), default=1)
-
-
-@lru_cache(maxsize=64)
-def _program(
-    options: tuple[tuple[str, Any], ...], classes: int, numeric: int, columns: tuple[int, ...]
-) -> Program:
-    keywords = dict(options)
-    try:
-        learner = Learner(
-            features=numeric + sum(columns), indicators=sum(columns), classes=classes, **keywords
+    def remember(self, memory: Memory, inputs: Sequence[Inputs]) -> Memory:
+        """A model's memory after it has learned these rows: the same object if nothing is new."""
+        grown = tuple(
+            kind.remember(memory[at], map(itemgetter(at), inputs))
+            for at, kind in enumerate(self._features)
         )
-    except ValueError as error:
-        raise DriftlineError(str(error)) from None
-    is_regression = keywords["task"] == "regression"
-    scoreboard = RegressionScoreboard() if is_regression else ClassScoreboard(classes)
-    return Program(learner, scoreboard, numeric, columns)
+        return memory if all(map(is_, grown, memory)) else grown
+
+    def featurize(
+        self, inputs: Sequence[Inputs], memories: Sequence[Memory]
+    ) -> Float[np.ndarray, "rows width"]:
+        """The program's input, for rows that may each go to another model."""
+        columns = [
+            kind.encode(list(map(itemgetter(at), inputs)), map(itemgetter(at), memories))
+            for at, kind in enumerate(self._features)
+        ]
+        return np.hstack(columns)
+
+    def predictions(self, served: Float[np.ndarray, "rows served"]) -> list[dict[str, Any]]:
+        return self.parts.task.predictions(self.program.served.unflatten(served).forecast)
+
+    def standing(
+        self,
+        summaries: Float[np.ndarray, "reports summary"],
+        memories: Sequence[Memory],
+        brief: bool = False,
+    ) -> Standing:
+        """What each of several reports says of its model, for `documents.render`."""
+        summary, scoreboard = self.program.summary.unflatten(summaries), self.program.scoreboard
+
+        def windows(table: Float[np.ndarray, "reports windows fields"]) -> dict[str, Any]:
+            return dict(zip(WINDOWS, map(scores, table.transpose(1, 2, 0)), strict=True))
+
+        def scores(columns: Iterable[Float[np.ndarray, " reports"]]) -> Document:
+            named: dict[str, Any] = dict(zip(scoreboard.fields, columns, strict=True))
+            return self.parts.task.Metrics.model_construct(**named)
+
+        baselines = summary.scores.baseline_index.astype(int).tolist()
+        return Standing.model_construct(
+            step=summary.step.astype(int),
+            rows=summary.rows.astype(int),
+            rows_seen=summary.rows_seen.astype(int),
+            update=self.parts.estimator.update,
+            drift=summary.drift.astype(bool),
+            posterior=self.parts.estimator.describe(summary.posterior, memories, brief),
+            metrics=Metrics.model_construct(**windows(summary.scores.model)),
+            baseline=Baseline.model_construct(
+                name=Each([scoreboard.baselines[index] for index in baselines]),
+                **windows(summary.scores.baseline),
+            ),
+        )
 
 
-_kernel = lru_cache(maxsize=256)(Kernel)
+def with_ids(items: list[dict[str, Any]], ids: list[Any] | None) -> list[dict[str, Any]]:
+    if ids is None:
+        return items
+    pairs = zip(ids, items, strict=True)
+    return [item if row_id is None else {"id": row_id, **item} for row_id, item in pairs]

@@ -5,7 +5,6 @@ has fixed shapes, so it compiles once however full the call is, and a message go
 that its own row count picks. The same machine code thus handles it however the polls were cut.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,14 +15,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from filters.beliefs import MOST_DENSE_PARAMETERS
-from processor.learning.program import ModelState, Program, is_finite
+from processor.learning.program import ModelState, Program
 
 END, LEARN, PREDICT = 0, 1, 2  # bits
 FRESH = -1  # in `served_at`: score this row on a forecast made now
-
-_MAX_JOBS = 256
-_MAX_ROWS_A_CALL = 2048
-_BUFFER_VALUES = 2**17  # each array crosses into JAX whole, however little of it is used
 
 
 def compiler_options(parameters: int, padded: int) -> dict[str, Any]:
@@ -51,12 +46,12 @@ class Call(NamedTuple):
     served: Float[Any, "stored served"]  # room for this call's forecasts, then earlier calls'
     served_at: Int[Any, " rows"]
     report_every: Float[Any, ""]
-    results: Float[Any, "jobs result"]  # room for them
+    summaries: Float[Any, "jobs summary"]  # room for them
 
 
-class Outcome(NamedTuple):
+class CallResult(NamedTuple):
     states: Float[Any, "models state"]
-    results: Float[Any, "jobs result"]  # 1 if the job was learned from, then the flat summary
+    summaries: Float[Any, "jobs summary"]  # 1 if the job was learned from, then the flat summary
     served: Float[Any, "stored served"]
 
 
@@ -65,7 +60,7 @@ class _Cursor(NamedTuple):
 
     job: Int[Array, ""]
     finite: Bool[Array, ""]
-    results: Float[Array, "jobs result"]
+    summaries: Float[Array, "jobs summary"]
     served: Float[Array, "stored served"]
 
 
@@ -75,12 +70,17 @@ _Step = tuple[_Cursor, ModelState]
 class Kernel:
     """The compiled loop for messages of up to `padded` rows."""
 
+    most_jobs, most_rows = 256, 2048
+    most_values = 2**17  # each array crosses into JAX whole, however little of it is used
+
     def __init__(self, program: Program, padded: int, keyed: bool, late_labels: bool) -> None:
         self._program, self.padded, self._late_labels = program, padded, late_labels
-        rows = min(_MAX_ROWS_A_CALL, _BUFFER_VALUES // program.width)
-        jobs = min(rows // padded, _BUFFER_VALUES // program.summary.size)
-        self.max_jobs = _clip(jobs, _MAX_JOBS)
-        self.max_models = _clip(_BUFFER_VALUES // program.state.size, self.max_jobs if keyed else 1)
+        rows = min(self.most_rows, self.most_values // program.width)
+        jobs = min(rows // padded, self.most_values // program.summary.size)
+        self.max_jobs = _clip(jobs, self.most_jobs)
+        self.max_models = _clip(
+            self.most_values // program.state.size, self.max_jobs if keyed else 1
+        )
         self.max_rows = self.max_jobs * padded
         options = compiler_options(program.learner.parameters, padded)
         self._compiled = jax.jit(self._run, compiler_options=options)
@@ -95,28 +95,31 @@ class Kernel:
             served=np.empty((2 * rows if self._late_labels else rows, program.served.size)),
             served_at=np.full(rows, FRESH, np.int32),
             report_every=np.ones(()),
-            results=np.zeros((self.max_jobs, 1 + program.summary.size)),
+            summaries=np.zeros((self.max_jobs, 1 + program.summary.size)),
         )
 
-    def __call__(self, call: Call, meanwhile: Callable[[], None] = lambda: None) -> Outcome:
-        """Do the jobs, leaving out any whose update is not finite. `meanwhile` runs beside them.
+    def start(self, call: Call) -> Any:
+        """Returns at once, and JAX works on another thread."""
+        return self._compiled(call, 0)
+
+    def finish(self, call: Call, started: Any) -> CallResult:
+        """Wait for the jobs, leaving out any whose update is not finite.
 
         Keeping a model's old state in case of that would double the cost of each update. It is
         rare, so the jobs before the bad one are done again instead, and then those after it.
         """
-        first, started = 0, self._compiled(call, 0)
-        meanwhile()
+        first = 0
         while True:
-            outcome, last, finite = jax.device_get(started)
+            result, last, finite = jax.device_get(started)
             if finite:
-                return outcome
+                return result
             earlier = call.jobs.copy()
             earlier[last] = END
-            outcome, _, _ = jax.device_get(self._compiled(call._replace(jobs=earlier), first))
-            call, first = call._replace(**outcome._asdict()), int(last) + 1
+            result, _, _ = jax.device_get(self._compiled(call._replace(jobs=earlier), first))
+            call, first = call._replace(**result._asdict()), int(last) + 1
             started = self._compiled(call, first)
 
-    def _run(self, call: Call, first: Int[Array, ""]) -> tuple[Outcome, Array, Array]:
+    def _run(self, call: Call, first: Int[Array, ""]) -> tuple[CallResult, Array, Array]:
         def has_work(carry: tuple[_Cursor, Array]) -> Array:
             return carry[0].finite & (call.jobs[carry[0].job, 0] != END)
 
@@ -127,9 +130,9 @@ class Kernel:
             cursor, state = self._run_model(call, model, (cursor, state))
             return cursor, _put(states, self._program.state.flatten(state)[None], model)
 
-        start = _Cursor(first, jnp.array(True), call.results, call.served)
+        start = _Cursor(first, jnp.array(True), call.summaries, call.served)
         cursor, states = lax.while_loop(has_work, next_model, (start, call.states))
-        return Outcome(states, cursor.results, cursor.served), cursor.job - 1, cursor.finite
+        return CallResult(states, cursor.summaries, cursor.served), cursor.job - 1, cursor.finite
 
     def _run_model(self, call: Call, model: Int[Array, ""], step: _Step) -> _Step:
         """The jobs up to the next one for another model."""
@@ -156,9 +159,9 @@ class Kernel:
             choose = partial(jax.vmap(jnp.where), mask & (served_at != FRESH))
             served = jax.tree.map(choose, earlier, served)
         state = program.learn(state, x, y, mask, served, call.report_every)
-        result = jnp.concatenate([jnp.ones(1), program.summary.flatten(program.summarize(state))])
-        results = _put(cursor.results, result[None], cursor.job)
-        return _Cursor(cursor.job + 1, is_finite(state), results, cursor.served), state
+        summary = jnp.concatenate([jnp.ones(1), program.summary.flatten(program.summarize(state))])
+        summaries = _put(cursor.summaries, summary[None], cursor.job)
+        return _Cursor(cursor.job + 1, program.is_finite(state), summaries, cursor.served), state
 
     def _predict(self, call: Call, step: _Step) -> _Step:
         program, (cursor, state) = self._program, step

@@ -1,32 +1,44 @@
-"""What happens to one model for one message, as pure functions of flat vectors."""
+"""What happens to one model for one message, whatever its estimator.
 
+An estimator learns. A `Program` adds what all have in common: each label is scored on the forecast
+that it was served, beside the naive forecasts, and messages and rows are counted. Outside compiled
+code a model is one flat vector, so that many go through a call together and a snapshot is a copy.
+"""
+
+import math
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from filters import Learner
-from filters.beliefs import Dense
-from filters.models import Linear
-from filters.prequential import Scoreboard, Scores, Tally
-from processor.learning.layout import Layout
+from filters.prequential import Scores, Tally
+from processor.parts import ArrayNames, Estimator, under
 
-MAX_LISTED_COEFFICIENTS = 10_000
-
-Scalar = Float[Array, ""]
+_Scalar = Float[Array, ""]
 
 
 class ModelState(NamedTuple):
-    """Everything numeric about one model. The names of its leaves are stored in snapshots."""
+    """Everything numeric about one model."""
 
     learner: Any
     tally: Tally
-    step: Scalar
-    rows_seen: Scalar
-    drift: Scalar  # since the last report
+    step: _Scalar
+    rows_seen: _Scalar
+    drift: _Scalar  # since the last report
+
+
+_ARRAYS = {
+    "scores.sums": "tally.sums",
+    "scores.weights": "tally.weights",
+    "scores.history": "tally.history",
+    "step": "step",
+    "rows_seen": "rows_seen",
+    "drift": "drift",
+}
 
 
 class Served(NamedTuple):
@@ -39,29 +51,63 @@ class Served(NamedTuple):
 class Summary(NamedTuple):
     """The numbers in a report."""
 
-    step: Scalar
-    rows: Scalar  # since the last report
-    rows_seen: Scalar
-    drift: Scalar
-    q: Scalar
-    noise_variance: Scalar
-    mean_std: Scalar
-    mean: Float[Array, " listed"]
-    std: Float[Array, " listed"]
-    weights: Float[Array, " statistics"]  # smallest, largest and rms, where none are listed
+    step: _Scalar
+    rows: _Scalar  # since the last report
+    rows_seen: _Scalar
+    drift: _Scalar
+    posterior: Any
     scores: Scores
 
 
-class Program:
-    """A learner and its scoreboard. In `x`, a categorical field is the number of its column."""
+@final
+class Layout:
+    """Where each leaf of a pytree lies in a flat vector: in the order of their names.
 
-    def __init__(
-        self, learner: Learner, scoreboard: Scoreboard, numeric: int, columns: tuple[int, ...]
-    ) -> None:
-        self.learner, self.scoreboard = learner, scoreboard
-        self.numeric, self._columns = numeric, columns
-        self.width = numeric + len(columns)
-        self.state = Layout(jax.eval_shape(self._initial_state))
+    What is stored must have `names` for all its leaves. What is not goes by their paths.
+    """
+
+    def __init__(self, template: Any, names: ArrayNames | None = None) -> None:
+        leaves, self._tree = jax.tree_util.tree_flatten_with_path(template)
+        self._names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
+        if names is not None:
+            by_path = {path: name for name, path in names.items()}
+            self._names = [by_path[path] for path in self._names]
+        shapes = dict(zip(self._names, (leaf.shape for _, leaf in leaves), strict=True))
+        self.shapes: dict[str, tuple[int, ...]] = dict(sorted(shapes.items()))
+        self._spans: dict[str, slice] = {}
+        self.size = 0
+        for name, shape in self.shapes.items():
+            self._spans[name] = slice(self.size, self.size + math.prod(shape))
+            self.size += math.prod(shape)
+
+    def leaves(self, tree: Any) -> dict[str, Any]:
+        return dict(zip(self._names, jax.tree.leaves(tree), strict=True))
+
+    def flatten(self, tree: Any) -> Array:
+        leaves = self.leaves(tree)
+        return jnp.concatenate([jnp.ravel(leaves[name]).astype(float) for name in self.shapes])
+
+    def named(self, flat: Any) -> dict[str, Any]:
+        """The leaves by name. `flat` is a JAX or NumPy array, and its leading axes are kept."""
+        return {
+            name: flat[..., self._spans[name]].reshape((*flat.shape[:-1], *shape))
+            for name, shape in self.shapes.items()
+        }
+
+    def assemble(self, leaves: Mapping[str, Any]) -> Any:
+        return jax.tree.unflatten(self._tree, [leaves[name] for name in self._names])
+
+    def unflatten(self, flat: Any) -> Any:
+        return self.assemble(self.named(flat))
+
+
+@final
+class Program:
+    def __init__(self, estimator: Estimator, width: int) -> None:
+        self.estimator, self.learner, self.width = estimator, estimator.learner, width
+        self.scoreboard = self.learner.scoreboard
+        names = _ARRAYS | under("learner", estimator.arrays)
+        self.state = Layout(jax.eval_shape(self._initial_state), names)
 
     @cached_property
     def prior(self) -> Float[np.ndarray, " state"]:
@@ -71,14 +117,15 @@ class Program:
     def served(self) -> Layout:
         """The layout of one row of `Served`."""
         rows = jax.eval_shape(lambda: self.serve(self._initial_state(), jnp.zeros((1, self.width))))
-        return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows))
+        names = under("forecast", self.estimator.forecast_arrays) | {"naive": "naive"}
+        return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property
     def summary(self) -> Layout:
         return Layout(jax.eval_shape(lambda: self.summarize(self._initial_state())))
 
     def serve(self, state: ModelState, x: Float[Array, "rows width"]) -> Served:
-        forecast = self.learner.forecast(state.learner, self._one_hot(x))
+        forecast = self.learner.forecast(state.learner, self.estimator.prepare(x))
         return Served(forecast, self.scoreboard.naive(state.tally, len(x)))
 
     def learn(
@@ -88,13 +135,12 @@ class Program:
         y: Float[Array, " rows"],
         mask: Bool[Array, " rows"],
         served: Served,
-        report_every: Scalar,
+        report_every: _Scalar,
     ) -> ModelState:
         reported = state.step % report_every == 0
         tally = self.scoreboard.start_batch(state.tally, when=reported)
-        learned, drift = self.learner.learn(
-            state.learner, self._one_hot(x), y, mask, served.forecast
-        )
+        rows = self.estimator.prepare(x)
+        learned, drift = self.learner.learn(state.learner, rows, y, mask, served.forecast)
         return ModelState(
             learner=learned,
             tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive),
@@ -103,45 +149,32 @@ class Program:
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),
         )
 
+    def is_finite(self, state: ModelState) -> Bool[Array, ""]:
+        scores = (jnp.isfinite(leaf).all() for leaf in state.tally)
+        return jnp.stack([self.learner.is_finite(state.learner), *scores]).all()
+
     def summarize(self, state: ModelState) -> Summary:
-        posterior = self.learner.posterior(state.learner)
-        mean, nothing = posterior.mean, jnp.zeros(0)
-        listed = isinstance(self.learner.model, Linear) and len(mean) <= MAX_LISTED_COEFFICIENTS
-        return Summary(
-            state.step,
-            state.tally.weights[0],
-            state.rows_seen,
-            state.drift,
-            posterior.q,
-            posterior.noise_variance,
-            mean_std=posterior.std.mean(),
-            mean=mean if listed else nothing,
-            std=posterior.std if listed else nothing,
-            weights=nothing if listed else jnp.stack([mean.min(), mean.max(), _rms(mean)]),
-            scores=self.scoreboard.scores(state.tally),
-        )
+        counts = state.step, state.tally.weights[0], state.rows_seen, state.drift
+        posterior = self.estimator.summarize(state.learner)
+        return Summary(*counts, posterior, self.scoreboard.scores(state.tally))
+
+    def adopt(self, arrays: Mapping[str, Any]) -> Float[np.ndarray, " state"]:
+        """The state in stored arrays, which other settings of the same shape may have made."""
+        if arrays.keys() == self.state.shapes.keys() and not self._fits(arrays):
+            arrays = _adopt(self, arrays)
+        if not self._fits(arrays):
+            raise ValueError("its arrays do not match its shape")
+        return np.concatenate([arrays[name] for name in self.state.shapes], axis=None, dtype=float)
+
+    def _fits(self, arrays: Mapping[str, Any]) -> bool:
+        return {name: array.shape for name, array in arrays.items()} == self.state.shapes
 
     def _initial_state(self) -> ModelState:
         zero = jnp.zeros(())
         return ModelState(self.learner.init(), self.scoreboard.init(), zero, zero, zero)
 
-    def _one_hot(self, x: Float[Array, "rows width"]) -> Float[Array, "rows features"]:
-        indicators = [
-            (x[:, field, None] == jnp.arange(columns, dtype=float)[None]).astype(float)
-            for field, columns in enumerate(self._columns, start=self.numeric)
-        ]
-        return jnp.concatenate([x[:, : self.numeric], *indicators], axis=1)
 
-
-def is_finite(state: ModelState) -> Bool[Array, ""]:
-    """Of a dense covariance only the diagonal is read, since it bounds the rest."""
-
-    def telling(part: Any) -> Any:
-        return (part.mean, jax.vmap(Dense.variances)(part)) if isinstance(part, Dense) else part
-
-    leaves = jax.tree.leaves(jax.tree.map(telling, state, is_leaf=lambda p: isinstance(p, Dense)))
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
-
-
-def _rms(values: Float[Array, " n"]) -> Scalar:
-    return jnp.sqrt((values**2).mean())
+@jax.jit(static_argnums=0)
+def _adopt(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    state = program.state.assemble(arrays)
+    return program.state.leaves(state._replace(learner=program.learner.adopt(state.learner)))

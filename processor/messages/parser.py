@@ -1,119 +1,89 @@
-"""From a batch, a named event or an array of events to checked rows.
+"""From the plain values of a batch, a named event or an array of events to checked examples.
 
-Plain numbers are the common case, and `struct` checks and packs a whole row of them in one call.
-Whatever it rejects is read again value by value, which converts it or names the fault.
+This knows the shapes of a message. What a field's value may be is for its `Feature` to say, and a
+label's for the `Task`.
 """
 
-import math
-import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import starmap
-from typing import Any
+from itertools import compress
+from typing import Any, final
 
-from processor.messages import values
-from processor.refusals import MAX_LABEL, MAX_ROWS, Reason, RefusalError, quoted
+from processor.parts import Parts
+from processor.refusals import MAX_MESSAGE_BYTES, Reason, RefusalError, identifier, quoted
 from processor.settings import StreamSettings
-from processor.settings.classes import Classes
 
-Categories = tuple[str | None, ...]
+Inputs = tuple[Any, ...]  # one row's: a value for each kind of feature
 
 
 @dataclass(slots=True)
-class Message:
-    """Each list has an item per row."""
+class Examples:
+    """The rows of one message. A late label has no inputs until it has met its event."""
 
-    numbers: list[bytes | None]  # packed float64s; None for a late label, which has no features
-    categories: list[Categories] | None
+    inputs: Sequence[Inputs | None]
     labels: list[float] | None
     ids: list[Any] | None
 
 
+@final
 class Parser:
     """Reads the messages of one stream, or raises `RefusalError`."""
 
-    def __init__(self, settings: StreamSettings, max_rows: int = MAX_ROWS) -> None:
+    def __init__(self, settings: StreamSettings, parts: Parts, max_rows: float) -> None:
         self._max_rows = max_rows
+        self._codec, self._task = parts.codec, parts.task
+        self._features = list(parts.features.values())
         self._fields = settings.fields
-        self._numeric = settings.numeric_fields
-        self._categorical = settings.categorical_fields
-        self._target = settings.target
-        self._id_field = settings.id_field
-        self._key_field = settings.key_field
+        self._target, self._id_field = settings.target, settings.id_field
         self._waits = settings.label_timeout is not None
-        self._classes = None if settings.task == "regression" else Classes(settings.classes)
-        self._pack = struct.Struct(f"{len(self._numeric)}d").pack
+        # A batch has its labels under "y", unless that is the name of something else in it.
+        is_taken = settings.key_field == "y" or (self._waits and settings.id_field == "y")
+        self._batch_target = settings.target if is_taken else "y"
+        self._gaps = [(name, kind.is_gap) for kind in self._features for name in kind.fields]
         # A late label repeats the key field, so that one cannot tell it from an event.
-        self._telling = [f for f in self._fields if f != self._key_field] or self._fields
+        self._telling = [gap for gap in self._gaps if gap[0] != settings.key_field] or self._gaps
 
-    def key(self, document: Any) -> str:
-        """The value of the stream's `key_field`."""
-        field = self._key_field or ""
-        keys = {
-            values.name(e.get(field), field, Reason.INVALID_KEY) for e in self._events(document)
-        }
-        if len(keys) > 1:
-            detail = f"the events have {len(keys)} values of {field!r}; send one message for each"
-            raise RefusalError(Reason.MIXED_KEYS, detail)
-        return keys.pop()
+    def decode(self, value: bytes | None) -> Any:
+        if value is None:
+            raise RefusalError(Reason.TOMBSTONE, "the record has no value")
+        if len(value) > MAX_MESSAGE_BYTES:
+            detail = f"the message has {len(value):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}"
+            raise RefusalError(Reason.TOO_LARGE, detail)
+        return self._codec.decode(value)
 
-    def parse(self, document: Any) -> Message:
-        if type(document) is dict and type(document.get("X")) is list:
-            return self._parse_batch(document)
-        return self._parse_events(self._events(document))
+    def parse(self, message: Any, with_labels: bool = True) -> Examples:
+        if type(message) is dict and type(message.get("X")) is list:
+            return self._parse_batch(message, with_labels)
+        return self._parse_events(self.events(message), with_labels)
 
-    def label(self, value: Any) -> float:
-        """A number, or the position of a class."""
-        if self._classes is None:
-            label = values.number(value, self._target, Reason.INVALID_LABEL)
-            if math.isnan(label):
-                detail = f"{self._target!r} is {quoted(value)}; send null to ask for a prediction"
-                raise RefusalError(Reason.INVALID_LABEL, detail)
-            if abs(label) > MAX_LABEL:
-                detail = f"{self._target!r} is {label:g}; the limit is ±{MAX_LABEL:g}"
-                raise RefusalError(Reason.INVALID_LABEL, detail)
-            return label
-        position = self._classes.position(value)
-        if position is None:
-            classes = quoted(list(self._classes.labels))
-            detail = f"{self._target!r} is {quoted(value)}, which is none of the classes {classes}"
-            raise RefusalError(Reason.INVALID_LABEL, detail)
-        return position
-
-    def _events(self, document: Any) -> list[dict[str, Any]]:
-        if type(document) is dict:
-            return [document]
-        if type(document) is not list or not all(type(event) is dict for event in document):
+    def events(self, message: Any) -> list[dict[str, Any]]:
+        if type(message) is dict:
+            return [message]
+        if type(message) is not list or not all(type(event) is dict for event in message):
             detail = "a message is a JSON object, or an array of objects"
             raise RefusalError(Reason.INVALID_SHAPE, detail)
-        self._check_row_count(len(document))
-        return document
+        self._check_row_count(len(message))
+        return message
 
-    def _parse_batch(self, batch: dict[str, Any]) -> Message:
-        rows, y = batch["X"], batch.get("y", batch.get(self._target))
+    def _parse_batch(self, batch: dict[str, Any], with_labels: bool) -> Examples:
+        rows, width = batch["X"], len(self._fields)
         self._check_row_count(len(rows))
-        numbers, categories = self._batch_features(rows)
+        for row in rows:
+            if type(row) is not list or len(row) != width:
+                found = f"has {len(row)} values" if type(row) is list else "is not a list"
+                detail = f"row {rows.index(row)} of X {found}; this stream has {width} features"
+                raise RefusalError(Reason.INVALID_SHAPE, detail)
+        if len(self._features) == 1:
+            inputs = list(zip(self._features[0].read(rows), strict=True))
+        else:
+            inputs = self._inputs([dict(zip(self._fields, row, strict=True)) for row in rows])
+        y = batch.get(self._batch_target, batch.get(self._target)) if with_labels else None
         if y is not None and (type(y) is not list or len(y) != len(rows)):
             detail = f"y must be a list with a label for each of the {len(rows)} rows of X"
             raise RefusalError(Reason.INVALID_SHAPE, detail)
         labels = None if y is None else self._labels(y)
         ids = self._batch_ids(batch, len(rows)) if labels is None or self._waits else None
-        return Message(numbers, categories, labels, ids)
-
-    def _batch_features(
-        self, rows: list[Any]
-    ) -> tuple[list[bytes | None], list[Categories] | None]:
-        if not self._categorical:
-            try:
-                return list(starmap(self._pack, rows)), None
-            except (struct.error, TypeError):
-                pass
-        for index, row in enumerate(rows):
-            if type(row) is not list or len(row) != len(self._fields):
-                found = f"has {len(row)} values" if type(row) is list else "is not a list"
-                detail = f"row {index} of X {found}; this stream has {len(self._fields)} features"
-                raise RefusalError(Reason.INVALID_SHAPE, detail)
-        events = [dict(zip(self._fields, row, strict=True)) for row in rows]
-        return [self._numbers(event) for event in events], self._categories(events)
+        return Examples(inputs, labels, ids)
 
     def _batch_ids(self, batch: dict[str, Any], rows: int) -> list[Any] | None:
         ids = batch.get(self._id_field)
@@ -125,45 +95,41 @@ class Parser:
             raise RefusalError(Reason.INVALID_ID, detail)
         return None
 
-    def _parse_events(self, events: list[dict[str, Any]]) -> Message:
-        labels = self._labels([event.get(self._target) for event in events])
+    def _parse_events(self, events: list[dict[str, Any]], with_labels: bool) -> Examples:
+        labels = self._labels([e.get(self._target) for e in events]) if with_labels else None
         ids = None
         if labels is None or self._waits:
             ids = self._ids([event.get(self._id_field) for event in events])
-        numbers = [self._event_numbers(event, labels is not None) for event in events]
-        return Message(numbers, self._categories(events), labels, ids)
+        has_features = [self._has_features(event, labels is not None) for event in events]
+        if all(has_features):
+            return Examples(self._inputs(events), labels, ids)
+        inputs = iter(self._inputs(list(compress(events, has_features))))
+        return Examples([next(inputs) if has else None for has in has_features], labels, ids)
 
-    def _event_numbers(self, event: dict[str, Any], labelled: bool) -> bytes | None:
-        has_id = labelled and event.get(self._id_field) is not None
+    def _has_features(self, event: dict[str, Any], is_labelled: bool) -> bool:
+        """Only a late label may have none."""
+        has_id = is_labelled and event.get(self._id_field) is not None
         may_be_late_label = has_id and self._waits
-        for field in self._telling if may_be_late_label else self._fields:
-            if not values.is_gap(event.get(field), field in self._categorical):
-                return self._numbers(event)
+        for field, is_gap in self._telling if may_be_late_label else self._gaps:
+            if not is_gap(event.get(field)):
+                return True
         if may_be_late_label:
-            return None
+            return False
         detail = f"the event has none of the features {quoted(list(self._fields))}"
         hint = "; late labels need `label_timeout` in the stream's settings" if has_id else ""
         raise RefusalError(Reason.NO_FEATURES, detail + hint)
 
-    def _numbers(self, event: dict[str, Any]) -> bytes:
-        try:
-            return self._pack(*map(event.get, self._numeric))
-        except struct.error:
-            reason = Reason.INVALID_FEATURE
-            return self._pack(*(values.number(event.get(f), f, reason) for f in self._numeric))
+    def _inputs(self, events: list[dict[str, Any]]) -> list[Inputs]:
+        by_kind = [
+            kind.read([[*map(event.get, kind.fields)] for event in events])
+            for kind in self._features
+        ]
+        return list(zip(*by_kind, strict=True))
 
-    def _categories(self, events: list[dict[str, Any]]) -> list[Categories] | None:
-        if not self._categorical:
-            return None
-        return [tuple(values.category(e.get(f), f) for f in self._categorical) for e in events]
-
-    def _labels(self, labels: list[Any]) -> list[float] | None:
-        are_numbers = self._classes is None and set(map(type, labels)) <= {float, int}
-        if are_numbers and max(map(abs, labels)) <= MAX_LABEL:
-            return labels
-        if None not in labels:
-            return [self.label(label) for label in labels]
-        if labels.count(None) < len(labels):
+    def _labels(self, raw: list[Any]) -> list[float] | None:
+        if None not in raw:
+            return self._task.labels(raw)
+        if raw.count(None) < len(raw):
             detail = "some rows have a label and some have none; send them in separate messages"
             raise RefusalError(Reason.MIXED_LABELS, detail)
         return None
@@ -171,7 +137,7 @@ class Parser:
     def _ids(self, ids: list[Any]) -> list[Any]:
         for row_id in ids:
             if row_id is not None:
-                values.name(row_id, self._id_field, Reason.INVALID_ID)
+                identifier(row_id, self._id_field, Reason.INVALID_ID)
         return ids
 
     def _check_row_count(self, rows: int) -> None:

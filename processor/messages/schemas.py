@@ -1,34 +1,52 @@
-"""The shape of every message, from which their JSON Schemas are made.
+"""The one description of every message.
 
-The engine builds plain dictionaries, for speed. Tests hold its output to these classes.
+The engine writes its output through these classes, the dashboard and the terminal read it with
+them, and `driftline schema` prints them. Tasks and estimators describe their own objects.
 """
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 
+from processor.estimators import ESTIMATORS
+from processor.parts import Document
 from processor.refusals import MAX_ROWS, Reason
+from processor.tasks import TASKS
 
-Scalar = float | str | bool | None
-Id = int | float | str | bool
-Share = Annotated[float, Field(ge=0, le=1)]
+SCHEMA = 1
+
+_Plain = float | str | bool | None
+_Whole = Annotated[int, Field(ge=0, lt=2**53)]
 _ROWS = Field(min_length=1, max_length=MAX_ROWS)
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+def _any_of(types: Iterable[Any]) -> Any:
+    return reduce(or_, types)
 
 
-class Batch(_Part):
+if TYPE_CHECKING:
+    _Scores = Any
+    _Items = Any
+    _Posterior = Any
+else:
+    _Scores = _any_of(task.Metrics for task in TASKS.values())
+    _Items = _any_of(list[task.Predicted] for task in TASKS.values())
+    _Posterior = _any_of(estimator.Posterior for estimator in ESTIMATORS.values())
+
+
+class BatchInput(Document, title="Batch"):
     """Rows for one model. Without labels it asks for predictions."""
 
-    X: Annotated[list[Annotated[list[Scalar], Field(min_length=1)]], _ROWS]
+    X: Annotated[list[Annotated[list[_Plain], Field(min_length=1)]], _ROWS]
     """A row is the stream's features in order. Null is a missing value."""
-    y: list[Scalar] | None = None
+    y: list[_Plain] | None = None
     """A label for each row."""
 
 
-Event = Annotated[
+EventInput = Annotated[
     dict[str, Any],
     Field(
         title="Event",
@@ -39,126 +57,79 @@ Event = Annotated[
 ]
 
 
-class Source(_Part):
+class Origin(Document):
     """Where the user's original record is."""
 
     topic: str
-    partition: int
-    offset: int
+    partition: _Whole
+    offset: _Whole
 
 
-class _Output(_Part):
+class Envelope(Document):
+    type: str
     schema_: Literal[1] = Field(alias="schema", title="Schema")
     stream: str
     key: str | None
     """The model's key. Null in a shared stream, and where no key could be read."""
-    source: Source
-    timestamp: int
+    source: Origin
+    timestamp: int = Field(ge=-1, lt=2**63)
     """Of the original record, in milliseconds since 1970."""
 
 
-class RegressionMetrics(_Part):
-    nll: float | None
-    """Negative log-likelihood, in nats per row."""
-    mae: float | None
-    rmse: float | None
-    coverage: Share | None
-    """The share of labels inside the 90% interval."""
-
-
-class ClassMetrics(_Part):
-    nll: float | None
-    """Negative log-likelihood, in nats per row."""
-    accuracy: Share | None
-    brier: float | None
-
-
-class Metrics(_Part):
+class Metrics(Document):
     """Scores of predictions that were made before their labels were used."""
 
-    batch: RegressionMetrics | ClassMetrics
+    batch: _Scores
     """The rows since the last report."""
-    recent: RegressionMetrics | ClassMetrics
+    recent: _Scores
     """With a half-life of 200 rows."""
-    total: RegressionMetrics | ClassMetrics
+    total: _Scores
     """Every row since the model was created."""
 
 
-class Baseline(_Part):
-    """The naive forecast with the lowest total MAE or, for classes, NLL."""
+class Baseline(Document):
+    """The naive forecast with the lowest total loss."""
 
-    name: Literal["mean", "shares", "last"]
-    recent: RegressionMetrics | ClassMetrics
-    total: RegressionMetrics | ClassMetrics
-
-
-class Weights(_Part):
-    """The posterior means of the weights, where they are not listed."""
-
-    min: float
-    max: float
-    rms: float
+    name: str
+    recent: _Scores
+    total: _Scores
 
 
-class Posterior(_Part):
-    parameters: int
-    names: list[str] | None
-    """With `mean` and `std`, a linear model's coefficients in the user's units."""
-    mean: list[float | None] | None
-    std: list[float | None] | None
-    weights: Weights | None
-    mean_std: float | None
-    """The average standard deviation of a parameter."""
-    q: float
-    """The drift rate: the standard deviation of a parameter's step from message to message."""
-    noise_variance: float | None
+class Standing(Document):
+    """How a model stands: the body of a report."""
 
-
-class Report(_Output):
-    """What a model makes of a labelled message."""
-
-    type: Literal["report"]
-    step: int
+    step: _Whole
     """The messages that this model has learned from."""
-    rows: int
+    rows: _Whole
     """Since the last report."""
-    rows_seen: int
+    rows_seen: _Whole
     update: Literal["ridge", "r-vga"]
     drift: bool
     """Whether a sudden change was seen since the last report."""
-    posterior: Posterior
+    posterior: _Posterior
     metrics: Metrics
     baseline: Baseline
 
 
-class PredictedNumber(_Part):
-    id: Id | None = None
-    mean: float
-    std: float
-    lower: float
-    """With `upper`, the 90% interval."""
-    upper: float
+class Report(Standing, Envelope):
+    """What a model makes of a labelled message."""
+
+    type: Literal["report"]
 
 
-class PredictedClass(_Part):
-    id: Id | None = None
-    label: Id
-    probabilities: dict[str, Share]
-
-
-class Prediction(_Output):
+class Prediction(Envelope):
     """The answer to an unlabelled message."""
 
     type: Literal["prediction"]
-    predictions: list[PredictedNumber] | list[PredictedClass]
+    predictions: _Items
     """One for each row, in order."""
 
 
-class DeadLetter(_Output):
+class DeadLetter(Envelope):
     """A message that was refused, whole."""
 
     type: Literal["dead_letter"]
-    reason: Reason
+    reason: str = Field(json_schema_extra={"enum": list(Reason)})
     detail: str
     """For people. Its wording may change."""
     value_base64: str | None
@@ -168,7 +139,7 @@ class DeadLetter(_Output):
 
 
 MESSAGES: dict[str, TypeAdapter[Any]] = {
-    "input": TypeAdapter(Batch | Event | Annotated[list[Event], _ROWS]),
+    "input": TypeAdapter(BatchInput | EventInput | Annotated[list[EventInput], _ROWS]),
     "report": TypeAdapter(Report),
     "prediction": TypeAdapter(Prediction),
     "dead_letter": TypeAdapter(DeadLetter),

@@ -6,13 +6,15 @@ from contextlib import closing, contextmanager
 from typing import final
 
 from processor.engine import Engine, Output
+from processor.engine.shard import after_reset
 from processor.learning.model import Model
 from processor.runtime.pacing import Timeouts
 from processor.runtime.reader import read_state
 from processor.runtime.shards import abort_orphans
 from processor.runtime.topology import partitions_of, prepare_topics
 from processor.settings import Settings
-from processor.state import ModelReader, entries
+from processor.state.entries import split_name
+from processor.state.snapshots import MODEL, ModelReader
 from producers.errors import DriftlineError
 from producers.records import Offsets, Record
 from producers.transport import Admin, TransactionWriter
@@ -56,10 +58,10 @@ class ModelStore:
         ends = self._begin_edit(create_topics=True)
         engine = Engine(self._settings, {self._stream: len(ends)})
         shards = [engine.open(self._stream, partition) for partition in range(len(ends))]
-        removals = self._tombstones(ends, _holds_model) if replace else []
+        removals = self._edits(ends, _without_models) if replace else []
         for record in self._records(ends):
-            if not (replace and _holds_model(record)):
-                shards[record.partition].load(record.key, record.value)
+            value = _without_models(record.key or b"", record.value) if replace else record.value
+            shards[record.partition].load(record.key, value)
         for shard in shards:
             shard.finish_loading()
         for model in models:
@@ -69,19 +71,19 @@ class ModelStore:
     def reset(self, keys: list[str] | None = None) -> int:
         """Remove these models, or all with their events and clocks. Returns how many there were."""
         ends = self._begin_edit(create_topics=False)
-        names = {entries.model_name(key): key for key in keys or ()}
-        removals = self._tombstones(
-            ends,
-            lambda record: (
-                entries.name_of(record.key or b"") in names if keys else not _is_progress(record)
-            ),
-        )
-        removed = {each.key or b"" for each in removals}
-        for name in names.keys() - removed:
-            raise self._no_such_key(names[name])
-        rewritten = () if keys else self._progress_without_clocks(ends)
-        self._commit_edit([*removals, *rewritten], ends)
-        return sum(entries.kind(name) == entries.MODEL for name in removed)
+        doomed = {(MODEL, key.encode()): key for key in keys or () if key}
+
+        def what_is_left(key: bytes, value: bytes) -> bytes | None:
+            if not keys:
+                return after_reset(key, value)
+            return None if split_name(key) in doomed else value
+
+        edits = self._edits(ends, what_is_left)
+        removed = {split_name(edit.key or b"") for edit in edits}
+        for key in set(keys or ()) - {doomed.get(name) for name in removed}:
+            raise self._no_such_key(key)
+        self._commit_edit(edits, ends)
+        return sum(kind == MODEL for kind, _ in removed)
 
     def _ends(self) -> Offsets:
         partitions = partitions_of(self._admin.partition_counts([self._topic]))
@@ -92,20 +94,15 @@ class ModelStore:
         for records in read_state(self._settings.kafka, ends, starts or {}, patience):
             yield from records
 
-    def _tombstones(self, ends: Offsets, is_doomed: Callable[[Record], bool]) -> list[Output]:
-        """Nothing is decoded, so this also clears away what can no longer be read."""
-        doomed = {
-            (record.partition, record.key): record.value is not None and is_doomed(record)
-            for record in self._records(ends)
-        }
-        return [Output(self._topic, *place, None) for place, is_so in doomed.items() if is_so]
-
-    def _progress_without_clocks(self, ends: Offsets) -> Iterator[Output]:
-        """Each partition's offsets alone: the way back from a timestamp far in the future."""
-        latest = {r.partition: r for r in self._records(ends) if entries.holds_progress(r.key)}
-        for record in filter(_is_progress, latest.values()):
-            offsets = entries.unpack(record.value or b"")[0]["offsets"]
-            yield Output(self._topic, record.partition, record.key, entries.progress(offsets, {}))
+    def _edits(self, ends: Offsets, edit: Callable[[bytes, bytes], bytes | None]) -> list[Output]:
+        """What gives each key the edit of its latest value, whether or not that is readable."""
+        edits: dict[tuple[int, bytes | None], Output] = {}
+        for record in self._records(ends):
+            place, value = (record.partition, record.key), record.value
+            edits.pop(place, None)
+            if value is not None and (edited := edit(record.key or b"", value)) != value:
+                edits[place] = Output(self._topic, *place, edited)
+        return list(edits.values())
 
     def _begin_edit(self, create_topics: bool) -> Offsets:
         self._refuse_workers()
@@ -139,14 +136,5 @@ class ModelStore:
         )
 
 
-def _holds_model(record: Record) -> bool:
-    return entries.kind(entries.name_of(record.key or b"")) == entries.MODEL
-
-
-def _is_progress(record: Record) -> bool:
-    """An unreadable one does not count, so that a reset falls back on the group's offsets."""
-    try:
-        value = record.value or b""
-        return entries.holds_progress(record.key) and "offsets" in entries.unpack(value)[0]
-    except entries.DAMAGE:
-        return False
+def _without_models(key: bytes, value: bytes | None) -> bytes | None:
+    return None if split_name(key)[0] == MODEL else value

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from processor.settings.kinds import NonNegative, Positive, Table, TopicName
+from processor.keys import Keys, NonNegative, Positive, TopicName
 from processor.settings.stream import StreamSettings
 from producers.connection import Connection
 from producers.errors import DriftlineError
@@ -12,7 +12,7 @@ from producers.errors import DriftlineError
 Name = Annotated[TopicName, Field(max_length=100)]
 
 
-class Settings(Table):
+class Settings(Keys):
     """One Driftline application: a consumer group and the streams it learns from."""
 
     name: Name = "driftline"

@@ -1,186 +1,140 @@
-"""One `[streams.NAME]` table."""
+"""One `[streams.NAME]` table: the engine's own keys, and those of every part in a table."""
 
-import difflib
-from collections import Counter
-from collections.abc import Iterable
-from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from processor.settings.classes import Classes
-from processor.settings.kinds import (
-    Auto,
-    Count,
-    FieldName,
-    Label,
-    NonNegative,
-    Positive,
-    Seed,
-    Table,
-    TopicName,
-    one_of,
-)
+from processor import keys
+from processor.codecs import CODECS
+from processor.estimators import ESTIMATORS
+from processor.features import FEATURES, UNCLAIMED
+from processor.keys import SHAPE, FieldName, Natural, Positive
+from processor.parts import Part, Parts
+from processor.refusals import MAX_PARAMETERS, TOO_MANY_PARAMETERS, RefusalError
+from processor.tasks import TASKS
 
-DEFAULT_CATEGORY_VALUES = 48
-MAX_PARAMETERS = 1_000_000
-MAX_CLASSES = 1000
-
-# What a stored model's numbers mean depends on these, so a model cannot outlive a change to them.
-SHAPE_KEYS = (
-    *("task", "features", "categorical", "classes", "keyed", "key_field"),
-    *("hidden", "activation", "skip", "intercept", "standardize", "rank"),
-)
+_CHOICES: dict[str, Mapping[str, type[Part]]] = {
+    "task": TASKS,
+    "model": ESTIMATORS,
+    "format": CODECS,
+}
 
 
-class StreamSettings(Table):
-    """What a stream reads, what it learns and how."""
-
-    task: Literal["regression", "binary", "multiclass"]
+class _InputKeys(keys.Keys):
+    task: Annotated[str, SHAPE]
     features: Annotated[
-        Count | Annotated[tuple[FieldName, ...], Field(min_length=1)],
-        one_of("a width of at least 1, or a list of field names"),
+        Natural | Annotated[tuple[FieldName, ...], Field(min_length=1)],
+        keys.one_of("a width of at least 1, or a list of field names"),
+        SHAPE,
     ]
-    categorical: Annotated[
-        dict[FieldName, Count],
-        one_of("a list of field names, or a table of name = number of values"),
-    ] = Field(default_factory=dict)
     target: FieldName = "y"
-    classes: Annotated[tuple[Label, ...], Field(min_length=2, max_length=MAX_CLASSES)] | None = None
-
-    hidden: tuple[Count, ...] = ()
-    activation: str = "tanh"
-    skip: bool = True
-    intercept: bool = True
-    rank: Count | None = None
-    seed: Seed = 0
-
-    q: Annotated[NonNegative | Auto, one_of('a number of at least 0, or "auto"')] = "auto"
-    noise_variance: Annotated[Positive | Auto, one_of('a number above 0, or "auto"')] = "auto"
-    prior_variance: Positive = 1.0
-    standardize: bool = True
-    robust: bool = True
-
-    keyed: bool = False
-    key_field: FieldName | None = None
-    max_models: Count | None = None
-    idle_timeout: Positive | None = None
-
-    id_field: FieldName = "id"
-    label_timeout: Positive | None = None
-    default_label: Label | None = None
-    max_waiting: Count | None = None
-
-    topic: TopicName = ""
-    partitions: Count | None = None
+    model: Annotated[str, SHAPE] = "filter"
+    format: str = "json"
+    topic: keys.TopicName = ""
+    partitions: Natural | None = None
     start: Literal["earliest", "latest"] = "earliest"
-    report_every: Count = 1
+    report_every: Natural = 1
+
+    @field_validator(*_CHOICES)
+    @classmethod
+    def _look_up(cls, name: str, about: Any) -> str:
+        if name not in _CHOICES[about.field_name]:
+            raise ValueError(f"must be {_either(_CHOICES[about.field_name])}")
+        return name
+
+
+class _RoutingKeys(keys.Keys):
+    keyed: Annotated[bool, SHAPE] = False
+    key_field: Annotated[FieldName | None, SHAPE] = None
+    max_models: Natural | None = None
+    idle_timeout: Positive | None = None
 
     @property
     def has_keys(self) -> bool:
         return self.keyed or self.key_field is not None
 
+
+class _LateLabelKeys(keys.Keys):
+    id_field: FieldName = "id"
+    label_timeout: Positive | None = None
+    default_label: keys.Label | None = None
+    max_waiting: Natural | None = None
+
+
+if TYPE_CHECKING:
+    _PartKeys = Any
+else:
+    _groups = (part.Keys for table in (*_CHOICES.values(), FEATURES) for part in table.values())
+    _PartKeys = type("_PartKeys", tuple(dict.fromkeys(g for g in _groups if g.model_fields)), {})
+
+
+class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
+    """What a stream reads, what it learns and how. Each key of the table is an attribute."""
+
     @property
     def fields(self) -> tuple[str, ...]:
         """Every feature's name, in the order of the columns of `X`."""
-        if isinstance(self.features, int):
-            listed = tuple(f"x{column}" for column in range(self.features))
-        else:
-            listed = self.features
-        return listed + tuple(name for name in self.categorical if name not in listed)
+        width = self.features
+        listed = tuple(f"x{n}" for n in range(width)) if isinstance(width, int) else width
+        return listed + tuple(name for name in self._kinds() if name not in listed)
 
-    @property
-    def numeric_fields(self) -> tuple[str, ...]:
-        return tuple(name for name in self.fields if name not in self.categorical)
-
-    @property
-    def categorical_fields(self) -> tuple[str, ...]:
-        return tuple(name for name in self.fields if name in self.categorical)
+    def parts(self) -> Parts:
+        kinds, fields = self._kinds(), defaultdict(list)
+        for field in self.fields:
+            fields[kinds.get(field, UNCLAIMED)].append(field)
+        made = [(name, kind(self, fields[name])) for name, kind in FEATURES.items() if fields[name]]
+        features = dict(sorted(made, key=lambda item: bool(item[1].levels)))  # amounts, then codes
+        task = TASKS[self.task](self)
+        estimator = ESTIMATORS[self.model](self, task, list(features.values()))
+        return Parts(CODECS[self.format](self), features, task, estimator)
 
     def shape(self) -> dict[str, Any]:
         """The settings that a stored model must share with this stream, in a canonical form."""
         shape = {key: getattr(self, key) for key in SHAPE_KEYS}
         shape |= {"features": self.fields, "keyed": self.has_keys}
-        if self.task != "regression":
-            shape["classes"] = Classes(self.classes).names
-        if not self.hidden:
-            shape |= {"activation": None, "skip": None}
+        codec, features, task, estimator = self.parts()
+        for part in (codec, *features.values(), task, estimator):
+            shape |= part.shape()
         return shape
 
-    @field_validator("categorical", mode="before")
-    @classmethod
-    def _give_default_sizes(cls, value: Any) -> Any:
-        if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
-            return dict.fromkeys(value, DEFAULT_CATEGORY_VALUES)
-        return value
+    def _kinds(self) -> dict[str, str]:
+        return {field: name for name, kind in FEATURES.items() for field in kind.claims(self)}
 
     @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        inputs = self.features if isinstance(self.features, int) else len(self.features)
-        inputs += sum(self.categorical.values())
-        outputs = len(self.classes or ()) if self.task == "multiclass" else 1
-        weights = sum(a * b for a, b in pairwise([inputs, *self.hidden, outputs]))
-        if max(inputs, weights) > MAX_PARAMETERS:
-            raise ValueError(
-                f"the model would have over {MAX_PARAMETERS:,} parameters; "
-                "use fewer `features` or a narrower `hidden`"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _check_fields(self) -> Self:
-        _refuse_repeats("features", self.fields)
-        listed = () if isinstance(self.features, int) else self.features
-        for name in self.categorical.keys() - set(listed):
-            for meant in difflib.get_close_matches(name, listed, n=1, cutoff=0.8):
-                raise ValueError(
-                    f"`categorical` has {name!r}; did you mean {meant!r}? "
-                    "If not, list it in `features` too"
-                )
-        if self.target in self.fields:
+    def _check(self) -> Self:
+        if isinstance(self.features, int) and self.features > MAX_PARAMETERS:
+            raise ValueError(TOO_MANY_PARAMETERS)
+        self._refuse_keys_of_other_parts()
+        fields, task = self.fields, self.parts().task
+        keys.refuse_repeats("features", fields)
+        if self.target in fields:
             raise ValueError(f"the target {self.target!r} cannot also be one of the `features`")
         if self.target == self.key_field:
             raise ValueError(f"the target {self.target!r} cannot also be the `key_field`")
-        if self.label_timeout and self.id_field in (*self.fields, self.target):
+        if self.label_timeout and self.id_field in (*fields, self.target):
             raise ValueError(f"the `id_field` {self.id_field!r} cannot be a feature or the target")
-        return self
-
-    @model_validator(mode="after")
-    def _check_task(self) -> Self:
-        if self.task == "regression":
-            if self.classes:
-                raise ValueError('`classes` needs task = "binary" or "multiclass"')
-            return self
-        if self.noise_variance != "auto":
-            raise ValueError('`noise_variance` needs task = "regression"')
-        if self.task == "multiclass" and not self.classes:
-            raise ValueError(
-                'a multiclass stream needs `classes`, such as ["red", "green", "blue"]'
-            )
-        if self.task == "binary" and self.classes and len(self.classes) != 2:
-            raise ValueError('a binary stream has two `classes`; for more, use task = "multiclass"')
-        _refuse_repeats("classes", Classes(self.classes).names)
-        return self
-
-    @model_validator(mode="after")
-    def _check_default_label(self) -> Self:
-        if self.default_label is None:
-            return self
-        if self.label_timeout is None:
-            raise ValueError("`default_label` needs `label_timeout`")
-        if self.task == "regression":
+        if self.default_label is not None:
+            if self.label_timeout is None:
+                raise ValueError("`default_label` needs `label_timeout`")
             try:
-                float(self.default_label)  # from the environment, it is text
-            except ValueError:
-                raise ValueError(
-                    "`default_label` must be a number in a regression stream"
-                ) from None
-        elif Classes(self.classes).position(self.default_label) is None:
-            raise ValueError("`default_label` must be one of the classes")
+                task.labels([self.default_label])
+            except RefusalError as refusal:
+                raise ValueError(f"`default_label` cannot be learned from: {refusal}") from None
         return self
 
+    def _refuse_keys_of_other_parts(self) -> None:
+        given = self.model_dump(exclude_defaults=True)
+        for choice, table in _CHOICES.items():
+            for key in given:
+                owners = [name for name, part in table.items() if key in part.Keys.model_fields]
+                if owners and getattr(self, choice) not in owners:
+                    raise ValueError(f"`{key}` needs {choice} = {_either(owners)}")
 
-def _refuse_repeats(key: str, names: Iterable[str]) -> None:
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise ValueError(f"`{key}` lists {repeated[0]!r} twice")
+
+SHAPE_KEYS = [key for key, field in StreamSettings.model_fields.items() if SHAPE in field.metadata]
+
+
+def _either(names: Any) -> str:
+    return " or ".join(f'"{name}"' for name in names)

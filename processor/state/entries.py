@@ -1,81 +1,101 @@
 """The entries of a state partition, and the Kafka records that carry them.
 
-| record key        | entry                                               |
-|-------------------|-----------------------------------------------------|
-| `progress`        | the input offsets and clocks of this partition      |
-| `model`           | the model of a shared stream                        |
-| `model/KEY`       | the model of one key                                |
-| `event/[KEY,ID]`  | an event that waits, or waited, for its label       |
-| `part/N/NAME`     | a piece of the entry NAME, when it is too large     |
+An entry's name is its record's key: `KIND`, or `KIND/ITEM` where there are many of the kind. Its
+value is a line of JSON, which gives the format, and then any bytes. Each kind belongs to one
+`StateSection`.
 
-An entry is a line of JSON, which gives the format, and then any bytes. The pieces of a large one
-are written before its own record, which counts them, and in the same transaction. So a reader
-that has reached the end of a compacted topic has met the right pieces just before that record.
+An entry too large for a record goes in pieces named `part/N/NAME`. They are written before its own
+record, which counts them, and in the same transaction. So a reader that has reached the end of a
+compacted topic has met the right pieces just before that record.
 """
 
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import orjson
 
+from processor.learning.blueprint import Blueprint
 from processor.refusals import MAX_RECORD_BYTES
 from producers.errors import DriftlineError
 
-FORMAT = 1
-PROGRESS, MODEL, EVENT, _PART = b"progress", b"model", b"event", b"part"
-_IN_PARTS = b'{"parts":'
+FORMAT = 2
+_PART, _IN_PARTS = b"part", b'{"parts":'
 
 # What reading damaged bytes can raise.
 DAMAGE = (DriftlineError, ValueError, LookupError, TypeError, AttributeError)
 
 
-def model_name(key: str | None) -> bytes:
-    return MODEL if key is None else b"model/" + key.encode()
+class Entry(NamedTuple):
+    format: int
+    facts: dict[str, Any]
+    body: memoryview
 
 
-def model_key(name: bytes) -> str | None:
-    return name.partition(b"/")[2].decode() or None
+class StateSection(ABC):
+    """What one stage of the engine remembers in one partition, as entries of one kind.
+
+    A restore offers it the partition's entries, oldest first, and then calls `finish_loading`.
+    """
+
+    def __init__(self, blueprint: Blueprint, partitions: int) -> None:
+        self._blueprint = blueprint
+
+    @abstractmethod
+    def load(self, item: bytes, entry: Entry | None) -> None:
+        """Take in an entry of this format or any earlier one, or its deletion."""
+
+    def finish_loading(self) -> None:
+        """Put things in order, once all is there."""
+        return
+
+    @abstractmethod
+    def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
+        """Each item that changed since the last call, with its packed entry or None to delete."""
+
+    def changed_bytes(self) -> int:
+        """About how much `changes` would give now."""
+        return 0
+
+    def model_keys(self) -> Iterable[str | None]:
+        """Of the models that its entries belong with, which must all be at home here."""
+        return ()
+
+    @staticmethod
+    def after_reset(entry: Entry) -> bytes | None:
+        """What `models reset` leaves of an entry."""
+        return None
 
 
-def kind(name: bytes) -> bytes:
-    return name.partition(b"/")[0]
+def name_of(kind: bytes, item: bytes) -> bytes:
+    return b"%b/%b" % (kind, item) if item else kind
 
 
-def name_of(record_key: bytes) -> bytes:
-    """The entry that a record holds, whole or in part."""
-    return record_key.split(b"/", 2)[-1] if kind(record_key) == _PART else record_key
-
-
-def holds_progress(record_key: bytes | None) -> bool:
-    """Whether a reset leaves this record in place."""
-    return record_key == PROGRESS
-
-
-def progress(
-    offsets: dict[str, int], clocks: dict[int, int], first_record: tuple[int, int] | None = None
-) -> bytes:
-    return pack({"offsets": offsets, "clocks": list(clocks.items()), "first_record": first_record})
+def split_name(record_key: bytes) -> tuple[bytes, bytes]:
+    """The kind and item of the entry that a record holds, whole or in part."""
+    kind, _, item = record_key.partition(b"/")
+    return split_name(item.partition(b"/")[2]) if kind == _PART else (kind, item)
 
 
 def pack(facts: dict[str, Any], *body: Any) -> bytes:
     return b"".join((orjson.dumps({"format": FORMAT, **facts}), b"\n", *body))
 
 
-def unpack(entry: bytes) -> tuple[dict[str, Any], memoryview]:
+def unpack(entry: bytes) -> Entry:
     if entry.startswith(_IN_PARTS):
         raise ValueError("some of its parts are missing or damaged")
     end = entry.find(b"\n")
     if not entry.startswith(b'{"format":') or end < 0:
         raise ValueError("it is not a Driftline snapshot")
     facts = orjson.loads(entry[:end])
-    check_format(facts["format"])
-    return facts, memoryview(entry)[end + 1 :]
+    return Entry(known_format(facts["format"]), facts, memoryview(entry)[end + 1 :])
 
 
-def check_format(found: Any) -> None:
-    if found != FORMAT:
+def known_format(found: Any) -> int:
+    if found not in range(1, FORMAT + 1):
         raise ValueError(f"it has format {found}, which needs a newer Driftline")
+    return found
 
 
 class Chunker:
@@ -99,7 +119,7 @@ class Chunker:
 
     def join(self, key: bytes, value: bytes | None) -> tuple[bytes, bytes | None] | None:
         """The name and entry that this record completes, if any. `unpack` refuses a broken one."""
-        if kind(key) == _PART:
+        if key.startswith(_PART + b"/"):
             if value is None:
                 self._pieces.pop(key, None)
             else:

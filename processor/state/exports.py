@@ -1,7 +1,8 @@
 """Export files: one safetensors file with any number of one stream's models.
 
 Each array has a leading axis over the models. The array `catalog` holds the UTF-8 JSON of their
-keys and categories, which could outgrow the metadata.
+keys and memories, which could outgrow the metadata. That has the format, the shape, and the other
+settings, by which the file predicts on its own.
 """
 
 from collections.abc import Iterable
@@ -12,10 +13,11 @@ import orjson
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from processor.learning.model import Model, adapt
+from processor.learning.model import Model
 from processor.refusals import quoted
-from processor.state import entries, snapshots
+from processor.state import entries, format_1, snapshots
 from producers.errors import DriftlineError
+from producers.values import category, spelling
 
 
 def write_models(path: Path | str, models: Iterable[Model]) -> None:
@@ -24,14 +26,14 @@ def write_models(path: Path | str, models: Iterable[Model]) -> None:
     if not models:
         raise DriftlineError("there is no model to export")
     blueprint = models[0].blueprint
-    states = np.stack([adapt(model, blueprint).state for model in models])
+    states = np.stack([model.under(blueprint).state for model in models])
     arrays = {
         name: np.ascontiguousarray(array)
         for name, array in blueprint.program.state.named(states).items()
     }
-    catalog = [{"key": model.key, "categories": model.vocabulary.known()} for model in models]
+    catalog = [{"key": model.key, "memory": snapshots.dump_memory(model)} for model in models]
     arrays["catalog"] = np.frombuffer(orjson.dumps(catalog), np.uint8)
-    metadata = {"format": str(entries.FORMAT), "settings": blueprint.settings.model_dump_json()}
+    metadata = {"format": str(entries.FORMAT), **snapshots.describe(blueprint)}
     unfinished = Path(f"{path}.partial")
     try:
         unfinished.write_bytes(safetensors.numpy.save(arrays, metadata))
@@ -56,6 +58,11 @@ def load_model(path: Path | str, key: str | None = None) -> Model:
     models = read_models(path)
     if key is None and len(models) == 1:
         return next(iter(models.values()))
+    if key is not None and key not in models:
+        # A table's reader has made 17 of a key that a data frame wrote as 17.0.
+        key = next(
+            (each for each in models if each and category(each) == category(spelling(key))), key
+        )
     if key not in models:
         raise DriftlineError(f"{path} has no key {key!r}; its keys are {quoted(list(models))}")
     return models[key]
@@ -66,13 +73,18 @@ def _read(path: Path | str) -> dict[str | None, Model]:
         metadata = file.metadata() or {}
         if "settings" not in metadata:
             raise ValueError("it has no settings")
-        entries.check_format(int(metadata["format"]))
+        its_format = entries.known_format(int(metadata["format"]))
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     catalog = orjson.loads(arrays.pop("catalog").tobytes())
-    shapes = {name: array.shape[1:] for name, array in arrays.items()}
-    blueprint = snapshots.stored_blueprint(metadata["settings"], shapes)
-    columns = [arrays[name].reshape(len(catalog), -1) for name in blueprint.program.state.shapes]
+    if its_format == 1:
+        metadata, arrays = format_1.metadata(metadata), format_1.arrays(arrays)
+        catalog = list(map(format_1.model_facts, catalog))
+    blueprint = snapshots.stored_blueprint(metadata["shape"], metadata["settings"])
+    layout = blueprint.program.state
+    if {name: array.shape[1:] for name, array in arrays.items()} != layout.shapes:
+        raise ValueError("its arrays do not match its settings")
+    columns = [arrays[name].reshape(len(catalog), -1) for name in layout.shapes]
     return {
-        item["key"]: snapshots.checked_model(item["key"], blueprint, state, item["categories"])
+        item["key"]: snapshots.checked_model(item["key"], blueprint, state, item["memory"])
         for item, state in zip(catalog, np.hstack(columns, dtype=float), strict=True)
     }

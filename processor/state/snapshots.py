@@ -1,12 +1,16 @@
-"""A model's entry: a line of JSON, then a safetensors file of its arrays and its settings.
+"""A model's entry: a line of JSON, then a safetensors file of its arrays and its *shape*.
+
+The shape is those settings that give the arrays their meaning, less any at its default. So workers
+whose other settings differ, or that know of more settings, read one another's snapshots. Those
+other settings stand in an entry of their own, which only onlookers read.
 
 All models of a stream have the same safetensors header, and the data after it is the model's flat
 state. So the library writes and checks a header once, and each snapshot is then one copy.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 import orjson
@@ -14,71 +18,144 @@ import safetensors.numpy
 from jaxtyping import Float
 from safetensors import SafetensorError
 
-from processor.learning.blueprint import Blueprint
-from processor.learning.model import Model
-from processor.learning.vocabulary import Vocabulary
-from processor.settings import StreamSettings
-from processor.state import entries
+from processor.learning.blueprint import Blueprint, Memory
+from processor.learning.model import Model, require_shape
+from processor.settings import parse_settings
+from processor.settings.stream import SHAPE_KEYS, StreamSettings
+from processor.state import entries, format_1
+from processor.state.entries import Entry, StateSection
+from producers.errors import DriftlineError
+
+MODEL, SETTINGS = b"model", b"settings"
+
+Active = tuple[int, int] | None  # the source partition that last taught a model, and its clock
 
 
-def encode(
-    blueprint: Blueprint,
-    state: Float[np.ndarray, " state"],
-    vocabulary: Vocabulary,
-    active: tuple[int, int] | None,
-) -> bytes:
-    """`active` is the source partition that last taught the model, and its clock at the time."""
-    facts = {"active": active, "categories": vocabulary.known()}
-    return entries.pack(facts, header(blueprint), state.data)
+def encode(model: Model, active: Active) -> bytes:
+    facts = {"active": active, "memory": dump_memory(model)}
+    return entries.pack(facts, header(model.blueprint), model.state.data)
 
 
-def decode(name: bytes, entry: bytes) -> tuple[Model, tuple[int, int] | None]:
-    facts, body = entries.unpack(entry)
-    end = 8 + int.from_bytes(body[:8], "little")
-    blueprint = _blueprint_of(bytes(body[:end]), len(body) - end)
-    model = checked_model(
-        entries.model_key(name), blueprint, np.frombuffer(body[end:]), facts["categories"]
-    )
+def decode(
+    key: str | None, entry: Entry, blueprint: Blueprint | None = None, settings: str = "{}"
+) -> tuple[Model, Active]:
+    """Under the `blueprint`, which must have its shape, or else with these other `settings`."""
+    end = 8 + int.from_bytes(entry.body[:8], "little")
+    stored_header, data = bytes(entry.body[:end]), entry.body[end:]
+    if blueprint and stored_header == header(blueprint) and len(data) == blueprint.model_bytes:
+        state = np.frombuffer(data).copy()
+    else:
+        metadata, places = _contents(stored_header, len(data), entry.format)
+        stored = stored_blueprint(metadata["shape"], metadata.get("settings", settings))
+        require_shape(stored, blueprint := blueprint or stored)
+        numbers = np.frombuffer(data)
+        arrays = {name: numbers[span].reshape(shape) for name, (span, shape) in places.items()}
+        state = blueprint.program.adopt(arrays)
+    facts = format_1.model_facts(entry.facts) if entry.format == 1 else entry.facts
+    model = checked_model(key, blueprint, state, facts["memory"])
     return model, facts["active"] and tuple(facts["active"])
 
 
 @lru_cache(maxsize=64)
 def header(blueprint: Blueprint) -> bytes:
-    layout = blueprint.program.state
-    metadata = {"settings": blueprint.settings.model_dump_json()}
+    layout, metadata = blueprint.program.state, {"shape": describe(blueprint)["shape"]}
     return safetensors.numpy.save(layout.named(np.zeros(layout.size)), metadata)[: -8 * layout.size]
 
 
-def stored_blueprint(settings: str, shapes: Mapping[str, tuple[int, ...]]) -> Blueprint:
-    blueprint = Blueprint(StreamSettings.model_validate_json(settings))
-    if dict(shapes) != blueprint.program.state.shapes:
-        raise ValueError("its arrays do not match its settings")
-    return blueprint
-
-
-def checked_model(
-    key: str | None, blueprint: Blueprint, state: Float[np.ndarray, " state"], categories: Any
-) -> Model:
-    if not np.isfinite(state).all():
-        raise ValueError("it holds numbers that are not finite")
-    sizes = blueprint.category_sizes
-    if any(len(known) > size for known, size in zip(categories, sizes, strict=True)):
-        raise ValueError("it has more categories than its settings allow")
-    vocabulary = Vocabulary(sizes, categories) if sizes else blueprint.empty_vocabulary
-    return Model(key, blueprint, state, vocabulary)
+def describe(blueprint: Blueprint) -> dict[str, str]:
+    """Its `shape` and its other `settings`, each as JSON."""
+    dump, shape_keys = blueprint.settings.model_dump_json, set(SHAPE_KEYS)
+    return {
+        "shape": dump(include=shape_keys, exclude_defaults=True),
+        "settings": dump(exclude=shape_keys, exclude_defaults=True),
+    }
 
 
 @lru_cache(maxsize=64)
-def _blueprint_of(stored_header: bytes, data_bytes: int) -> Blueprint:
-    # Numbering the data shows whether the arrays lie in the order of the flat state.
-    positions = np.arange(data_bytes // 8, dtype=float)
+def stored_blueprint(shape: str, settings: str) -> Blueprint:
+    """Of the other `settings`, those that this version does not know are passed over."""
+    known, table = StreamSettings.model_fields, orjson.loads(shape)
+    for key in table.keys() - known:
+        raise ValueError(f"it was learned with `{key}`, which needs a newer Driftline")
+    table |= {key: value for key, value in orjson.loads(settings).items() if key in known}
+    return Blueprint(
+        parse_settings({"streams": {"stored": table}}, "its settings").stream("stored")
+    )
+
+
+def dump_memory(model: Model) -> dict[str, Any]:
+    pairs = zip(model.blueprint.parts.features.items(), model.memory, strict=True)
+    return {name: kind.dump_memory(own) for (name, kind), own in pairs if own is not None}
+
+
+def checked_model(
+    key: str | None, blueprint: Blueprint, state: Float[np.ndarray, " state"], stored: Mapping
+) -> Model:
+    if not np.isfinite(state).all():
+        raise ValueError("it holds numbers that are not finite")
+    memory: Memory = blueprint.empty_memory
+    if blueprint.has_memory:
+        memory = tuple(
+            None if kind.empty_memory is None else kind.load_memory(stored[name])
+            for name, kind in blueprint.parts.features.items()
+        )
+    return Model(key, blueprint, state, memory)
+
+
+@lru_cache(maxsize=64)
+def _contents(stored_header: bytes, data_bytes: int, its_format: int) -> tuple[Any, Any]:
+    """A header's metadata, and the span and shape of each array in the numbers after it."""
     try:
-        arrays = safetensors.numpy.load(stored_header + positions.tobytes())
+        safetensors.deserialize(stored_header + bytes(data_bytes))
     except SafetensorError as error:
         raise ValueError(f"its arrays are damaged ({error})") from None
-    settings = orjson.loads(stored_header[8:])["__metadata__"]["settings"]
-    blueprint = stored_blueprint(settings, {name: array.shape for name, array in arrays.items()})
-    expected = blueprint.program.state.named(positions)
-    if not all(np.array_equal(arrays[name], expected[name]) for name in arrays):
-        raise ValueError("its arrays are not in the order of their names")
-    return blueprint
+    listed = orjson.loads(stored_header[8:])
+    metadata = listed.pop("__metadata__")
+    places = {
+        name: (slice(*(offset // 8 for offset in array["data_offsets"])), array["shape"])
+        for name, array in listed.items()
+    }
+    if its_format == 1:
+        return format_1.metadata(metadata), format_1.arrays(places)
+    return metadata, places
+
+
+@final
+class SettingsInForce(StateSection):
+    """It goes with every commit of a model, so that an onlooker finds it at the topic's end."""
+
+    is_due = False
+
+    def load(self, item: bytes, entry: Entry | None) -> None:
+        """A worker goes by its own settings."""
+
+    def changes(self) -> Iterator[tuple[bytes, bytes]]:
+        if self.is_due:
+            self.is_due = False
+            yield b"", entries.pack({}, describe(self._blueprint)["settings"].encode())
+
+
+@final
+class ModelReader:
+    """Follows one stream's state records, with no engine and no settings file."""
+
+    def __init__(self) -> None:
+        self._chunker = entries.Chunker()
+        self._settings: bytes | None = None
+
+    def add(self, key: bytes | None, value: bytes | None) -> tuple[str | None, bytes | None] | None:
+        """The key and snapshot that this record completes, if any. A deleted model has None."""
+        name, entry = self._chunker.join(key or b"", value) or (b"", None)
+        kind, item = entries.split_name(name)
+        if kind == SETTINGS:
+            self._settings = entry
+        return (item.decode() or None, entry) if kind == MODEL else None
+
+    def decode(self, key: str | None, snapshot: bytes) -> Model:
+        """A separate step, for those snapshots that are worth it."""
+        try:
+            settings = str(entries.unpack(self._settings).body, "utf-8") if self._settings else "{}"
+            return decode(key, entries.unpack(snapshot), settings=settings)[0]
+        except entries.DAMAGE as error:
+            name = entries.name_of(MODEL, (key or "").encode()).decode()
+            raise DriftlineError(f"the snapshot {name!r} is unreadable: {error}") from None

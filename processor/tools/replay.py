@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from io import BufferedIOBase
 
+from processor.codecs.json import decode_leniently
 from processor.engine import Record
-from processor.messages import values
 from processor.refusals import RefusalError
 
 _READ_BYTES = 2**20
@@ -47,7 +47,7 @@ def _split(line: bytes, last_timestamp: int) -> tuple[int, bytes, bytes]:
 def _is_json(line: bytes) -> bool:
     """A value may hold tabs of its own, and a key may look like the start of one."""
     try:
-        values.decode(line)
+        decode_leniently(line)
     except RefusalError:
         return False
     return True

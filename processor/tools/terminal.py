@@ -11,8 +11,10 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from processor.board import Board, DeadLetter, Point, Reader, Report
+from processor.board import Board, Reader
+from processor.board.records import Point, point_of
 from processor.logs import printable
+from processor.messages.schemas import DeadLetter, Report
 
 _BARS = "▁▂▃▄▅▆▇█"
 _TREND = 24
@@ -54,7 +56,7 @@ def _line(output: Report | DeadLetter) -> str:
     name = _model_name(output.stream, output.key)
     if isinstance(output, DeadLetter):
         return printable(f"{name} dead_letter={output.reason} {output.detail}")
-    point = output.point()
+    point = point_of(output)
     figures = {
         "nll": point.nll,
         point.score_name.lower(): point.score,
@@ -136,7 +138,7 @@ def _notes(board: Board) -> Iterator[Text]:
     refusing = [(name, stream) for name, stream in board.streams.items() if stream.dead_letters]
     for name, stream in refusing[:3]:
         last, count = stream.dead_letters[0], stream.dead_letter_count
-        yield _text(f"  {name}: {count:,} refused, last {last.reason}: {last.detail}", "red")
+        yield _text(f"  {name}: {count:,} refused, last {last['reason']}: {last['detail']}", "red")
     if board.unreadable:
         yield _text(f"  Skipped {board.unreadable:,} records that are not Driftline's.", "dim")
 

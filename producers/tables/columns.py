@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, final
@@ -56,7 +56,6 @@ class Column:
     # The user's own marks for a gap. A numeric one matches however it is spelled.
     missing_words: frozenset[str] = frozenset()
     missing_numbers: tuple[float, ...] = ()
-    spell: Callable[[str], str] = code
 
     def convert(self, text: pa.StringArray) -> list[Any]:
         """Python values, with None for a gap."""
@@ -82,7 +81,7 @@ class Column:
         if self.kind is Kind.BOOLEAN:
             return BOOLEANS[cell.casefold()]
         if self.kind is not Kind.NUMBER:
-            return None if code(cell).casefold() in self.missing_words else self.spell(cell)
+            return None if code(cell).casefold() in self.missing_words else code(cell)
         number = cells.readings(cell).get(self.decimal)
         if number is None or number in self.missing_numbers:
             return None

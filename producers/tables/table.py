@@ -21,7 +21,7 @@ from producers.tables.columns import Column, ColumnError, Kind, Survey
 from producers.tables.delimited import open_delimited
 from producers.tables.files import Chunk, TableFile
 from producers.tables.names import Roles, TableOptions, assign_roles
-from producers.values import category, code, tidy
+from producers.values import tidy
 
 # A table up to this size is parsed once, and then kept in memory.
 _KEPT_BYTES = 16 << 20
@@ -147,7 +147,6 @@ def _draft(name: str, roles: Roles, missing: Sequence[str]) -> Column:
         kind=Kind.TEXT if name in roles.categorical else Kind.EMPTY,
         missing_words=frozenset(marks),
         missing_numbers=tuple(map(first_reading, filter(cells.readings, marks))),
-        spell=code if name == roles.target else category,
     )
 
 

@@ -1,10 +1,11 @@
-"""Output records written by hand, for tests of what shows them."""
+"""Output records: written by hand for tests of what shows them, and compared with recorded ones."""
 
 import base64
 import time
 from types import SimpleNamespace
 
 import orjson
+import pytest
 
 
 def as_record(output):
@@ -14,6 +15,7 @@ def as_record(output):
 
 def report(step=1, key=None, stream="sales", names=("price", "size"), mean=None, drift=False):
     scores = {"nll": 1.0412345678912, "mae": 0.3912345678912, "rmse": 0.48, "coverage": 0.9}
+    naive = {"nll": None, "mae": 2.0, "rmse": 2.5, "coverage": None}
     return {
         "type": "report",
         "schema": 1,
@@ -31,12 +33,13 @@ def report(step=1, key=None, stream="sales", names=("price", "size"), mean=None,
             "names": names,
             "mean": mean or [1.5] * len(names),
             "std": [0.25] * len(names),
+            "weights": None,
             "mean_std": 0.25,
             "q": 0.0,
             "noise_variance": 1.0,
         },
         "metrics": {"batch": scores, "recent": scores, "total": scores},
-        "baseline": {"name": "mean", "recent": {"mae": 2.0}, "total": {"mae": 2.0}},
+        "baseline": {"name": "mean", "recent": naive, "total": naive},
     }
 
 
@@ -51,4 +54,23 @@ def dead_letter(detail="not JSON", key=None, stream="sales", value=b"{"):
         "reason": "invalid_json",
         "detail": detail,
         "value_base64": value and base64.b64encode(value).decode(),
+        "truncated": False,
     }
+
+
+def leaves(value, path=""):
+    """Nested JSON as a flat dictionary."""
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {k: v for key, inner in items for k, v in leaves(inner, f"{path}/{key}").items()}
+
+
+def assert_keeps(found, recorded):
+    """Every recorded field is there with its value, to rounding. Others may have been added."""
+    found = leaves(found)
+    for path, then in leaves(recorded).items():
+        if not path.endswith("/detail"):  # whose wording may change
+            assert found[path] == (
+                pytest.approx(then, rel=1e-9) if type(then) is float else then
+            ), path

@@ -1,7 +1,6 @@
 """The decision surface of a classifier with two features, and the points to draw on it."""
 
 import math
-import struct
 from collections import OrderedDict, deque
 from contextlib import suppress
 from typing import Any, final
@@ -9,13 +8,12 @@ from typing import Any, final
 import numpy as np
 from jaxtyping import Float
 
-from processor.board import Record
+from processor.engine.routing import field_key
 from processor.learning.model import Model
-from processor.messages import values
-from processor.messages.parser import Message
+from processor.messages.parser import Examples
 from processor.refusals import RefusalError
 from processor.settings import StreamSettings
-from processor.settings.classes import Classes
+from producers.records import Record
 
 _MAX_CLASSES = 8
 _GRID = 32
@@ -24,9 +22,9 @@ _REMEMBERED_POINTS = 10_000
 
 
 def has_surface(settings: StreamSettings) -> bool:
-    is_plane = len(settings.fields) == 2 and not settings.categorical
-    few_classes = len(settings.classes or ()) <= _MAX_CLASSES
-    return settings.task != "regression" and is_plane and few_classes
+    parts = settings.parts()
+    columns = [bool(kind.levels) for kind in parts.features.values() for _ in range(kind.width)]
+    return columns == [False, False] and 0 < len(parts.task.classes) <= _MAX_CLASSES
 
 
 @final
@@ -35,7 +33,7 @@ class Plane:
 
     def __init__(self, model: Model) -> None:
         self._settings, self._key = model.settings, model.key
-        self._parser = model.blueprint.parser
+        self._blueprint = model.blueprint
         self._seen: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_POINTS)
         self._labelled: deque[tuple[tuple[float, float], int]] = deque(maxlen=_SHOWN_POINTS)
         self._unlabelled: OrderedDict[str, tuple[float, float]] = OrderedDict()
@@ -47,9 +45,10 @@ class Plane:
         if settings.keyed and not settings.key_field and record.key != (self._key or "").encode():
             return False
         with suppress(RefusalError):  # The processor makes a dead letter of it.
-            document = values.decode(record.value)
-            if not settings.key_field or self._parser.key(document) == self._key:
-                self._add_rows(self._parser.parse(document))
+            parser, field = self._blueprint.parser, settings.key_field
+            message = parser.decode(record.value)
+            if not field or field_key(parser.events(message), field) == self._key:
+                self._add_rows(parser.parse(message))
                 return True
         return False
 
@@ -59,10 +58,9 @@ class Plane:
         low, high = self._framed()
         x, y = np.linspace(low, high, _GRID).T.copy()
         grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-        # In parts, because a large network takes few rows at a time.
-        rows = [row for part in np.split(grid, 4) for row in model.predict({"X": part})]
+        rows = model.predict({"X": grid})
         probabilities = np.array([list(row["probabilities"].values()) for row in rows], np.float32)
-        classes = Classes(self._settings.classes).names
+        classes = self._blueprint.parts.task.classes
         return {
             "features": self._settings.fields,
             "classes": classes,
@@ -75,11 +73,11 @@ class Plane:
             ],
         }
 
-    def _add_rows(self, message: Message) -> None:
-        for row, packed in enumerate(message.numbers):
+    def _add_rows(self, message: Examples) -> None:
+        for row, inputs in enumerate(message.inputs):
             name = str(message.ids[row]) if message.ids else ""
             # A late label has no features: they came with its event.
-            point = struct.unpack("2d", packed) if packed else self._unlabelled.pop(name, None)
+            point = self._point(inputs) if inputs else self._unlabelled.pop(name, None)
             if point is None or not all(map(math.isfinite, point)):
                 continue
             self._seen.append(point)
@@ -89,6 +87,11 @@ class Plane:
                 self._unlabelled[name] = point
                 if len(self._unlabelled) > _REMEMBERED_POINTS:
                     self._unlabelled.popitem(last=False)
+
+    def _point(self, inputs: Any) -> Any:
+        return tuple(
+            self._blueprint.featurize([inputs], [self._blueprint.empty_memory])[0].tolist()
+        )
 
     def _framed(self) -> Float[np.ndarray, "2 2"]:
         """The lower left and upper right corners. They move when the points no longer fit well."""

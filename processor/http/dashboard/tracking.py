@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any, Self, final
 
-from processor.board import OpenReader, Reader, Record
+from processor.board import OpenReader, Reader
 from processor.http.dashboard.surface import Plane, has_surface
 from processor.learning.model import Model
 from processor.settings import Settings
-from processor.state.reader import ModelReader
+from processor.state import ModelReader
 from producers.errors import DriftlineError
+from producers.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ class _Tracker(threading.Thread):
             while self._is_wanted():
                 own, other = self._next_snapshots(states)
                 # Any key's snapshot has the stream's settings.
-                if (sample := _decode(own or other)) and not has_surface(sample.settings):
+                if (sample := self._decode(own or other)) and not has_surface(sample.settings):
                     break
                 if own and sample:
                     self._draw_while_wanted(sample, states)
@@ -105,7 +106,7 @@ class _Tracker(threading.Thread):
             while self._is_wanted():
                 # Points first, so that the model has had time to learn those that are shown.
                 added = sum(map(plane.add, _caught_up(rows, _LULL)))
-                newer = _decode(self._next_snapshots(states)[0])
+                newer = self._decode(self._next_snapshots(states)[0])
                 model = newer or model
                 if model.settings != settings:
                     break
@@ -121,13 +122,12 @@ class _Tracker(threading.Thread):
                 newest[added[0] == self._key] = added
         return newest.get(True), newest.get(False)
 
-
-def _decode(snapshot: _Snapshot | None) -> Model | None:
-    key, stored = snapshot or (None, None)
-    # Reading may have begun in the middle of a snapshot that came in parts.
-    with suppress(DriftlineError):
-        return ModelReader.decode(key, stored) if stored else None
-    return None
+    def _decode(self, snapshot: _Snapshot | None) -> Model | None:
+        key, stored = snapshot or (None, None)
+        # Reading may have begun in the middle of a commit.
+        with suppress(DriftlineError):
+            return self._models.decode(key, stored) if stored else None
+        return None
 
 
 def _caught_up(reader: Reader, timeout: float) -> Iterator[Record]:

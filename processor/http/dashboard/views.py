@@ -31,7 +31,7 @@ def model_view(board: Board, name: str | None, key: str | None) -> dict[str, Any
             "key_count": 0 if latest is None else len(stream.models),
             "points": [point._asdict() for point in points],
             "throughput": stream.throughput(time.time()),
-            "dead_letters": [letter.model_dump() for letter in stream.dead_letters],
+            "dead_letters": list(stream.dead_letters),
             "dead_letter_count": stream.dead_letter_count,
         }
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from processor.logs import printable
 from processor.tools.evaluation.run import Evaluation
-from processor.tools.evaluation.summary import number, title
+from processor.tools.evaluation.summary import number
 
 _MODEL, _BASELINE = "#1f6feb", "#8b949e"
 _COEFFICIENTS_SHOWN = 20
@@ -32,7 +32,7 @@ _STYLE: Any = {
 def draw(evaluation: Evaluation, path: Path) -> None:
     posterior = evaluation.models[0].summary()["posterior"]
     listed = len(evaluation.models) == 1 and posterior["names"] is not None
-    second = "coverage" if evaluation.problem.task == "regression" else "accuracy"
+    second = next(name for name in ("coverage", "accuracy", "nll") if name in evaluation.titles)
     layout: Any = [[row] + ["coefficients"] * listed for row in ("total", "recent", "second")]
     with rc_context(_STYLE):
         figure = Figure(figsize=(12 if listed else 9, 8), layout="constrained")
@@ -59,7 +59,7 @@ def _curves(axes: Axes, evaluation: Evaluation, metric: str, span: str) -> None:
     axes.plot(rows, ours, color=_MODEL, label="Driftline", zorder=3)
     axes.plot(rows, naive, color=_BASELINE, label="best naive forecast")
     when = "all rows so far" if span == "total" else "recent rows"
-    axes.set(title=f"{title(metric).capitalize()}, {when}")
+    axes.set(title=f"{evaluation.titles[metric].capitalize()}, {when}")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     if metric == evaluation.loss:
         _frame_the_settled_part(axes, [ours, naive])

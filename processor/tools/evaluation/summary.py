@@ -8,24 +8,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from processor.tools.evaluation.inference import Problem
-from processor.tools.evaluation.run import Evaluation
-from processor.tools.evaluation.scores import Scores
-from producers.tables import Kind
+from processor.tools.evaluation.run import Evaluation, PooledScores
 from producers.tables.names import listing
-
-_TITLES = {
-    "nll": "log loss (nats a row)",
-    "mae": "mean absolute error",
-    "rmse": "root mean squared error",
-    "coverage": "coverage of 90% intervals",
-    "accuracy": "accuracy",
-    "brier": "Brier score",
-}
-
-
-def title(metric: str) -> str:
-    return _TITLES[metric]
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -46,7 +30,7 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "task": problem.task,
         "classes": problem.classes or None,
         "features": [column.name for column in problem.table.features],
-        "categorical": _names(problem, categorical=True),
+        "categorical": _names(evaluation, categorical=True),
         "models": len(evaluation.models),
     }
 
@@ -57,7 +41,9 @@ def as_text(evaluation: Evaluation) -> Group:
     table.add_column("Driftline", justify="right", style="bold")
     table.add_column(f"baseline ({scores.baseline_name})", justify="right")
     for name, value in scores.metrics["total"].items():
-        table.add_row(title(name), number(value), number(scores.baseline["total"][name]))
+        table.add_row(
+            evaluation.titles[name], number(value), number(scores.baseline["total"][name])
+        )
     setting = Table.grid(padding=(0, 2))
     for label, text in _setting(evaluation):
         setting.add_row(Text(label, style="dim"), Text(text))
@@ -80,9 +66,10 @@ def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
     classes = f", classes {listing(problem.classes)}" if problem.classes else ""
     yield "target", f"{problem.target.name!r}: {problem.task}{classes}"
     for label, categorical in (("numbers", False), ("categories", True)):
-        if names := _names(problem, categorical):
+        if names := _names(evaluation, categorical):
             yield label, listing(names)
-    model = f"network, hidden = {list(evaluation.hidden)}" if evaluation.hidden else "linear"
+    hidden = evaluation.keys.get("hidden")
+    model = f"network, hidden = {list(hidden)}" if hidden else "linear"
     copies = f", one for each of {len(evaluation.models):,} values of {key.name!r}" if key else ""
     yield "model", f"{model}{copies}"
     when = f"{evaluation.delay:,} rows before" if evaluation.delay else "before"
@@ -94,16 +81,18 @@ def _verdict(evaluation: Evaluation) -> str:
     total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
     if total is None or recent is None:
         return "The baseline leaves no error to compare with."
-    name = title(loss).split(" (")[0]
+    name = evaluation.titles[loss].split(" (")[0]
     verdict = f"The {name} is {_compared(total)} that of the best naive forecast."
     # With large labels, the first rows alone can outweigh all the others.
     if recent < 0.8 * total:
         verdict += f" Over the last few hundred rows it is {_compared(recent)} it."
-    worth_a_network = min(total, recent) > 0.95 and not evaluation.hidden and scores.rows >= 500
+    worth_a_network = (
+        min(total, recent) > 0.95 and "hidden" not in evaluation.keys and scores.rows >= 500
+    )
     return verdict + (" A network may do better: --hidden 16." if worth_a_network else "")
 
 
-def _ratio(scores: Scores, span: str, loss: str) -> float | None:
+def _ratio(scores: PooledScores, span: str, loss: str) -> float | None:
     ours, naive = scores.metrics[span][loss], scores.baseline[span][loss]
     return None if ours is None or not naive else ours / naive
 
@@ -114,5 +103,7 @@ def _compared(ratio: float) -> str:
     return f"{abs(ratio - 1):.0%} {'below' if ratio < 1 else 'above'}"
 
 
-def _names(problem: Problem, categorical: bool) -> list[str]:
-    return [c.name for c in problem.table.features if (c.kind is Kind.TEXT) == categorical]
+def _names(evaluation: Evaluation, categorical: bool) -> list[str]:
+    categories = evaluation.keys.get("categorical", ())
+    names = (column.name for column in evaluation.problem.table.features)
+    return [name for name in names if (name in categories) == categorical]

@@ -60,4 +60,4 @@ def test_only_the_start_of_the_latest_dead_letters_is_kept():
     stream = board_of(*letters, dead_letter(value=None)).streams["sales"]
     tombstone, latest, *others = stream.dead_letters
     assert (stream.dead_letter_count, len(others)) == (101, 18)
-    assert (tombstone.value, latest.detail, latest.value) == (None, "99", "é" * 300 + "…")
+    assert (tombstone["value"], latest["detail"], latest["value"]) == (None, "99", "é" * 300 + "…")

@@ -1,10 +1,11 @@
 import tracemalloc
 
-from processor.board import Report
 from processor.board.histories import HISTORY, Histories
+from processor.board.records import point_of
+from processor.messages.schemas import Report
 from tests.support.outputs import report
 
-POINT = Report.model_validate(report()).point()
+POINT = point_of(Report.model_validate(report()))
 
 
 def add(histories, keys, steps):

@@ -55,6 +55,8 @@ def test_a_files_text_stays_text(tmp_path):
         (("--plot", "picture.txt"), ".png"),
         (("--export", "no/such/folder/model"), "no such folder"),
         (("--write-config", "table.csv"), "overwritten"),
+        (("--task", "ranking"), "one of regression"),
+        (("--stream", "sales"), "--config"),
         (("--exclude", "b"), "no column 'b'"),
     ],
 )
@@ -63,3 +65,40 @@ def test_a_mistake_is_named_before_the_run(tmp_path, monkeypatch, options, cause
     (tmp_path / "table.csv").write_text("a,y\n1,0\n2,1\n")
     with pytest.raises(DriftlineError, match=cause):
         evaluate("table.csv", "--target", "y", *options)
+
+
+@pytest.fixture
+def shops(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"{'ab'[n % 2]},{n % 7}.5,{n % 7 * (-1) ** n}.25\n" for n in range(60))
+    (tmp_path / "shops.csv").write_text("Shop,Price,Sold\n" + rows)
+    return tmp_path
+
+
+def test_a_written_settings_file_gives_the_same_scores_and_an_edited_one_others(shops):
+    inferred = ("--target", "Sold", "--key", "Shop", "--write-config", "shops.toml")
+    first = evaluate("shops.csv", *inferred, "--json").stdout
+    assert evaluate("shops.csv", "--config", "shops.toml", "--json").stdout == first
+
+    (shops / "mine.toml").write_text(
+        '[streams.other]\ntask = "binary"\nfeatures = 1\n'
+        '[streams.sales]\ntask = "regression"\nfeatures = ["price"]\ntarget = "sold"\n'
+        "keyed = true\nq = 0.0\n"
+    )
+    given = ("--config", "mine.toml", "--stream", "sales", "--key", "shop", "--export", "model")
+    result = json.loads(evaluate("shops.csv", *given, "--json").stdout)
+    assert (result["rows"], result["models"]) == (60, 2)
+    assert result["metrics"] != json.loads(first)["metrics"]
+    assert load_model("model", "a").summary()["posterior"]["q"] == 0
+    with pytest.raises(DriftlineError, match="in that file"):
+        evaluate("shops.csv", *given, "--hidden", "4")
+
+
+def test_replay_goes_on_from_an_export(shops):
+    evaluate("shops.csv", "--target", "Sold", "--write-config", "shops.toml", "--export", "model")
+    event = {"Shop": "a", "Price": 2.5}
+    lines = f"{json.dumps(event)}\n{json.dumps(event | {'Sold': 2})}\n"
+    done = CliRunner().invoke(app, ["replay", "shops.toml", "shops", "--from", "model"], lines)
+    prediction, report = map(json.loads, done.stdout.splitlines())
+    assert prediction["predictions"] == [pytest.approx(*load_model("model").predict(event))]
+    assert report["step"] == 61

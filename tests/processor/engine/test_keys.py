@@ -4,7 +4,7 @@ import random
 import pytest
 
 from processor.engine import Engine, Record
-from processor.engine.forwarding import home
+from processor.engine.routing import home
 from processor.settings import parse_settings
 from tests.support.engines import EXACT, Driver, batch, outcomes
 

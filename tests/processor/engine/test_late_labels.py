@@ -130,9 +130,9 @@ def test_a_commit_writes_only_the_events_that_changed_and_the_topic_stays_bounde
     driver.send(*(event(n) for n in range(500)))
     driver.commit()
     driver.one(label(499))
-    assert len(driver.commit()) == 4  # the event, the oldest trace, the model and the offsets
+    assert len(driver.commit()) == 5  # the event, the oldest trace, model, settings and offsets
     compacted = {record.key: record.value for record in driver.state_log}
-    assert sum(value is not None for value in compacted.values()) <= 2 * 50 + 2
+    assert sum(value is not None for value in compacted.values()) <= 2 * 50 + 3
 
 
 def test_a_partition_that_is_ahead_does_not_time_out_anothers_events():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from processor.engine import outbox
+from processor.engine import emitter
 from processor.learning.kernel import Kernel
 from tests.support.engines import CLICKS, EXACT, Driver, batch, outcomes
 
@@ -97,7 +97,7 @@ def test_a_network_reports_summaries_of_its_weights():
 
 def test_a_report_too_large_for_a_record_summarises_its_coefficients(monkeypatch):
     mean = np.array(Driver(EXACT).one(batch(1))["posterior"]["mean"])
-    monkeypatch.setattr(outbox, "MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr(emitter, "MAX_RECORD_BYTES", 100)
     posterior = Driver(EXACT).one(batch(1))["posterior"]
     assert posterior["names"] is posterior["mean"] is None
     summaries = {"min": mean.min(), "max": mean.max(), "rms": np.sqrt(np.mean(mean**2))}
@@ -105,9 +105,9 @@ def test_a_report_too_large_for_a_record_summarises_its_coefficients(monkeypatch
 
 
 def test_a_poll_is_a_few_calls_of_a_few_kernels(monkeypatch):
-    calls, run = [], Kernel.__call__
+    calls, run = [], Kernel.start
     monkeypatch.setattr(
-        Kernel, "__call__", lambda self, call, **rest: calls.append(self) or run(self, call, **rest)
+        Kernel, "start", lambda self, call, **rest: calls.append(self) or run(self, call, **rest)
     )
     driver = Driver(EXACT, keyed=True)
     records = [driver.record(batch(2 + n % 7), key=f"k{n % 300}") for n in range(1000)]

@@ -2,14 +2,18 @@ import numpy as np
 import pytest
 
 from processor.messages.parser import Parser
-from processor.messages.values import decode
 from processor.settings import StreamSettings
 
 
 def parse(value, **settings):
     stream = StreamSettings(**{"task": "regression", "features": ["a", "b"]} | settings)
-    message = Parser(stream).parse(decode(value))
-    return np.frombuffer(b"".join(message.numbers)).tolist(), message
+    parser = Parser(stream, stream.parts(), max_rows=100)
+    examples = parser.parse(parser.decode(value))
+    return np.frombuffer(b"".join(row[0] for row in examples.inputs)).tolist(), examples
+
+
+def categories(value):
+    return [row[1] for row in parse(value, categorical=["b"])[1].inputs]
 
 
 @pytest.mark.parametrize(
@@ -49,12 +53,16 @@ def test_labels_name_their_classes(classes, labels):
 
 def test_categories_are_text_and_a_literal_inside_one_is_left_alone():
     value = b'[{"a": NaN, "b": "say \\"NaN\\""}, {"b": 2.0}, {"b": true}, {"a": 1, "b": NaN}]'
-    categories = parse(value, categorical=["b"])[1].categories
-    assert categories == [('say "NaN"',), ("2",), ("true",), (None,)]
+    assert categories(value) == [('say "NaN"',), ("2",), ("true",), (None,)]
 
 
 def test_long_categories_stay_distinct_in_bounded_space():
     value = b'[{"b": "%b1"}, {"b": "%b2"}]' % (b"x" * 5000, b"x" * 5000)
-    (first,), (second,) = parse(value, categorical=["b"])[1].categories
+    (first,), (second,) = categories(value)
     assert first != second
     assert len(first) == len(second) == 100
+
+
+def test_a_key_field_named_y_is_not_taken_for_a_batchs_labels():
+    value = b'{"X": [[1, 2]], "y": "north", "t": [3]}'
+    assert parse(value, key_field="y", target="t")[1].labels == [3]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 
@@ -68,3 +69,23 @@ def test_a_file_that_is_no_export_is_refused(export, damage):
     export.write_bytes(damage(export.read_bytes()))
     with pytest.raises(DriftlineError, match="not a readable Driftline export"):
         processor.read_models(export)
+
+
+def test_a_data_frame_or_a_long_list_is_answered_row_by_row(export):
+    model = processor.load_model(export, key="b")
+    events = [EVENT | {"price": n % 7, "id": n, "note": "x" * 800} for n in range(12_000)]
+    answers = model.predict(events)
+    assert [answer["id"] for answer in answers] == list(range(12_000))
+    for row in (0, 1500, 11_999):
+        (alone,) = model.predict(events[row])
+        assert answers[row]["probabilities"] == pytest.approx(alone["probabilities"], abs=1e-12)
+    frame = pd.DataFrame(events).assign(y=[1, None, 7] * 4000)  # whose labels play no part
+    assert model.predict(frame) == answers
+
+
+def test_a_key_is_found_however_a_table_wrote_it(tmp_path):
+    driver = Driver(CLICKS, keyed=True)
+    for key in ("17", "18"):
+        driver.one(EVENT | {"y": 1}, key=key)
+    write_models(tmp_path / "file", driver.models().values())
+    assert {processor.load_model(tmp_path / "file", key).key for key in ("17.0", 17)} == {"17"}

@@ -13,17 +13,10 @@ import pytest
 import processor
 from processor.engine import Output
 from tests.support.engines import Driver
+from tests.support.outputs import assert_keeps
 
 FOLDER = Path(__file__).parent / "format_1"
 STORED = json.loads((FOLDER / "expected.json").read_text())
-
-
-def leaves(value, path=""):
-    """Nested JSON as a flat dictionary."""
-    if not isinstance(value, dict | list):
-        return {path: value}
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {k: v for key, inner in items for k, v in leaves(inner, f"{path}/{key}").items()}
 
 
 def restored(name):
@@ -42,9 +35,7 @@ def test_snapshots_and_exports_say_what_they_said_when_stored(name):
             {"summary": models[key].summary(), "predictions": models[key].predict(stored["event"])}
             for key in sorted(models, key=str)
         ]
-        found = leaves(said)
-        for path, then in leaves(stored["models"]).items():
-            assert found[path] == (pytest.approx(then, rel=1e-9) if type(then) is float else then)
+        assert_keeps(said, stored["models"])
 
 
 def test_offsets_waiting_events_and_their_traces_are_restored():

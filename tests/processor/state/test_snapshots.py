@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 from processor.engine import Output
-from processor.state import ModelReader, holds_progress
+from processor.state import ModelReader
 from producers.errors import DriftlineError
 from tests.support.engines import CLICKS, EXACT, Driver, batch
 
@@ -22,10 +22,47 @@ def test_a_snapshot_is_a_line_of_json_and_a_safetensors_file():
     report = driver.one(batch(3))
     (snapshot,) = (record.value for record in driver.commit() if record.key == b"model")
     facts, _, arrays = snapshot.partition(b"\n")
-    assert json.loads(facts)["format"] == 1
+    assert json.loads(facts)["format"] == 2
     arrays = safetensors.numpy.load(arrays)
     assert arrays["rows_seen"] == 3
-    assert arrays["learner.belief.mean"].ravel().tolist() == report["posterior"]["mean"]
+    assert arrays["belief.mean"].ravel().tolist() == report["posterior"]["mean"]
+
+
+def test_a_snapshot_holds_the_shape_alone():
+    first, second = Driver(EXACT), Driver(EXACT, target="sold", report_every=5, max_models=7)
+    snapshots = []
+    for driver in (first, second):
+        driver.send(batch(3))
+        snapshots += [record.value for record in driver.commit() if record.key == b"model"]
+    assert snapshots[0] == snapshots[1]
+
+
+def rewritten(snapshot, **shape):
+    """As a later version would store it, with these settings of its own in the shape."""
+    facts, _, body = snapshot.partition(b"\n")
+    header = json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")])
+    shape = json.dumps(json.loads(header["__metadata__"]["shape"]) | shape)
+    return b"%b\n%b" % (
+        facts,
+        safetensors.numpy.save(safetensors.numpy.load(body), {"shape": shape}),
+    )
+
+
+def test_a_later_versions_new_setting_stops_nobody_unless_it_is_part_of_the_shape():
+    driver, reader = Driver(EXACT), ModelReader()
+    driver.one(batch(1))
+    settings, snapshot, _ = (record.value for record in driver.commit())
+    overwrite(driver, b"settings", settings.replace(b'"q":', b'"novelty":3,"q":'))
+    overwrite(driver, b"model", rewritten(snapshot))
+    driver.restart()
+    found = [reader.add(record.key, record.value) for record in driver.state_log]
+    assert b"novelty" in driver.state_log[-2].value
+    assert reader.decode(*found[-1]).summary() == driver.models()[None].summary()
+    assert reader.decode(*found[-1]).settings.noise_variance == 1
+
+    overwrite(driver, b"model", rewritten(snapshot, novelty=3))
+    with pytest.raises(DriftlineError, match="`novelty`, which needs a newer Driftline"):
+        driver.restart()
 
 
 def test_only_what_changed_is_written():
@@ -35,8 +72,8 @@ def test_only_what_changed_is_written():
     assert (driver.engine.snapshot_bytes(), driver.commit()) == (0, [])
     driver.one(batch(1), key="b")
     estimate, written = driver.engine.snapshot_bytes(), driver.commit()
-    assert [record.key for record in written] == [b"model/b", b"progress"]
-    assert estimate == pytest.approx(len(written[0].value), rel=0.1)
+    assert [record.key for record in written] == [b"settings", b"model/b", b"progress"]
+    assert estimate == pytest.approx(len(written[1].value), rel=0.1)
 
 
 @pytest.mark.parametrize("q", [0.5, "auto"])
@@ -67,7 +104,7 @@ def test_changing_the_shape_is_refused_with_the_way_out(change):
     with pytest.raises(DriftlineError, match=f"learned with {next(iter(change))} = .*models reset"):
         driver.restart(**change)
 
-    driver.state_log = [record for record in driver.state_log if holds_progress(record.key)]
+    driver.state_log = [record for record in driver.state_log if record.key == b"progress"]
     driver.restart()
     assert driver.models() == {}
 
@@ -90,7 +127,7 @@ def test_more_partitions_are_refused():
 DAMAGE = {
     "foreign": (lambda good: b"\x80\x04junk", "not a Driftline snapshot"),
     "cut": (lambda good: good[:-8], "damaged"),
-    "newer": (lambda good: good.replace(b'"format":1', b'"format":2'), "newer Driftline"),
+    "newer": (lambda good: good.replace(b'"format":2', b'"format":3'), "newer Driftline"),
     "not finite": (lambda good: good[:-8] + np.float64("nan").tobytes(), "not finite"),
     "renamed": (lambda good: good.replace(b"rows_seen", b"rows_sawn"), "do not match"),
 }
@@ -100,7 +137,7 @@ DAMAGE = {
 def test_an_unreadable_snapshot_stops_the_restore_until_it_is_replaced(damage, cause):
     driver = Driver(EXACT)
     driver.one(batch(1))
-    good = driver.commit()[0].value
+    good = driver.commit()[1].value
     overwrite(driver, b"model", damage(good))
     with pytest.raises(DriftlineError, match=f"stream 's', partition 0.*'model'.*{cause}"):
         driver.restart()
@@ -114,7 +151,7 @@ def test_a_large_model_travels_in_parts_that_survive_compaction():
     for seed in range(2):
         driver.one(batch(1, seed, width=600))
         written = driver.commit()
-    assert len(written) == 5
+    assert len(written) == 6
     assert max(len(record.value) for record in written) <= 1_000_000
     expected = driver.models()[None].state
     driver.state_log = written
@@ -125,7 +162,7 @@ def test_a_large_model_travels_in_parts_that_survive_compaction():
     (found,) = filter(None, (reader.add(record.key, record.value) for record in written))
     assert np.array_equal(reader.decode(*found).state, expected)
 
-    del driver.state_log[1]
+    del driver.state_log[2]
     with pytest.raises(DriftlineError, match="parts are missing"):
         driver.restart()
 
@@ -137,4 +174,4 @@ def test_an_expired_large_model_leaves_no_part_behind():
     driver.one(b"time passes", time=5000)
     driver.commit()
     compacted = {record.key: record.value for record in driver.state_log}
-    assert [key for key, value in compacted.items() if value] == [b"progress"]
+    assert [key for key, value in compacted.items() if value] == [b"settings", b"progress"]

@@ -201,10 +201,10 @@ def test_all_faulty_columns_are_named_at_once(read):
         read('{"a": [1], "b": 1, "c": {}}')
 
 
-def test_a_cell_is_the_category_that_a_message_would_give(read):
+def test_a_category_is_tidied_and_keeps_its_case(read):
     written = ["1.0", " TRUE", "2.5", "Zu\u0308rich"]
     table = read("a,y\n" + "".join(f"{cell},1\n" for cell in written), categorical=("a",))
-    assert [row[0] for row in values(table)] == ["1", "true", "2.5", "Zürich"]
+    assert [row[0] for row in values(table)] == ["1", "TRUE", "2.5", "Zürich"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from processor.tools.evaluation.inference import infer_problem
+from processor.tools.evaluation.problem import infer_problem
 from producers.tables import TableOptions
 
 

@@ -3,18 +3,22 @@ import tomllib
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
 
 from processor.engine import Engine, Record
 from processor.settings import parse_settings
-from processor.tools.evaluation.config import settings_text
 from processor.tools.evaluation.run import Evaluator
 from processor.tools.evaluation.summary import as_json, omissions
+from processor.tools.feeding import feed_for_stream
+from producers import DriftlineError
+from producers.tables import TableOptions
 from producers.tables.messages import rows
 
 
 def live(evaluation, events):
     """The outputs of a stream with the settings that `--write-config` gives."""
-    settings = parse_settings(tomllib.loads(settings_text(evaluation)))
+    settings = parse_settings(tomllib.loads(evaluation.problem.settings_text(evaluation.keys)))
     records = [
         Record("shop-sales", 0, offset, 0, None, json.dumps(event).encode())
         for offset, event in enumerate(events)
@@ -37,7 +41,7 @@ def test_the_scores_are_those_of_the_live_stream(problem_of, sales, exclude):
     problem = problem_of(sales, exclude=exclude)
     evaluation = Evaluator(problem).run(checkpoints=[100])
     reports = live(evaluation, labelled_events(problem))
-    for scores, report in zip(evaluation.history, (reports[99], reports[-1]), strict=True):
+    for scores, report in zip(evaluation.history, (reports[97], reports[-1]), strict=True):
         assert scores.rows == report["rows_seen"]
         assert scores.metrics["total"] == report["metrics"]["total"]
         assert scores.baseline["total"] == report["baseline"]["total"]
@@ -48,11 +52,71 @@ def test_the_scores_are_those_of_the_live_stream(problem_of, sales, exclude):
         assert ours[field] == pytest.approx(theirs[field], rel=1e-13)
 
 
-def test_named_classes_are_learned_as_the_live_stream_learns_them(problem_of, sales):
-    problem = problem_of(sales.replace(",y\n", ",z\n").replace("shop,", "y,"), exclude=("z",))
+def test_named_classes_are_learned_as_the_live_stream_learns_them(problem_of):
+    rows = "".join(f"{n % 5}.5,{'low' if n % 5 < 2 else 'high'}\n" for n in range(60))
+    problem = problem_of("a,y\n" + rows)
     evaluation = Evaluator(problem).run()
     report = live(evaluation, labelled_events(problem))[-1]
     assert evaluation.scores.metrics["total"] == report["metrics"]["total"]
+    assert report["metrics"]["total"]["accuracy"] > 0.8
+    assert evaluation.models[0].predict({"a": 0.5})[0]["label"] == "low"
+
+
+CELLS = st.sampled_from(["", "0.5", "-2.25", "7.5", "1e120", "1e300"])
+
+
+@settings(
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(st.lists(st.tuples(CELLS, CELLS, CELLS), max_size=6))
+@example([("1.5", "1.5", "1e120")])
+@example([("", "", "1.5")])
+def test_any_table_has_the_outcome_that_it_has_when_it_is_produced(problem_of, odd_rows):
+    plain = [(f"{n}.5", f"{n % 2}.5", f"{3 * n}.25") for n in range(4)]
+    problem = problem_of("a,b,y\n" + "\n".join(map(",".join, [*plain, *odd_rows, *plain])))
+    evaluation = Evaluator(problem).run()
+    feed = feed_for_stream(problem.table.path, TableOptions(), evaluation.models[0].settings, False)
+    outputs = live(evaluation, [event for _, event in feed.messages(1) if "y" in event])
+    reports = [output for output in outputs if output["type"] == "report"]
+    assert (evaluation.scores.rows, evaluation.refused) == (
+        len(reports),
+        len(outputs) - len(reports),
+    )
+    assert evaluation.scores.metrics["total"] == pytest.approx(
+        reports[-1]["metrics"]["total"], rel=1e-12
+    )
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+@pytest.mark.parametrize("key", ["y", "X", "id"])
+def test_the_key_column_may_have_any_name(problem_of, sales, key, delay):
+    usual = Evaluator(problem_of(sales, key="shop"), delay=delay).run()
+    renamed = sales.replace("shop,a,b,y", f"{key},a,b,t")
+    evaluation = Evaluator(problem_of(renamed, target="t", key=key), delay=delay).run()
+    assert {model.key for model in evaluation.models} == {"north", "south"}
+    assert evaluation.scores == usual.scores
+
+
+@pytest.mark.parametrize(
+    ("cell", "sent"),
+    [("1.0", "1.0"), ("1.0", 1), ("1", "1.00"), ("TRUE", True), ("e\u0301", " é ")],
+)
+def test_a_category_of_the_table_is_known_however_a_producer_writes_it(problem_of, cell, sent):
+    effects = {cell: 10, "2.5": 0, "large": -10}
+    rows = "".join(
+        f"{size},{effect + n / 100}\n" for n in range(30) for size, effect in effects.items()
+    )
+    (model,) = Evaluator(problem_of("size,y\n" + rows, categorical=("size",))).run().models
+    assert model.predict({"size": sent})[0]["mean"] == pytest.approx(10, abs=1)
+
+
+def test_a_table_of_which_no_row_can_be_learned_says_why(problem_of):
+    with pytest.raises(DriftlineError, match=r"no row could be learned.*1e\+120"):
+        Evaluator(problem_of("a,y\n1,1e120\n2,2e120\n3,3e120\n", task="regression")).run()
 
 
 def test_rows_without_a_target_are_counted(problem_of, sales):

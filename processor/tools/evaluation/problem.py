@@ -1,44 +1,67 @@
-"""The stream that a table calls for: its task, its classes and which columns to learn from."""
+"""A table, and the stream that is to learn from it: inferred from its columns, or given."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
+from processor.settings import StreamSettings
+from processor.tasks import TASKS
+from processor.tasks.classes import USUAL_PAIRS
+from processor.tools.feeding import feed_for_stream
 from producers.errors import DriftlineError
 from producers.tables import Column, Kind, Table, TableOptions, read_table
 from producers.tables.names import listing
+from producers.values import spelling
 
-# More distinct whole numbers than this are taken for counts, fewer for classes.
+# More distinct whole numbers than this are taken for amounts, fewer for classes.
 _MAX_NUMBERED_CLASSES = 10
 # A model's cost grows with the square of its columns, so further values of a category share some.
 _MAX_SLOTS = 128
-_DEFAULT_CLASSES = ((0, 1), (-1, 1), (False, True))
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`table` keeps only the usable features. `notes` tells the user what was inferred."""
+    """`table` keeps only the stream's features, in order. `notes` says what was inferred."""
 
     table: Table
     target: Column
-    task: str
+    keys: dict[str, Any]  # of its `[streams.NAME]` table, without what is default
     classes: tuple[Any, ...]
     notes: tuple[str, ...]
 
-    def stream_keys(self) -> dict[str, Any]:
-        """The `[streams.NAME]` table that this problem needs, without what is default."""
-        features = self.table.features
-        usual = self.task == "binary" and self.classes in _DEFAULT_CLASSES
-        keys = {
-            "task": self.task,
-            "target": self.target.name,
-            "classes": None if usual else list(self.classes),
-            "features": [column.name for column in features],
-            "categorical": {c.name: _slots(c) for c in features if c.kind is Kind.TEXT},
-            "key_field": self.table.key and self.table.key.name,
-        }
-        return {key: value for key, value in keys.items() if value}
+    @property
+    def task(self) -> str:
+        return self.keys["task"]
+
+    def stream_keys(self, hidden: Sequence[int] = (), delay: int = 0) -> dict[str, Any]:
+        keys = self.keys | ({"hidden": list(hidden)} if hidden else {})
+        if delay and "label_timeout" not in keys:
+            # A delay in rows says nothing of seconds, so this is a start for the user to edit.
+            keys["label_timeout"] = 86_400
+            taken = {c.name for c in (*self.table.features, self.target, self.table.key) if c}
+            while (name := keys.get("id_field", "id")) in taken:
+                keys["id_field"] = f"event_{name}"
+        return keys
+
+    def settings_text(self, keys: dict[str, Any]) -> str:
+        """A settings file, whose stream has the table's name as far as a Kafka topic can."""
+        name = re.sub(r"[^a-z0-9_]+", "-", self.table.path.name.split(".")[0].lower())
+        return tomli_w.dumps({"streams": {name[:60].strip("-") or "table": keys}})
+
+
+def given_problem(path: Path, options: TableOptions, stream: StreamSettings) -> Problem:
+    """Read the table as `produce file` would for this stream."""
+    table = feed_for_stream(path, options, stream, positional=False).table
+    if table.target is None or not table.features:
+        wanted = listing([*stream.fields, stream.target])
+        raise DriftlineError(f"{path} needs the stream's features and its target: {wanted}")
+    keys = stream.model_dump(exclude_defaults=True)
+    return Problem(table, table.target, keys, tuple(stream.parts().task.classes), table.notes)
 
 
 def infer_problem(path: Path, options: TableOptions, task: str | None = None) -> Problem:
@@ -64,12 +87,22 @@ def infer_problem(path: Path, options: TableOptions, task: str | None = None) ->
         for column in usable
         if column.kind is Kind.TEXT and (column.values is None or len(column.values) > _MAX_SLOTS)
     ]
-    if task is None and chosen == "multiclass" and target.kind is Kind.NUMBER:
+    if task is None and len(classes) > 2 and target.kind is Kind.NUMBER:
         notes.append(
             f"the target's values {listing(classes)} are taken for classes; "
             "if they are amounts, use --task regression"
         )
-    return Problem(replace(table, features=usable), target, chosen, classes, (*table.notes, *notes))
+    is_usual = TASKS[chosen].most_classes == 2 and tuple(map(spelling, classes)) in USUAL_PAIRS
+    keys = {
+        "task": chosen,
+        "target": target.name,
+        "classes": None if is_usual else list(classes),
+        "features": [column.name for column in usable],
+        "categorical": {c.name: _slots(c) for c in usable if c.kind is Kind.TEXT},
+        "key_field": table.key and table.key.name,
+    }
+    keys = {key: value for key, value in keys.items() if value}
+    return Problem(replace(table, features=usable), target, keys, classes, (*table.notes, *notes))
 
 
 def _likely_task(target: Column) -> str:
@@ -83,16 +116,16 @@ def _likely_task(target: Column) -> str:
 
 def _classes(target: Column, task: str) -> tuple[Any, ...]:
     name, values = f"the target {target.name!r}", target.values
-    if task == "regression":
+    if not (most := TASKS[task].most_classes):
         if target.kind is Kind.TEXT:
-            raise DriftlineError(f"{name} holds text, which regression cannot predict")
+            raise DriftlineError(f"{name} holds text, which {task} cannot predict")
         return ()
     if values is None:
         raise DriftlineError(f"{name} has too many different values for classes")
     if len(values) < 2:
         raise DriftlineError(f"{name} is always {listing(values)}, so there is nothing to learn")
-    if task == "binary" and len(values) > 2:
-        raise DriftlineError(f"{name} has more than two values: {listing(values)}")
+    if len(values) > most:
+        raise DriftlineError(f"{name} has more than {most} values: {listing(values)}")
     return values
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from processor.learning.documents import Each, render
+from processor.documents import Each, render
 
 AWKWARD = st.text() | st.sampled_from(["\0", ",\0,", "],[", '"', "%b"])
 ROW = st.tuples(

@@ -1,14 +1,23 @@
-"""The kinds of value that settings take."""
+"""What settings are made of: groups of keys, and the kinds of value that a key takes.
+
+Each part of a stream declares its own keys, as a subclass of `Keys`. A key annotated with `SHAPE`
+decides what a stored model's numbers mean, so a model cannot outlive a change to it. Snapshots
+leave out a key that has its default, so a default never changes.
+"""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator
 from pydantic_core import ValidationError
 
+SHAPE = object()
 
-class Table(BaseModel):
-    """A table of the settings file: unknown keys are refused, and values are never echoed."""
+
+class Keys(BaseModel):
+    """Some keys of the settings file. Unknown ones are refused, and values are never echoed."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
@@ -25,6 +34,12 @@ def one_of(choices: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
+def refuse_repeats(key: str, names: Iterable[str]) -> None:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(f"`{key}` lists {repeated[0]!r} twice")
+
+
 def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -39,7 +54,7 @@ def _check_topic_name(name: str) -> str:
 
 _NUMBER = BeforeValidator(_refuse_boolean)
 
-Count = Annotated[int, Field(ge=1), _NUMBER]
+Natural = Annotated[int, Field(ge=1), _NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**32), _NUMBER]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]

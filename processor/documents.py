@@ -1,14 +1,17 @@
 """Many JSON documents of one shape, written a field at a time.
 
-Building a nest of dictionaries for each report would take longer than learning from its message.
+Building objects for each report would take longer than learning from its message. So one `Document`
+is built for them all, by `model_construct`, with a column in the place of each field that varies.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import repeat
 from typing import Any, final
 
 import numpy as np
 import orjson
+from pydantic import BaseModel
 
 _GAP = b"\0"  # JSON escapes it, so no text of the user's can pass for one
 
@@ -23,20 +26,27 @@ class Each:
         self.texts = orjson.dumps(apart)[1:-1].split(b"," + _GAP + b",")
 
 
-def render(shape: dict[str, Any]) -> list[bytes]:
+def render(shape: BaseModel | dict[str, Any]) -> list[bytes]:
     """One document or more, as many as each varying field has values. NaN becomes null."""
     columns: list[list[bytes]] = []
 
-    def leave_gap(field: Each | np.ndarray) -> orjson.Fragment:
+    def leave_gap(field: BaseModel | Each | np.ndarray) -> Any:
+        if isinstance(field, BaseModel):
+            return {alias: getattr(field, name) for name, alias in _aliases(type(field))}
         columns.append(field.texts if isinstance(field, Each) else _texts(field))
         return orjson.Fragment(_GAP)
 
     opening, *between = orjson.dumps(shape, default=leave_gap).split(_GAP)
-    count = len(columns[0])
+    count = len(columns[0]) if columns else 1
     pieces: list[Iterable[bytes]] = [repeat(opening, count)]
     for column, text in zip(columns, between, strict=True):
         pieces += column, repeat(text, count)
     return list(map(b"".join, zip(*pieces, strict=True)))
+
+
+@cache
+def _aliases(document: type[BaseModel]) -> list[tuple[str, str]]:
+    return [(name, field.alias or name) for name, field in document.model_fields.items()]
 
 
 def _texts(array: np.ndarray) -> list[bytes]:

@@ -1,14 +1,38 @@
-"""Taking a record to the partition where its model lives."""
+"""Which model a record is for, and taking it to the partition where that model lives.
+
+A model's *home* is the partition that Java's partitioner gives its key, or 0 for a shared model.
+A record that arrived elsewhere is forwarded there through the stream's repartition topic.
+"""
 
 import zlib
+from typing import Any
 
 import orjson
 
-from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
+from processor.refusals import MAX_KEY_BYTES, MAX_RECORD_BYTES, Reason, RefusalError, identifier
 from producers.records import Output, Record
 from producers.transport import partition_of
 
 _ORIGIN = "driftline-origin"
+
+
+def kafka_key(key: bytes | None) -> str:
+    if not key:
+        raise RefusalError(Reason.INVALID_KEY, "this stream is keyed, and the record has no key")
+    if len(key) > MAX_KEY_BYTES:
+        raise RefusalError(Reason.INVALID_KEY, f"the key is longer than {MAX_KEY_BYTES:,} bytes")
+    try:
+        return key.decode()
+    except UnicodeDecodeError:
+        raise RefusalError(Reason.INVALID_KEY, "the key is not UTF-8 text") from None
+
+
+def field_key(events: list[dict[str, Any]], field: str) -> str:
+    keys = {identifier(event.get(field), field, Reason.INVALID_KEY) for event in events}
+    if len(keys) > 1:
+        detail = f"the events have {len(keys)} values of {field!r}; send one message for each"
+        raise RefusalError(Reason.MIXED_KEYS, detail)
+    return keys.pop()
 
 
 def home(key: str | None, partitions: int) -> int:

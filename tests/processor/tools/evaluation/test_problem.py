@@ -35,7 +35,7 @@ def test_numbers_taken_for_classes_are_announced_and_can_be_overruled(problem_of
     ("labels", "task", "cause"),
     [
         (["a", "b"], "regression", "holds text"),
-        ([1, 2, 3], "binary", "more than two"),
+        ([1, 2, 3], "binary", "more than 2"),
         ([1, 1], None, "always 1"),
         (["", ""], None, "no values"),
         (["2024-01-01", "2024-01-02"], None, "dates"),

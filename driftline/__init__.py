@@ -1,0 +1,54 @@
+"""Online Bayesian learning as a Kafka service. These are its names for Python programs.
+
+    import driftline
+
+    with driftline.Producer("sales") as producer:  # to a running service
+        producer.send({"price": 2.5, "sold": 31})
+
+    model = driftline.load_model("sales.safetensors")  # what the service has learned
+    learner = driftline.Learner("regression", features=2)  # the maths alone
+
+Each is imported when it is first used, so a producer never waits for JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from filters import Filter, Learner
+    from processor import Model, load_model, read_models
+    from processor.refusals import RefusalError
+    from producers import Connection, DeliveryError, DriftlineError, Producer
+    from producers.connection import UnreachableError
+
+__all__ = [
+    "Connection",
+    "DeliveryError",
+    "DriftlineError",
+    "Filter",
+    "Learner",
+    "Model",
+    "Producer",
+    "RefusalError",
+    "UnreachableError",
+    "load_model",
+    "read_models",
+]
+
+_HOMES = {
+    **dict.fromkeys(("Connection", "DeliveryError", "DriftlineError", "Producer"), "producers"),
+    **dict.fromkeys(("Filter", "Learner"), "filters"),
+    **dict.fromkeys(("Model", "load_model", "read_models"), "processor"),
+    "RefusalError": "processor.refusals",
+    "UnreachableError": "producers.connection",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'driftline' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

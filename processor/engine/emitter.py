@@ -1,0 +1,159 @@
+"""The last stage: from results to reports, predictions and dead letters, and counting them."""
+
+import base64
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, final
+
+import numpy as np
+import orjson
+
+from filters.prequential import HALF_LIFE
+from processor.documents import Each, render
+from processor.engine.runner import Job, Results
+from processor.learning.blueprint import Blueprint, with_ids
+from processor.messages.parser import Examples
+from processor.messages.schemas import SCHEMA, DeadLetter, Origin, Prediction, Report
+from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
+from processor.settings import Settings
+from producers.records import Output, Record
+
+# What is left of a record beside the fields of its envelope, at their longest and with escapes.
+_ROOM = MAX_RECORD_BYTES - 16_000
+_MAX_QUOTED_BYTES = _ROOM // 4 * 3
+_MAX_DETAIL_LENGTH = 1000
+
+Emitted = tuple[Job, Output]
+
+
+@dataclass
+class Statistics:
+    """What a stream has done in this process, including work that was later rolled back."""
+
+    messages: int = 0  # read from the input topic
+    rows: int = 0  # learned from
+    predictions: int = 0  # rows answered
+    forwarded: int = 0
+    dead_letters: Counter[str] = field(default_factory=Counter)  # by reason
+    label_timeouts: int = 0
+    evicted_events: int = 0  # that stopped waiting early, because too many were
+    expired_models: int = 0
+
+    models: int = 0
+    max_models: int = 0  # over the partitions held here
+    waiting: int = 0
+    # The models' own recent loss, averaged over the latest messages.
+    recent_loss: float = math.nan
+    recent_baseline_loss: float = math.nan
+
+    def note_losses(self, messages: int, loss: float, baseline_loss: float) -> None:
+        if math.isnan(self.recent_loss):
+            self.recent_loss, self.recent_baseline_loss = loss, baseline_loss
+        share = 1 - 0.5 ** (messages / HALF_LIFE)
+        self.recent_loss += share * (loss - self.recent_loss)
+        self.recent_baseline_loss += share * (baseline_loss - self.recent_baseline_loss)
+
+
+@final
+class Emitter:
+    def __init__(self, settings: Settings, stream: str, blueprint: Blueprint) -> None:
+        self._settings, self._stream, self._blueprint = settings, stream, blueprint
+        self.statistics = Statistics()
+        self._item_bytes = len(orjson.dumps(blueprint.parts.task.longest_prediction())) + 1
+
+    def emit(self, results: Results) -> Iterator[Emitted]:
+        if results.learned:
+            yield from self._reports(results)
+        if results.answered:
+            yield from self._predictions(results)
+        for job in results.overflowed:
+            yield self._overflow(job, "learning from it")
+
+    def dead_letter(self, record: Record, key: str | None, why: RefusalError) -> Output:
+        self.statistics.dead_letters[why.reason.value] += 1
+        value = record.value
+        letter = DeadLetter.model_construct(
+            **self._envelope("dead_letter", [record], [key]),
+            reason=why.reason,
+            detail=str(why)[:_MAX_DETAIL_LENGTH],
+            value_base64=None
+            if value is None
+            else base64.b64encode(value[:_MAX_QUOTED_BYTES]).decode(),
+            truncated=len(value or b"") > _MAX_QUOTED_BYTES,
+        )
+        return self._output(self._settings.dead_letters_topic, key, *render(letter))
+
+    def require_room(self, examples: Examples) -> None:
+        """Refuse a request whose answer might not fit in a record."""
+        rows = len(examples.inputs)
+        size = rows * self._item_bytes
+        if examples.ids:
+            size += rows * len('"id":,') + len(orjson.dumps(examples.ids))
+        if size > _ROOM:
+            raise RefusalError(
+                Reason.TOO_LARGE,
+                f"the predictions for {rows:,} rows might not fit in one record; "
+                f"send at most {rows * _ROOM // size:,} a message",
+            )
+
+    def _reports(self, results: Results) -> Iterator[Emitted]:
+        program, topic = self._blueprint.program, self._settings.metrics_topic
+        summary = program.summary.unflatten(results.summaries)
+        loss = program.scoreboard.fields.index(program.scoreboard.loss)
+        recent = (float(scores[:, 1, loss].mean()) for scores in summary.scores[:2])
+        self.statistics.note_losses(len(results.learned), *recent)
+        self.statistics.rows += sum(map(len, map(attrgetter("inputs"), results.learned)))
+
+        def write(chosen: list[int], brief: bool) -> list[bytes]:
+            jobs = [results.learned[n] for n in chosen]
+            memories = [results.memories[n] for n in chosen]
+            standing = self._blueprint.standing(results.summaries[chosen], memories, brief)
+            return render(
+                Report.model_construct(**self._envelope_of("report", jobs), **vars(standing))
+            )
+
+        due = np.flatnonzero(summary.step % self._blueprint.settings.report_every == 0).tolist()
+        for n, value in zip(due, write(due, brief=False) if due else (), strict=True):
+            if len(value) > MAX_RECORD_BYTES:
+                (value,) = write([n], brief=True)
+            yield results.learned[n], self._output(topic, results.learned[n].key, value)
+
+    def _predictions(self, results: Results) -> Iterator[Emitted]:
+        items, first = self._blueprint.predictions(results.served), 0
+        finite = np.isfinite(results.served).all(axis=1).tolist()
+        spans = [slice(first, first := first + len(job.inputs)) for job in results.answered]
+        answers = [
+            with_ids(items[rows], job.ids)
+            for job, rows in zip(results.answered, spans, strict=True)
+        ]
+        envelope = self._envelope_of("prediction", results.answered)
+        values = render(Prediction.model_construct(**envelope, predictions=Each(answers)))
+        for job, rows, value in zip(results.answered, spans, values, strict=True):
+            if all(finite[rows]):
+                self.statistics.predictions += len(job.inputs)
+                yield job, self._output(self._settings.predictions_topic, job.key, value)
+            else:
+                yield self._overflow(job, "its prediction")
+
+    def _overflow(self, job: Job, what: str) -> Emitted:
+        detail = f"{what} would give numbers that are not finite; look for huge values"
+        why = RefusalError(Reason.NON_FINITE_RESULT, detail)
+        return job, self.dead_letter(job.record, job.key, why)
+
+    def _envelope_of(self, kind: str, jobs: Sequence[Job]) -> dict[str, Any]:
+        return self._envelope(kind, [job.record for job in jobs], [job.key for job in jobs])
+
+    def _envelope(self, kind: str, records: list[Record], keys: list[str | None]) -> dict[str, Any]:
+        names = (*Origin.model_fields, "timestamp")
+        columns: dict[str, Any] = {
+            name: Each(list(map(attrgetter(name), records))) for name in names
+        }
+        shared = {"type": kind, "schema": SCHEMA, "stream": self._stream}
+        return shared | columns | {"key": Each(keys), "source": Origin.model_construct(**columns)}
+
+    def _output(self, topic: str, key: str | None, value: bytes) -> Output:
+        kafka_key = self._stream if key is None else f"{self._stream}/{key}"
+        return Output(topic, None, kafka_key.encode(), value)

@@ -1,0 +1,189 @@
+"""Featurize, forecast and learn: a poll's jobs in few calls, and each model's in order.
+
+A message's own size picks its kernel, and there is an open `CallPlan` for each. All the waiting
+jobs of a key are in one plan: before a job goes to another, that one is run.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, NamedTuple, final
+
+import numpy as np
+from jaxtyping import Float
+
+from processor.engine.residents import Resident
+from processor.learning.blueprint import Blueprint, Memory
+from processor.learning.kernel import LEARN, PREDICT, Call, CallResult, Kernel
+from processor.messages.parser import Inputs
+from producers.records import Record
+
+
+class Pending(NamedTuple):
+    """A forecast that an earlier job of the same poll is to make."""
+
+    job: "Job"
+    row: int
+
+
+ServedEarlier = bytes | Pending | None
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """One message for one model: to learn from if it has labels, else to answer."""
+
+    record: Record
+    key: str | None
+    model: Resident
+    inputs: Sequence[Inputs]
+    labels: list[float] | None
+    ids: list[Any] | None = None
+    served: Sequence[ServedEarlier] = ()  # by row, where labels came late
+
+
+class Results(NamedTuple):
+    """What became of the jobs of one call."""
+
+    learned: list[Job]
+    summaries: Float[np.ndarray, "learned summary"]
+    memories: list[Memory]  # of each one's model, afterwards
+    overflowed: list[Job]
+    answered: list[Job]
+    served: Float[np.ndarray, "rows served"]  # the rows of those, end to end
+
+
+@final
+class CallPlan:
+    """The jobs gathered for one call of one kernel."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.jobs: list[Job] = []
+        self.memories: list[Memory] = []  # by job
+        self.models: dict[Resident, int] = {}
+        self.table: list[int] = []  # four numbers a job, as `Call.jobs` has them
+        self.inputs: list[Inputs] = []
+        self.labels: list[float] = []
+
+    def has_room(self, job: Job) -> bool:
+        fits_model = len(self.models) < self.kernel.max_models or job.model in self.models
+        return fits_model and len(self.jobs) < self.kernel.max_jobs
+
+    def add(self, job: Job, memory: Memory) -> None:
+        index, rows = self.models.setdefault(job.model, len(self.models)), len(job.inputs)
+        self.table += (LEARN if job.labels else PREDICT, index, len(self.inputs), rows)
+        self.jobs.append(job)
+        self.memories.append(memory)
+        self.inputs += job.inputs
+        self.labels += job.labels or [0.0] * rows
+
+
+@final
+class Runner:
+    """For one poll. `forecasts` gathers what its jobs were answered."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self.forecasts: dict[Job, Float[np.ndarray, "rows served"]] = {}
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Results]:
+        """Each call's results come while the next one runs, so that using them costs no time."""
+        finished: list[Results] = []
+        for plan in self._plans(jobs):
+            call = self._call(plan)
+            started = plan.kernel.start(call)
+            yield from finished
+            finished = [self._settle(plan, call, plan.kernel.finish(call, started))]
+        yield from finished
+
+    def learn_each(
+        self, state: Float[np.ndarray, " state"], x: Float[np.ndarray, "n width"], y: list[float]
+    ) -> Float[np.ndarray, " state"] | None:
+        """The state after a message for each row, or None if any of them overflows."""
+        kernel = self._blueprint.kernel(1)
+        for first in range(0, len(x), kernel.max_jobs):
+            call, rows = self._empty_call(kernel, [state]), slice(first, first + kernel.max_jobs)
+            count = len(x[rows])
+            call.jobs[:count] = (LEARN, 0, 0, 1)
+            call.jobs[:count, 2] = np.arange(count)
+            call.x[:count], call.y[:count] = x[rows], y[rows]
+            result = kernel.finish(call, kernel.start(call))
+            if not result.summaries[:count, 0].all():
+                return None
+            state = result.states[0]
+        return state
+
+    def _plans(self, jobs: Iterable[Job]) -> Iterator[CallPlan]:
+        """Each must have been run before the next is asked for."""
+        blueprint = self._blueprint
+        plans: dict[int, CallPlan] = {}  # by padded size
+        latest: dict[str | None, tuple[int, CallPlan, bool]] = {}
+        for job in jobs:
+            size = blueprint.padded(len(job.inputs))
+            if job.key in latest:
+                # What a job adds to the memory counts for the next only once it has succeeded.
+                its_size, its_plan, adds_memory = latest[job.key]
+                if (its_size != size or adds_memory) and plans.get(its_size) is its_plan:
+                    yield plans.pop(its_size)
+            if size in plans and not plans[size].has_room(job):
+                yield plans.pop(size)
+            if size not in plans:
+                plans[size] = CallPlan(blueprint.kernel(size))
+            memory = job.model.memory
+            if blueprint.has_memory and job.labels:
+                memory = blueprint.remember(memory, job.inputs)
+            plans[size].add(job, memory)
+            latest[job.key] = size, plans[size], memory is not job.model.memory
+        yield from plans.values()
+
+    def _empty_call(self, kernel: Kernel, states: list[Float[np.ndarray, " state"]]) -> Call:
+        call = kernel.empty_call()
+        np.concatenate(states, out=call.states[: len(states)].reshape(-1))
+        call.report_every[...] = self._blueprint.settings.report_every
+        return call
+
+    def _call(self, plan: CallPlan) -> Call:
+        call = self._empty_call(plan.kernel, [model.state for model in plan.models])
+        memories = []
+        if self._blueprint.has_memory:
+            pairs = zip(plan.jobs, plan.memories, strict=True)
+            memories = [memory for job, memory in pairs for _ in job.inputs]
+        call.jobs.flat[: len(plan.table)] = plan.table
+        call.x[: len(plan.inputs)] = self._blueprint.featurize(plan.inputs, memories)
+        call.y[: len(plan.inputs)] = plan.labels
+        if self._blueprint.settings.label_timeout:
+            self._point_to_forecasts(plan, call)
+        return call
+
+    def _point_to_forecasts(self, plan: CallPlan, call: Call) -> None:
+        first_rows = dict(zip(plan.jobs, plan.table[2::4], strict=True))
+        for job in plan.jobs:
+            for row, served in enumerate(job.served, start=first_rows[job]):
+                if isinstance(served, Pending) and served.job in first_rows:
+                    call.served_at[row] = first_rows[served.job] + served.row
+                elif served:
+                    call.served_at[row] = spare = plan.kernel.max_rows + row
+                    call.served[spare] = (
+                        self.forecasts[served.job][served.row]
+                        if isinstance(served, Pending)
+                        else np.frombuffer(served)
+                    )
+
+    def _settle(self, plan: CallPlan, call: Call, result: CallResult) -> Results:
+        """Give the models what they have learned, and sort out the jobs."""
+        kinds, _, _, rows = call.jobs[: len(plan.jobs)].T
+        asked, kept = kinds == PREDICT, result.summaries[: len(plan.jobs), 0] == 1
+        learned = list(compress(plan.jobs, kept.tolist()))
+        memories = list(compress(plan.memories, kept.tolist()))
+        latest = {job.model: memory for job, memory in zip(learned, memories, strict=True)}
+        for model, memory in latest.items():
+            model.state, model.memory = result.states[plan.models[model]].copy(), memory
+
+        answered = list(compress(plan.jobs, asked.tolist()))
+        served, first = result.served[np.flatnonzero(asked.repeat(rows))], 0
+        for job in answered:
+            self.forecasts[job] = served[first : (first := first + len(job.inputs))]
+        overflowed = list(compress(plan.jobs, (~asked & ~kept).tolist()))
+        summaries = result.summaries[np.flatnonzero(kept), 1:]
+        return Results(learned, summaries, memories, overflowed, answered, served)

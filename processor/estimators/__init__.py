@@ -1,0 +1,8 @@
+"""The values of a stream's `model`. See `processor.parts.Estimator`."""
+
+from processor.estimators.filter_bank import FilterBank
+from processor.parts import Estimator
+
+ESTIMATORS: dict[str, type[Estimator]] = {
+    "filter": FilterBank,
+}

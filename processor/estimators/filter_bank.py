@@ -1,0 +1,152 @@
+"""A linear model or a small network, learned by the bank of filters in `filters.Learner`."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import compress, pairwise
+from typing import TYPE_CHECKING, Annotated, Any, final
+
+from pydantic import Field
+
+from processor import keys
+from processor.documents import Each
+from processor.keys import SHAPE
+from processor.parts import Document, Estimator, Feature, Task, scaler_arrays, under
+from processor.refusals import MAX_LABEL, MAX_PARAMETERS, TOO_MANY_PARAMETERS
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from filters import Learner
+
+_ARRAYS = scaler_arrays("feature_scaler", "features") | {
+    "belief.mean": "belief.mean",
+    "belief.covariance": "belief.covariance",
+    "belief.diagonal": "belief.diagonal",
+    "belief.factor": "belief.factor",
+    "belief.remainder": "belief.remainder",
+    "velocity": "velocity",
+    "mixture.weights": "mixture.weights",
+    "mixture.step": "mixture.step",
+    "mixture.delay": "mixture.delay",
+    "alarm.evidence": "alarm.evidence",
+    "alarm.weights": "alarm.weights",
+}
+
+
+class Weights(Document):
+    """The posterior means of the weights, where they are not listed."""
+
+    min: float
+    max: float
+    rms: float
+
+
+@final
+class FilterBank(Estimator):
+    most_listed = 10_000  # coefficients
+
+    class Keys(keys.Keys):
+        """All are arguments of `Learner`."""
+
+        hidden: Annotated[tuple[keys.Natural, ...], SHAPE] = ()
+        activation: Annotated[str, SHAPE] = "tanh"
+        skip: Annotated[bool, SHAPE] = True
+        intercept: Annotated[bool, SHAPE] = True
+        standardize: Annotated[bool, SHAPE] = True
+        rank: Annotated[keys.Natural | None, SHAPE] = None
+        q: Annotated[
+            keys.NonNegative | keys.Auto, keys.one_of('a number of at least 0, or "auto"')
+        ] = "auto"
+        prior_variance: keys.Positive = 1.0
+        robust: bool = True
+        seed: keys.Seed = 0
+
+    class Posterior(Document):
+        parameters: int = Field(ge=0, lt=2**53)
+        names: list[str] | None
+        """With `mean` and `std`, a linear model's coefficients in the user's units."""
+        mean: list[float | None] | None
+        std: list[float | None] | None
+        weights: Weights | None
+        mean_std: float | None
+        """The average standard deviation of a parameter."""
+        q: float
+        """The drift rate: the standard deviation of a parameter's step between messages."""
+        noise_variance: float | None
+
+    def __init__(self, settings: Any, task: Task, features: Sequence[Feature]) -> None:
+        self._settings, self._task, self._features = settings, task, features
+        self._amounts = sum(feature.width for feature in features if not feature.levels)
+        self._levels = tuple(levels for feature in features for levels in feature.levels)
+        # Shared codes are left out of the count, so that the limit is the one a user works out.
+        inputs = self._amounts + sum(levels * 4 // 5 for levels in self._levels)
+        widths = [inputs, *settings.hidden, len(task.outputs) or 1]
+        if max(inputs, sum(a * b for a, b in pairwise(widths))) > MAX_PARAMETERS:
+            raise ValueError(TOO_MANY_PARAMETERS)
+
+        self._options = {key: getattr(settings, key) for key in ("task", *self.Keys.model_fields)}
+        self._options |= task.learner_options
+        self.signature = (*self._options.items(), self._amounts, self._levels)
+        self.arrays = {**_ARRAYS, **under("target", task.arrays)}
+        self.forecast_arrays = task.forecast_arrays
+        self.update = "ridge" if task.is_gaussian and not settings.hidden else "r-vga"
+        if not (settings.standardize or settings.robust):
+            self.largest_input = MAX_LABEL
+        self._coefficients = lru_cache(maxsize=1024)(self._name_coefficients)
+
+    def shape(self) -> dict[str, Any]:
+        return {} if self._settings.hidden else {"activation": None, "skip": None}
+
+    @cached_property
+    def learner(self) -> "Learner":
+        from filters import Learner
+
+        indicators = sum(self._levels)
+        return Learner(features=self._amounts + indicators, indicators=indicators, **self._options)
+
+    def prepare(self, x: "Array") -> "Array":
+        """Each column of codes becomes a 0/1 column for each code."""
+        import jax.numpy as jnp
+
+        indicators = [
+            (x[:, column, None] == jnp.arange(levels, dtype=float)[None]).astype(float)
+            for column, levels in enumerate(self._levels, start=self._amounts)
+        ]
+        return jnp.concatenate([x[:, : self._amounts], *indicators], axis=1)
+
+    def summarize(self, state: Any) -> dict[str, "Array"]:
+        mean, std, q, noise_variance = self.learner.posterior(state)
+        listed = not self._settings.hidden and len(mean) <= self.most_listed
+        return {
+            **({"mean": mean, "std": std} if listed else {}),
+            "min": mean.min(),
+            "max": mean.max(),
+            "rms": (mean**2).mean() ** 0.5,
+            "mean_std": std.mean(),
+            "q": q,
+            "noise_variance": noise_variance,
+        }
+
+    def describe(self, summaries: Any, memories: Sequence[Any], brief: bool) -> Document:
+        fields = summaries | {"parameters": self.learner.parameters, "weights": None}
+        if brief or "mean" not in summaries:
+            weights = Weights.model_construct(**summaries)
+            fields |= {"names": None, "mean": None, "std": None, "weights": weights}
+        elif len(set(memories)) == 1:
+            fields["names"], used = self._coefficients(memories[0])
+            fields |= {part: summaries[part][:, used] for part in ("mean", "std")}
+        else:
+            names, used = zip(*map(self._coefficients, memories), strict=True)
+            fields["names"] = Each(names)
+            for part in ("mean", "std"):
+                fields[part] = Each(list(map(list, map(compress, summaries[part].tolist(), used))))
+        return self.Posterior.model_construct(**fields)
+
+    def _name_coefficients(self, memory: tuple[Any, ...]) -> tuple[Any, Any]:
+        """The names of the coefficients in use, and which coefficients those are."""
+        pairs = zip(self._features, memory, strict=True)
+        names = [name for feature, own in pairs for name in feature.names(own)]
+        names += ["intercept"] * self._settings.intercept
+        if outputs := self._task.outputs:
+            names = [name and f"{output}:{name}" for output in outputs for name in names]
+        return [name for name in names if name], [name is not None for name in names]

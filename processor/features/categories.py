@@ -1,0 +1,158 @@
+"""Fields that hold one of several values. A row's value is the text of each, or None.
+
+Each model gives a code of its own to the first values of a field that it learns from. Later ones
+are hashed into a quarter as many shared codes, so its size is bounded however many there are.
+"""
+
+import difflib
+import hashlib
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, final
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import Field, field_validator
+
+from processor import keys
+from processor.parts import Feature
+from processor.refusals import Reason, RefusalError, quoted
+from producers.values import category, spelling
+
+Texts = tuple[str | None, ...]
+
+_NO_CODE = -1
+
+
+@final
+class Vocabulary:
+    """One model's `known` values of each field, as they were first written, and their `codes`."""
+
+    __slots__ = ("codes", "known")
+
+    def __init__(self, known: Iterable[Sequence[str]]) -> None:
+        self.known = [list(values) for values in known]
+        # A stored model may know both "1" and "1.0", so a value as it is written comes first.
+        self.codes = [
+            {category(value): code for code, value in enumerate(values)}
+            | {value: code for code, value in enumerate(values)}
+            for values in self.known
+        ]
+
+    def find(self, field: int, value: str) -> int | None:
+        code = self.codes[field].get(value)
+        return self.codes[field].get(category(value)) if code is None else code
+
+    def add(self, field: int, value: str) -> None:
+        self.codes[field][value] = self.codes[field][category(value)] = len(self.known[field])
+        self.known[field].append(value)
+
+
+@final
+class Categories(Feature):
+    examples = ("north", "south")
+    default_size = 48
+    longest_name = 100
+
+    class Keys(keys.Keys):
+        categorical: Annotated[
+            dict[keys.FieldName, keys.Natural],
+            keys.one_of("a list of field names, or a table of name = number of values"),
+            keys.SHAPE,
+        ] = Field(default_factory=dict)
+
+        @field_validator("categorical", mode="before")
+        @classmethod
+        def _give_default_sizes(cls, value: Any) -> Any:
+            if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+                return dict.fromkeys(value, Categories.default_size)
+            return value
+
+    def __init__(self, settings: Any, fields: Sequence[str]) -> None:
+        super().__init__(settings, fields)
+        listed = () if isinstance(settings.features, int) else settings.features
+        for name in set(fields) - set(listed):
+            for meant in difflib.get_close_matches(name, listed, n=1, cutoff=0.8):
+                raise ValueError(
+                    f"`categorical` has {name!r}; did you mean {meant!r}? "
+                    "If not, list it in `features` too"
+                )
+        self._sizes = [settings.categorical[field] for field in fields]
+        self.levels = tuple(size + -(-size // 4) for size in self._sizes)
+        self.empty_memory = Vocabulary([()] * len(fields))
+
+    @staticmethod
+    def claims(settings: Keys) -> Iterable[str]:
+        return settings.categorical
+
+    @staticmethod
+    def example_keys(field: str) -> dict[str, Any]:
+        return {"categorical": {field: 2}}
+
+    def is_gap(self, raw: Any) -> bool:
+        return raw in (None, "", "NaN")
+
+    def read(self, rows: Sequence[Sequence[Any]]) -> list[Texts]:
+        return [tuple(map(self._text, row, self.fields)) for row in rows]
+
+    def remember(self, memory: Vocabulary, values: Iterable[Texts]) -> Vocabulary:
+        grown = memory
+        for row in values:
+            for field, value in enumerate(row):
+                has_room = len(grown.known[field]) < self._sizes[field]
+                if has_room and value is not None and grown.find(field, value) is None:
+                    grown = Vocabulary(memory.known) if grown is memory else grown
+                    grown.add(field, value)
+        return grown
+
+    def encode(
+        self, values: Sequence[Texts], memories: Iterable[Vocabulary]
+    ) -> Float[np.ndarray, "n width"]:
+        codes = [
+            [self._code(memory, field, value) for field, value in enumerate(row)]
+            for row, memory in zip(values, memories, strict=True)
+        ]
+        return np.array(codes, float)
+
+    def names(self, memory: Vocabulary) -> list[str | None]:
+        names: list[str | None] = []
+        for field, size, levels, known in zip(
+            self.fields, self._sizes, self.levels, memory.known, strict=True
+        ):
+            names += [f"{field}={value}" for value in known]
+            rest = range(levels - len(known))
+            names += [f"{field}#{shared}" if len(known) == size else None for shared in rest]
+        return names
+
+    def load(self, stored: Sequence[str | None]) -> Texts:
+        return tuple(stored)
+
+    def dump_memory(self, memory: Vocabulary) -> list[list[str]]:
+        return memory.known
+
+    def load_memory(self, stored: list[list[str]]) -> Vocabulary:
+        if any(len(known) > size for known, size in zip(stored, self._sizes, strict=True)):
+            raise ValueError("it has more categories than its settings allow")
+        return Vocabulary(stored)
+
+    def _text(self, raw: Any, field: str) -> str | None:
+        if self.is_gap(raw):
+            return None
+        if isinstance(raw, list | dict):
+            detail = f"{field!r} is {quoted(raw)}; a category is a string or a number"
+            raise RefusalError(Reason.INVALID_FEATURE, detail)
+        text = raw if type(raw) is str else spelling(raw)
+        if len(text) <= self.longest_name:
+            return text
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        return f"{text[: self.longest_name - 17]}…{digest}"
+
+    def _code(self, memory: Vocabulary, field: int, value: str | None) -> int:
+        if value is None:
+            return _NO_CODE
+        if (code := memory.find(field, value)) is not None:
+            return code
+        taken, size = len(memory.known[field]), self._sizes[field]
+        if taken < size:
+            return taken  # the next free one, which still has the prior
+        return size + zlib.crc32(category(value).encode()) % (self.levels[field] - size)

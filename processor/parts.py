@@ -1,0 +1,241 @@
+"""The four parts of a stream that its settings choose.
+
+    bytes ─Codec─▶ plain values ─Feature─▶ a model's input ─Estimator─▶ forecast ─Task─▶ prediction
+                                └─Task───▶ label ───────────┘
+
+Each kind has a package with one table, such as `processor.tasks.TASKS`. The product finds parts
+there and nowhere else, and so do the checks in tests/processor/test_parts.py. A part declares its
+own settings as `Keys`, which join the `[streams.NAME]` table, and its constructor raises a
+`ValueError` that names any key which does not suit it. Parts are made whenever settings are read,
+by producers too, so none imports JAX before it is asked to learn.
+
+A part that adds arrays to a model gives them names for storage, as a table from each name to where
+the array now is. Code may then be renamed at will, but a stored name never changes.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import BaseModel, ConfigDict, Field
+
+from processor import keys
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from filters import Learner
+
+ArrayNames = dict[str, str]
+Identifier = int | float | str | bool
+Share = Annotated[float, Field(ge=0, le=1)]
+LogLoss = Annotated[
+    float | None, Field(title="log loss (nats a row)", description="Negative log-likelihood.")
+]
+
+
+class Document(BaseModel):
+    """An object in a message. Its fields' docstrings go into the JSON Schema."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Part:
+    Keys: ClassVar[type[keys.Keys]] = keys.Keys
+
+    def shape(self) -> dict[str, Any]:
+        """One spelling for those of its `SHAPE` keys that can say the same in several ways."""
+        return {}
+
+
+class Codec(Part, ABC):
+    """A format of messages. Plain values are those of JSON, and no float is NaN or infinite."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def decode(self, value: bytes) -> Any:
+        """The plain values in any bytes, or a `RefusalError`."""
+
+    @abstractmethod
+    def encode(self, message: Any) -> bytes:
+        """What a producer would send for these plain values."""
+
+
+class Feature(Part, ABC):
+    """A kind of field. One instance serves all of a stream's fields of that kind.
+
+    A row's raw values are `read` as one checked value, which needs no model and so can wait for a
+    label. `encode` turns that into input columns by way of a model's *memory*: what it keeps for
+    this kind outside its arrays. A memory is never changed in place, so a refusal needs no undoing.
+    """
+
+    width: int
+    """The number of input columns."""
+    levels: tuple[int, ...] = ()
+    """Where the columns are codes and not amounts, how many codes each one has."""
+    empty_memory: Hashable = None
+    """That of a model before any data. None where the kind needs no memory."""
+    examples: ClassVar[tuple[Any, Any]]
+    """Two raw values that differ, for the shared checks."""
+
+    def __init__(self, settings: Any, fields: Sequence[str]) -> None:
+        self.fields, self.width = fields, len(fields)
+
+    @staticmethod
+    def claims(settings: Any) -> Iterable[str]:
+        """The fields that the settings give to this kind."""
+        return ()
+
+    @staticmethod
+    def example_keys(field: str) -> dict[str, Any]:
+        """Settings under which it claims this field."""
+        return {}
+
+    @abstractmethod
+    def is_gap(self, raw: Any) -> bool:
+        """Whether a raw value counts as missing."""
+
+    @abstractmethod
+    def read(self, rows: Sequence[Sequence[Any]]) -> list[Any]:
+        """A value for each row, from a raw one for each of `fields`, or a `RefusalError`."""
+
+    def remember(self, memory: Any, values: Iterable[Any]) -> Any:
+        """The memory after learning from these rows: the very same object if nothing is new."""
+        return memory
+
+    @abstractmethod
+    def encode(
+        self, values: Sequence[Any], memories: Iterable[Any]
+    ) -> Float[np.ndarray, "n width"]:
+        """The input columns of rows that may each be for another model. A gap may be NaN."""
+
+    def names(self, memory: Any) -> Sequence[str | None]:
+        """For reports: one for each column, or each code. None for what is not in use yet."""
+        return self.fields
+
+    def dump(self, value: Any) -> Any:
+        """A row's value as JSON, which `load` undoes."""
+        return value
+
+    def load(self, stored: Any) -> Any:
+        return stored
+
+    def dump_memory(self, memory: Any) -> Any:
+        """A memory as JSON, which `load_memory` undoes."""
+        return memory
+
+    def load_memory(self, stored: Any) -> Any:
+        return stored
+
+
+class Task(Part, ABC):
+    """A kind of label. Its likelihood and scores are those of its namesake in `filters.tasks`."""
+
+    Metrics: ClassVar[type[Document]]
+    """Its scores in a report."""
+    Predicted: ClassVar[type[Document]]
+    """An item of a prediction."""
+    arrays: ClassVar[ArrayNames] = {}
+    """What a filter learns about the label itself, apart from the model."""
+    forecast_arrays: ClassVar[ArrayNames]
+    """What is kept of a forecast while its event waits for the label."""
+    most_classes: ClassVar[int] = 0
+    is_gaussian: ClassVar[bool] = False
+    longest_float: ClassVar[float] = -1.2345678901234567e-100
+    example_keys: ClassVar[Mapping[str, Any]] = {}
+    example_labels: ClassVar[tuple[Any, Any]]
+    """Two that differ, for a stream with the `example_keys`."""
+
+    classes: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    """The names of a model's outputs, where it has more than one."""
+    learner_options: Mapping[str, Hashable] = {}
+    """What its keys add to the arguments of a learner."""
+
+    def __init__(self, settings: Any) -> None:
+        self.target: str = settings.target
+
+    @abstractmethod
+    def labels(self, raw: list[Any]) -> list[float]:
+        """Each as the number that a model learns from, or a `RefusalError`."""
+
+    @abstractmethod
+    def predictions(self, forecast: Any) -> list[dict[str, Any]]:
+        """The fields of `Predicted` for each row, from a forecast in NumPy arrays."""
+
+    @abstractmethod
+    def longest_prediction(self) -> dict[str, Any]:
+        """No item of `predictions` is longer in JSON."""
+
+
+class Estimator(Part, ABC):
+    """A way to learn. Its `learner`, `prepare` and `summarize` are compiled into the kernels.
+
+    Estimators are equal if their `signature` is, and then share their compiled code.
+    """
+
+    Posterior: ClassVar[type[Document]]
+    """What a report says of the model."""
+    arrays: ArrayNames
+    forecast_arrays: ArrayNames
+    update: str
+    """The name of its update rule, for reports."""
+    signature: Hashable
+    largest_input: float = math.inf
+    """Beyond this a forecast may overflow."""
+
+    @abstractmethod
+    def __init__(self, settings: Any, task: Task, features: Sequence[Feature]) -> None: ...
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and other.signature == self.signature
+
+    def __hash__(self) -> int:
+        return hash(self.signature)
+
+    @cached_property
+    @abstractmethod
+    def learner(self) -> "Learner":
+        """The maths: a `Learner`, or anything else with its pure functions on pytrees."""
+
+    def prepare(self, x: "Float[Array, 'n width']") -> "Float[Array, 'n features']":
+        """The learner's rows, from the features' columns."""
+        return x
+
+    @abstractmethod
+    def summarize(self, state: Any) -> Any:
+        """The numbers behind a `Posterior`, as a small pytree."""
+
+    @abstractmethod
+    def describe(self, summaries: Any, memories: Sequence[Any], brief: bool) -> Document:
+        """The `Posterior` of many reports, for `documents.render`. A `brief` one is short."""
+
+
+class Parts(NamedTuple):
+    codec: Codec
+    features: dict[str, Feature]  # the kinds in use, in the order of their input columns
+    task: Task
+    estimator: Estimator
+
+
+def under(path: str, names: ArrayNames) -> ArrayNames:
+    """The same stored names, for arrays that lie further down a pytree."""
+    return {name: f"{path}.{inner}" for name, inner in names.items()}
+
+
+def scaler_arrays(name: str, path: str) -> ArrayNames:
+    """Those of the running moments at `path`."""
+    return {
+        f"{name}.seen": f"{path}.seen",
+        f"{name}.mean": f"{path}.mean",
+        f"{name}.variance": f"{path}.variance",
+        f"{name}.aside": f"{path}.aside",
+        f"{name}.strayed": f"{path}.strayed",
+        f"{name}.extent": f"{path}.extent",
+    }

@@ -1,0 +1,11 @@
+"""The values of a stream's `task`. See `processor.parts.Task`."""
+
+from processor.parts import Task
+from processor.tasks.classes import Binary, Multiclass
+from processor.tasks.numbers import Regression
+
+TASKS: dict[str, type[Task]] = {
+    "regression": Regression,
+    "binary": Binary,
+    "multiclass": Multiclass,
+}

@@ -1,0 +1,111 @@
+"""Labels that name a class. A model learns the class's position, and forecasts probabilities."""
+
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, final
+
+import numpy as np
+import orjson
+from pydantic import Field
+
+from processor import keys
+from processor.parts import Document, Identifier, LogLoss, Share, Task
+from processor.refusals import Reason, RefusalError, quoted
+from producers.values import category, number, spelling
+
+# Any of these pairs takes the spellings of the others too.
+USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"))
+
+
+class ClassMetrics(Document):
+    nll: LogLoss
+    accuracy: Share | None = Field(title="accuracy")
+    brier: float | None = Field(title="Brier score")
+
+
+class PredictedClass(Document):
+    id: Identifier | None = None
+    label: Identifier
+    probabilities: dict[str, Share]
+
+
+class ClassTask(Task):
+    Metrics, Predicted = ClassMetrics, PredictedClass
+    most_classes = 1000
+    forecast_arrays: ClassVar = {
+        "forecast.member_probabilities": "member_probabilities",
+        "forecast.probabilities": "probabilities",
+        "forecast.step": "step",
+    }
+
+    class Keys(keys.Keys):
+        classes: Annotated[
+            Annotated[tuple[keys.Label, ...], Field(min_length=2)] | None, keys.SHAPE
+        ] = None
+
+    def __init__(self, settings: Keys) -> None:
+        super().__init__(settings)
+        self._declared = settings.classes or (0, 1)
+        self.classes = tuple(map(spelling, self._declared))
+        if len(self.classes) > ClassTask.most_classes:
+            raise ValueError(f"`classes` may list at most {ClassTask.most_classes:,}")
+        keys.refuse_repeats("classes", self.classes)
+        self.learner_options = {"classes": len(self.classes)}
+        self._positions = {category(name): position for position, name in enumerate(self.classes)}
+        self._positions |= {name: position for position, name in enumerate(self.classes)}
+        if self.classes in USUAL_PAIRS:
+            self._positions = {name: at for pair in USUAL_PAIRS for at, name in enumerate(pair)}
+
+    def shape(self) -> dict[str, Any]:
+        return {"classes": self.classes}
+
+    def labels(self, raw: list[Any]) -> list[float]:
+        return list(map(self._position, raw))
+
+    def predictions(self, forecast: Any) -> list[dict[str, Any]]:
+        probabilities = np.asarray(forecast.probabilities)
+        likeliest = (self._declared[best] for best in probabilities.argmax(1).tolist())
+        return [
+            {"label": label, "probabilities": dict(zip(self.classes, row, strict=True))}
+            for label, row in zip(likeliest, probabilities.tolist(), strict=True)
+        ]
+
+    def longest_prediction(self) -> dict[str, Any]:
+        longest = max(self.classes, key=lambda name: len(orjson.dumps(name)))
+        return {"label": longest, "probabilities": dict.fromkeys(self.classes, self.longest_float)}
+
+    def _position(self, raw: Any) -> int:
+        positions = self._positions
+        if isinstance(raw, str | int | float):
+            if (name := spelling(raw)) in positions or (name := category(name)) in positions:
+                return positions[name]
+            if isinstance(raw, str) and name not in ("true", "false"):
+                with suppress(ValueError, KeyError):
+                    return positions[spelling(number(raw))]
+        classes = quoted(list(self._declared))
+        detail = f"{self.target!r} is {quoted(raw)}, which is none of the classes {classes}"
+        raise RefusalError(Reason.INVALID_LABEL, detail)
+
+
+@final
+class Binary(ClassTask):
+    most_classes = 2
+    example_labels = (0, 1)
+
+    def __init__(self, settings: ClassTask.Keys) -> None:
+        super().__init__(settings)
+        if len(self.classes) != 2:
+            raise ValueError('a binary stream has two `classes`; for more, use task = "multiclass"')
+
+
+@final
+class Multiclass(ClassTask):
+    example_keys: ClassVar = {"classes": ["low", "middle", "high"]}
+    example_labels = ("low", "high")
+
+    def __init__(self, settings: ClassTask.Keys) -> None:
+        if not settings.classes:
+            raise ValueError(
+                'a multiclass stream needs `classes`, such as ["red", "green", "blue"]'
+            )
+        super().__init__(settings)
+        self.outputs = self.classes

@@ -1,0 +1,88 @@
+"""Labels that are amounts, and are forecast as a mean with an interval."""
+
+import math
+from typing import Annotated, Any, ClassVar, final
+
+import numpy as np
+from pydantic import Field
+
+from processor import keys
+from processor.parts import Document, Identifier, LogLoss, Share, Task, scaler_arrays
+from processor.refusals import MAX_LABEL, Reason, RefusalError, finite_number, quoted
+
+
+class RegressionMetrics(Document):
+    nll: LogLoss
+    mae: float | None = Field(title="mean absolute error")
+    rmse: float | None = Field(title="root mean squared error")
+    coverage: Share | None = Field(title="coverage of 90% intervals")
+    """The share of labels inside the 90% interval."""
+
+
+class PredictedNumber(Document):
+    id: Identifier | None = None
+    mean: float
+    std: float
+    lower: float
+    """With `upper`, the 90% interval."""
+    upper: float
+
+
+class NumberTask(Task):
+    Metrics, Predicted = RegressionMetrics, PredictedNumber
+    least: ClassVar[float] = -MAX_LABEL
+
+    def labels(self, raw: list[Any]) -> list[float]:
+        if set(map(type, raw)) <= {float, int} and self.least <= min(raw) <= max(raw) <= MAX_LABEL:
+            return raw
+        return list(map(self._label, raw))
+
+    def predictions(self, forecast: Any) -> list[dict[str, Any]]:
+        columns = (forecast.mean, forecast.std, forecast.lower, forecast.upper)
+        return [
+            {"mean": mean, "std": std, "lower": lower, "upper": upper}
+            for mean, std, lower, upper in np.stack(columns, axis=1).tolist()
+        ]
+
+    def longest_prediction(self) -> dict[str, Any]:
+        return dict.fromkeys(("mean", "std", "lower", "upper"), self.longest_float)
+
+    def _label(self, raw: Any) -> float:
+        label = finite_number(raw, self.target, Reason.INVALID_LABEL)
+        if math.isnan(label):
+            detail = f"{self.target!r} is {quoted(raw)}; send null to ask for a prediction"
+            raise RefusalError(Reason.INVALID_LABEL, detail)
+        if not self.least <= label <= MAX_LABEL:
+            detail = f"{self.target!r} is {label:g}; labels go from {self.least:g} to {MAX_LABEL:g}"
+            raise RefusalError(Reason.INVALID_LABEL, detail)
+        return label
+
+
+@final
+class Regression(NumberTask):
+    is_gaussian = True
+    example_labels = (-1.5, 4)
+    arrays = scaler_arrays("label_scaler", "scaler") | {
+        "noise.variance": "noise.variance",
+        "noise.weight": "noise.weight",
+        "noise.recent": "noise.recent",
+        "interval_width": "width",
+    }
+    forecast_arrays: ClassVar = {
+        "forecast.lower": "lower",
+        "forecast.mean": "mean",
+        "forecast.member_mean": "member_mean",
+        "forecast.member_std": "member_std",
+        "forecast.std": "std",
+        "forecast.step": "step",
+        "forecast.upper": "upper",
+    }
+
+    class Keys(keys.Keys):
+        noise_variance: Annotated[
+            keys.Positive | keys.Auto, keys.one_of('a number above 0, or "auto"')
+        ] = "auto"
+
+    def __init__(self, settings: Keys) -> None:
+        super().__init__(settings)
+        self.learner_options = {"noise_variance": settings.noise_variance}

@@ -1,0 +1,76 @@
+"""What a release stored must open whole for ever, and lead to the same outputs.
+
+Each `format_N/application` was recorded by `make_fixture.py` with that format's own code, on a real
+broker: a linear model, an exact one, a network, a low-rank network and keyed models, all with
+events that wait for their labels. They are never made again.
+"""
+
+import base64
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+import driftline
+from processor.engine import Engine, Record
+from processor.settings import load_settings
+from producers.transport import partition_of
+from tests.support.outputs import assert_keeps
+
+FOLDERS = sorted(Path(__file__).parent.glob("format_*/application"))
+RECORDINGS = {
+    f: json.loads(gzip.decompress((f / "recording.json.gz").read_bytes())) for f in FOLDERS
+}
+
+every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
+
+
+def assert_same_outputs(outputs, folder):
+    def place(output):
+        return output["stream"], *output["source"].values(), output["type"]
+
+    recorded = sorted(RECORDINGS[folder]["outputs_after"], key=place)
+    assert len(outputs) == len(recorded) > 30
+    assert_keeps(sorted(outputs, key=place), recorded)
+
+
+@every_format
+def test_exports_say_what_they_said(folder):
+    recording = RECORDINGS[folder]
+    for name, said in recording["said"].items():
+        models = driftline.read_models(folder / f"{name}.safetensors").values()
+        probe = recording["probe"]
+        assert_keeps(
+            [{"summary": m.summary(), "predictions": m.predict(probe)} for m in models], said
+        )
+
+
+@every_format
+def test_the_engine_goes_on_as_the_release_did_and_so_does_what_it_then_stores(folder):
+    settings, recording = load_settings(folder / "settings.toml"), RECORDINGS[folder]
+    outputs = []
+    for name, stream in settings.streams.items():
+        log = [
+            (at, key.encode(), base64.b64decode(value))
+            for at, key, value in recording["state"][name]
+        ]
+        ends = [0] * stream.partitions
+        before, after = recording["traffic"][name]
+        for number, (time, key, message) in enumerate([*before, *after]):
+            at = partition_of(key.encode(), stream.partitions)
+            record = Record(
+                stream.topic, at, ends[at], time, key.encode(), json.dumps(message).encode()
+            )
+            ends[at] += 1
+            if number < len(before) - 1:  # The last is offered again, and must be passed over.
+                continue
+            engine = Engine(settings.only(name), {name: stream.partitions})
+            shards = [engine.open(name, partition) for partition in range(stream.partitions)]
+            for partition, *entry in log:
+                shards[partition].load(*entry)
+            for shard in shards:
+                shard.finish_loading()
+            outputs += [json.loads(output.value) for output in engine.process([record])]
+            log += [(each.partition, each.key, each.value) for each in engine.snapshots()]
+    assert_same_outputs(outputs, folder)

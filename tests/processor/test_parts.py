@@ -1,0 +1,231 @@
+"""What every task, estimator, feature, codec and state section must do. New entries join in."""
+
+import contextlib
+import json
+import math
+import random
+
+import numpy as np
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import driftline
+from processor.codecs import CODECS
+from processor.engine import Record
+from processor.engine.shard import SECTIONS, after_reset
+from processor.estimators import ESTIMATORS
+from processor.features import FEATURES
+from processor.messages.schemas import MESSAGES
+from processor.refusals import RefusalError
+from processor.settings import StreamSettings
+from processor.state import entries, write_models
+from processor.tasks import TASKS
+from producers.errors import DriftlineError
+from tests.support.engines import Driver, outcomes
+from tests.support.outputs import assert_keeps
+
+quickly = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+PLAIN = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**53), 2**53)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
+    ),
+    max_leaves=5,
+)
+
+
+def stream_of(task="regression", model="filter", codec="json"):
+    """It has a field of each kind, named after it."""
+    keys = {"task": task, "model": model, "format": codec, "features": list(FEATURES)}
+    for name, kind in FEATURES.items():
+        keys |= kind.example_keys(name)
+    return keys | dict(TASKS[task].example_keys) | {"label_timeout": 60}
+
+
+def event(side, **more):
+    return {name: kind.examples[side] for name, kind in FEATURES.items()} | more
+
+
+def lessons(task, count):
+    """Events whose fields tell their label."""
+    sides = random.Random(0).choices([0, 1], k=count)
+    return [event(side, y=TASKS[task].example_labels[side]) for side in sides]
+
+
+def without_places(outputs):
+    return [output | {"source": None} for output in outputs]
+
+
+@pytest.mark.parametrize("model", ESTIMATORS)
+@pytest.mark.parametrize("task", TASKS)
+class TestEveryTaskUnderEveryEstimator:
+    @pytest.fixture
+    def driver(self, task, model):
+        driver = Driver(stream_of(task, model))
+        driver.send(*lessons(task, 20))
+        return driver
+
+    def test_it_learns_and_its_outputs_fit_their_schemas(self, driver, task):
+        *_, report, prediction = driver.send(*lessons(task, 300), event(0, id="a"))
+        loss = driver.models()[None].blueprint.program.scoreboard.loss
+        assert report["metrics"]["recent"][loss] < 0.7 * report["baseline"]["recent"][loss]
+        for output in (report, prediction):
+            MESSAGES[output["type"]].validate_python(output, extra="forbid")
+        (item,) = prediction["predictions"]
+        TASKS[task].Predicted.model_validate(item, extra="forbid")
+        longest = StreamSettings(**driver.stream).parts().task.longest_prediction()
+        assert len(json.dumps(item)) <= len(json.dumps(longest | {"id": "a"}))
+
+    def test_a_label_is_scored_on_a_forecast_that_knew_nothing_of_it(self, task, model):
+        for label in TASKS[task].example_labels:
+            late, instant = (Driver(stream_of(task, model)) for _ in range(2))
+            *_, after_asking = late.send(*lessons(task, 20), event(0, id=1), {"id": 1, "y": label})
+            *_, at_once = instant.send(*lessons(task, 20), event(0, y=label))
+            assert at_once["metrics"]["batch"] == pytest.approx(after_asking["metrics"]["batch"])
+
+    def test_neither_a_prediction_nor_a_refusal_touches_the_model(self, driver):
+        before = driver.models()[None]
+        outputs = driver.send(event(1), event(1, y=[]), event(1, y="no label"), b"junk")
+        assert outcomes(outputs)[:3] == ["prediction", "invalid_label", "invalid_label"]
+        assert np.array_equal(driver.models()[None].state, before.state)
+        assert driver.models()[None].memory is before.memory
+
+    def test_neither_the_cuts_between_polls_nor_restores_change_an_output(self, task, model):
+        labels = TASKS[task].example_labels
+        messages = []
+        for n, lesson in enumerate(lessons(task, 12)):
+            messages += [lesson, event(n % 2, id=n), {"id": n - 2, "y": labels[n % 2]}]
+        cut, outputs = Driver(stream_of(task, model)), []
+        for first in range(0, len(messages), 5):
+            outputs += cut.send(*messages[first : first + 5])
+            cut.restart()
+        assert outputs == Driver(stream_of(task, model)).send(*messages)
+
+    def test_padding_changes_no_forecast(self, driver):
+        together = driver.one([event(0), event(1), event(0)])["predictions"]
+        assert_keeps(together, [driver.one(event(side))["predictions"][0] for side in (0, 1, 0)])
+
+    def test_an_export_answers_as_the_engine_does_and_goes_on_alike(self, driver, task, tmp_path):
+        write_models(tmp_path / "export", driver.models().values())
+        exported, warm = driftline.load_model(tmp_path / "export"), Driver(driver.stream)
+        assert_keeps(exported.predict(event(1)), driver.one(event(1))["predictions"])
+        warm.engine.put("s", exported)
+        ours, theirs = (each.send(*lessons(task, 3)) for each in (warm, driver))
+        assert without_places(ours) == without_places(theirs)
+
+    def test_wild_and_missing_values_leave_it_finite(self, driver, task):
+        label = TASKS[task].example_labels[1]
+        wild = [event(0, y=label) | {name: None} for name in FEATURES]
+        wild += [event(0, y=label, number=size) for size in (1e300, -1e-300)]
+        driver.send(*wild, *lessons(task, 3))
+        assert np.isfinite(driver.models()[None].state).all()
+        assert driver.one(event(1))["type"] == "prediction"
+
+
+@pytest.mark.parametrize("name", TASKS)
+@quickly
+@given(st.lists(PLAIN.filter(lambda raw: raw is not None), min_size=1, max_size=3))
+def test_a_task_makes_finite_numbers_of_labels_or_refuses_them(name, raw):
+    task = StreamSettings(**stream_of(name)).parts().task
+    try:
+        labels = task.labels(raw)
+    except RefusalError:
+        return
+    assert labels == [task.labels([each])[0] for each in raw]
+    assert all(map(math.isfinite, labels))
+
+
+@pytest.mark.parametrize("name", FEATURES)
+class TestEveryFeature:
+    @staticmethod
+    def made(name):
+        return StreamSettings(**stream_of()).parts().features[name]
+
+    @quickly
+    @given(PLAIN)
+    def test_any_value_is_refused_or_reaches_the_model_and_survives_storage(self, name, raw):
+        kind = self.made(name)
+        try:
+            values = kind.read([[raw], [None]])
+        except RefusalError:
+            return
+        memory = kind.remember(kind.empty_memory, values)
+        columns = kind.encode(values, [memory] * 2)
+        assert columns.shape == (2, kind.width)
+        assert not np.isinf(columns).any()
+        assert not kind.is_gap(raw) or np.array_equal(*columns, equal_nan=True)
+
+        stored = orjson.loads(orjson.dumps([kind.dump_memory(memory), *map(kind.dump, values)]))
+        again = kind.encode(list(map(kind.load, stored[1:])), [kind.load_memory(stored[0])] * 2)
+        np.testing.assert_array_equal(again, columns)
+
+    def test_it_tells_its_examples_apart_and_never_changes_a_memory(self, name):
+        kind = self.made(name)
+        values, empty = (
+            kind.read([[raw] for raw in kind.examples]),
+            repr(kind.dump_memory(kind.empty_memory)),
+        )
+        memory = kind.remember(kind.empty_memory, values)
+        assert repr(kind.dump_memory(kind.empty_memory)) == empty
+        assert kind.remember(memory, values) is memory
+        assert not np.array_equal(*kind.encode(values, [memory] * 2))
+        assert len(kind.names(memory)) == (sum(kind.levels) or kind.width)
+
+
+@pytest.mark.parametrize("name", CODECS)
+class TestEveryCodec:
+    @quickly
+    @given(PLAIN, st.binary(max_size=20))
+    def test_it_reads_what_it_writes_and_refuses_what_it_cannot_read(self, name, message, junk):
+        codec = StreamSettings(**stream_of(codec=name)).parts().codec
+        assert codec.decode(codec.encode(message)) == message
+        with contextlib.suppress(RefusalError):
+            json.dumps(codec.decode(codec.encode(message)[:-1] + junk), allow_nan=False)
+
+    def test_a_stream_learns_through_it(self, name):
+        codec = StreamSettings(**stream_of(codec=name)).parts().codec
+        messages = lessons("regression", 3)
+        outputs = Driver(stream_of(codec=name)).send(*map(codec.encode, messages))
+        assert outputs == Driver(stream_of()).send(*messages)
+
+
+@pytest.mark.parametrize("kind", SECTIONS, ids=bytes.decode)
+class TestEverySection:
+    @pytest.fixture
+    def busy(self, kind):
+        """A driver, and the section's records. A section that this leaves idle needs more here."""
+        driver = Driver(stream_of())
+        driver.send(*lessons("regression", 3), event(0, id=1), event(1, id=2), {"id": 2, "y": 1})
+        own = [record for record in driver.commit() if entries.split_name(record.key)[0] == kind]
+        assert own
+        return driver, own
+
+    def test_it_writes_only_what_has_changed(self, busy):
+        driver, _ = busy
+        assert driver.commit() == []
+        driver.restart()
+        assert (driver.engine.snapshot_bytes(), driver.commit()) == (0, [])
+
+    def test_a_newer_format_stops_a_restore_until_the_entry_is_deleted(self, busy):
+        driver, (record, *_) = busy
+        newer = record.value.replace(b'"format":%d' % entries.FORMAT, b'"format":99', 1)
+        driver.state_log.append(record._replace(value=newer))
+        with pytest.raises(DriftlineError, match="needs a newer Driftline"):
+            driver.restart()
+        driver.state_log.append(record._replace(value=None))
+        driver.restart()
+        assert driver.one(event(0, y=1))["type"] == "report"
+
+    def test_a_reset_leaves_nothing_learned_and_keeps_the_place_in_the_input(self, busy):
+        driver, _ = busy
+        driver.state_log = [r._replace(value=after_reset(r.key, r.value)) for r in driver.state_log]
+        driver.restart()
+        assert driver.poll([Record("s", 0, 5, 0, None, b"junk")]) == []
+        report, letter = driver.send(event(0, y=1), {"id": 1, "y": 1})
+        assert (report["step"], letter["reason"]) == (1, "orphan_label")
