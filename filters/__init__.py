@@ -9,10 +9,9 @@ Importing this package switches JAX to float64: in float32 a covariance soon sto
 import jax
 
 from filters.filter import Filter
-from filters.learner import Learner
+from filters.learner import Learner, State
 from filters.models import ACTIVATIONS
 from filters.posterior import Posterior
-from filters.state import State
 from filters.tasks import ClassForecast, Forecast, RegressionForecast
 
 jax.config.update("jax_enable_x64", True)

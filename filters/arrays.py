@@ -1,9 +1,20 @@
-"""Array helpers that the rest of the package shares."""
+"""Shared shapes, and small products written so that XLA compiles them well.
+
+Axes are named alike everywhere: n rows, d features, c outputs of the model, p parameters, and
+m scalar observations. With one row to a message, time goes on calls rather than on arithmetic, so
+these helpers keep to forms that XLA can fuse into one loop.
+"""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 Scalar = Float[Array, ""]
+Flag = Bool[Array, ""]
+PerRow = Float[Array, " n"]
+Mask = Bool[Array, " n"]  # false on a row of padding
+Parameters = Float[Array, " p"]
+Design = Float[Array, "m p"]  # the Kalman filter's observation matrix
+PerMember = Float[Array, " members"]  # of a bank of filters
 
 # Up to this many multiplications, the call into a matrix library costs more than the product.
 _SMALL_PRODUCT = 4096

@@ -7,8 +7,9 @@ from numbers import Integral, Real
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, DTypeLike, Float
+from jaxtyping import Array, ArrayLike, DTypeLike, Float
 
+from filters.arrays import Mask, PerRow
 from filters.models import ACTIVATIONS, AbstractModel
 
 
@@ -55,9 +56,7 @@ def rows(x: ArrayLike, features: int) -> Float[Array, "n d"]:
     return x
 
 
-def labels(
-    y: ArrayLike, mask: ArrayLike | None, count: int
-) -> tuple[Float[Array, " n"], Bool[Array, " n"]]:
+def labels(y: ArrayLike, mask: ArrayLike | None, count: int) -> tuple[PerRow, Mask]:
     y, mask = _array(y, float), _array(np.ones(count) if mask is None else mask, bool)
     for name, values in (("y", y), ("mask", mask)):
         if values.shape != (count,):

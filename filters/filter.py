@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from filters import beliefs
-from filters.arrays import blocks
+from filters.arrays import PerRow, blocks
 from filters.beliefs import AbstractBelief
 from filters.drift import AbstractDrift, RandomWalk
 from filters.likelihoods import AbstractLikelihood, Gaussian
 from filters.models import AbstractModel, Linear
-from filters.updates import Moments, Rows, project, ridge, rvga
+from filters.updates import Moments, WeightedRows, project, ridge, rvga
 
 
 @final
@@ -47,7 +47,7 @@ class Filter(eqx.Module):
     @eqx.filter_jit
     def nll(
         self, belief: AbstractBelief, x: Float[ArrayLike, "n d"], y: Float[ArrayLike, " n"]
-    ) -> Float[Array, " n"]:
+    ) -> PerRow:
         """The negative log predictive density of each label."""
         return jax.vmap(self.likelihood.nll)(*self.outputs(belief, x), jnp.asarray(y, float))
 
@@ -62,9 +62,9 @@ class Filter(eqx.Module):
         """The belief after these rows, each counted as often as its weight says."""
         x, y = jnp.asarray(x, float), jnp.asarray(y, float)
         weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, float)
-        return self.update_on(belief, Rows(x, y, weights))
+        return self.update_on(belief, WeightedRows(x, y, weights))
 
-    def update_on(self, belief: AbstractBelief, rows: Rows) -> AbstractBelief:
+    def update_on(self, belief: AbstractBelief, rows: WeightedRows) -> AbstractBelief:
         size = belief.rows_at_once(self.likelihood.outputs)
         if len(rows.x) <= size:
             return self._update(belief, rows)
@@ -88,7 +88,7 @@ class Filter(eqx.Module):
 
         return jax.lax.scan(step, belief, (jnp.asarray(x), jnp.asarray(y)))
 
-    def _update(self, belief: AbstractBelief, rows: Rows) -> AbstractBelief:
+    def _update(self, belief: AbstractBelief, rows: WeightedRows) -> AbstractBelief:
         if isinstance(self.model, Linear) and isinstance(self.likelihood, Gaussian):
             return ridge(belief, self.model, self.likelihood.variance, rows)
         return rvga(belief, self.model, self.likelihood, rows, self.iterations)

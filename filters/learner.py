@@ -1,7 +1,16 @@
-"""A filter that tunes itself."""
+"""A filter that tunes itself, so that it can be given raw data.
+
+A `Learner` runs a bank of filters that differ in how fast they expect the world to move, and mixes
+their forecasts. To learn a message, it
+
+1. judges the members on what they forecast, and looks out for a shock (`tuning.mixture`);
+2. brings the running units of features and label up to date (`tuning.units`);
+3. lets each member's belief drift, and moves it into the new units (`tuning.bank`);
+4. has the task teach the rows to each member (`tasks`).
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, final
+from typing import Any, Literal, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -9,17 +18,26 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from filters import beliefs, checks, tasks
-from filters.arrays import apply
+from filters.arrays import Flag, apply
+from filters.beliefs import AbstractBelief
 from filters.models import AbstractModel, Custom, Linear, Network
 from filters.posterior import Posterior, coefficients, leading_weights
 from filters.prequential import Scoreboard
-from filters.state import State
-from filters.tasks import AbstractTask, Forecast, Message, TaskOptions
-from filters.tuning.alarm import Alarm
+from filters.tasks import AbstractTask, Forecast, LabelledRows, TaskOptions
 from filters.tuning.bank import Bank, Member
-from filters.tuning.inputs import Inputs
-from filters.tuning.mixture import Mixture
-from filters.tuning.units import Units
+from filters.tuning.mixture import Alarm, Cusum, FixedShare, Mixture
+from filters.tuning.units import Inputs, Scaler, Units
+
+
+class State(NamedTuple):
+    """What a `Learner` remembers: finite float64 arrays of fixed shapes."""
+
+    belief: AbstractBelief  # every member's, along a leading axis and in the model's units
+    velocity: Float[Array, "members p"]
+    mixture: Mixture
+    alarm: Alarm
+    features: Scaler
+    target: Any  # the task's own, and None for classes
 
 
 @final
@@ -47,9 +65,11 @@ class Learner(eqx.Module):
     """
 
     task: AbstractTask
-    inputs: Inputs
+    inputs: Inputs = eqx.field(static=True)
     bank: Bank
     rank: int | None = eqx.field(static=True)
+    weighting: FixedShare = eqx.field(static=True, default=FixedShare())
+    cusum: Cusum = eqx.field(static=True, default=Cusum())
 
     def __init__(
         self,
@@ -143,7 +163,7 @@ class Learner(eqx.Module):
         y: Float[ArrayLike, " n"],
         mask: Bool[ArrayLike, " n"] | None = None,
         served: Forecast | None = None,
-    ) -> tuple[State, Bool[Array, ""]]:
+    ) -> tuple[State, Flag]:
         """Learn from one message. Gives the new state, and whether the world suddenly changed.
 
         Rows where `mask` is false are padding. If the labels come late, pass the forecast that
@@ -174,7 +194,7 @@ class Learner(eqx.Module):
         q = apply(self.bank.q(self.task.drift_unit(state.target)), weights)
         return Posterior(mean, std, q, self.task.noise_variance(state.target, weights))
 
-    def is_finite(self, state: State) -> Bool[Array, ""]:
+    def is_finite(self, state: State) -> Flag:
         """False once an update has overflowed. Nothing mends that: go back to an earlier state."""
         belief, *rest = state
         if isinstance(belief, beliefs.Dense):  # its diagonal bounds the rest, which spares a pass
@@ -210,14 +230,14 @@ class Learner(eqx.Module):
     @eqx.filter_jit
     def _learn(
         self, state: State, x: Array, y: Array, mask: Array, served: Forecast | None
-    ) -> tuple[State, Bool[Array, ""]]:
+    ) -> tuple[State, Flag]:
         if served is None:
             served = self._forecast(state, x)
-        mixture, alarm, shock = _judge(state, served, y, mask)
+        mixture, alarm, shock = self._judge(state, served, y, mask)
 
         features, new_inputs = self.inputs.observe(state.features, x, mask)
         z = self.inputs.to_model(features, x)
-        message = Message(z, y, mask, served, self._draft(state, x, z, mask))
+        message = LabelledRows(z, y, mask, served, self._draft(state, x, z, mask))
         target, new_outputs = self.task.observe(state.target, message)
 
         unit = self.task.drift_unit(target)
@@ -246,16 +266,16 @@ class Learner(eqx.Module):
         state, (forecasts, shocks) = jax.lax.scan(step, state, (x, y))
         return state, jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), forecasts), shocks
 
-
-def _judge(
-    state: State, served: Forecast, y: Array, mask: Array
-) -> tuple[Mixture, Alarm, Bool[Array, ""]]:
-    """Score the members on what they served, and see whether the labels came as a shock."""
-    judged = mask & (served.step > 0)  # the prior's forecast had no idea of the units
-    losses = jnp.where(judged[:, None], served.member_nll(y), 0.0).sum(0)
-    if len(losses) != len(state.mixture.weights):  # served before `adopt`, by members now gone
-        return state.mixture, state.alarm, jnp.array(False)
-    waited = jnp.where(mask, jnp.maximum(state.mixture.step - served.step, 0.0), 0.0)
-    delay = waited.sum() / jnp.maximum(mask.astype(float).sum(), 1.0)
-    mixture = state.mixture.scored(losses, delay)
-    return mixture, *state.alarm.observe(served.surprise(y, state.alarm.weights), judged, mixture)
+    def _judge(
+        self, state: State, served: Forecast, y: Array, mask: Array
+    ) -> tuple[Mixture, Alarm, Flag]:
+        """Score the members on what they served, and see whether the labels came as a shock."""
+        judged = mask & (served.step > 0)  # the prior's forecast had no idea of the units
+        losses = jnp.where(judged[:, None], served.member_nll(y), 0.0).sum(0)
+        if len(losses) != len(state.mixture.weights):  # served before `adopt`, by members now gone
+            return state.mixture, state.alarm, jnp.array(False)
+        waited = jnp.where(mask, jnp.maximum(state.mixture.step - served.step, 0.0), 0.0)
+        delay = waited.sum() / jnp.maximum(mask.astype(float).sum(), 1.0)
+        mixture = self.weighting.observe(state.mixture, losses, delay)
+        surprises = served.surprise(y, state.alarm.weights)
+        return mixture, *self.cusum.observe(state.alarm, surprises, judged, mixture)

@@ -1,25 +1,26 @@
-"""A bank of beliefs, summarised for people."""
+"""A bank of beliefs, summarised for people.
+
+The members' beliefs are in the model's units. Each is taken back to the user's, and the variance
+of their mixture counts their disagreement as well as their own doubt.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from filters.arrays import Scalar, apply
+from filters.arrays import Parameters, PerMember, Scalar, apply
 from filters.beliefs import AbstractBelief
 from filters.models import Linear, Rescaling
-from filters.tuning.bank import PerMember
 from filters.updates import project
-
-Vector = Float[Array, " p"]
 
 
 class Posterior(NamedTuple):
     """The parameters' means and standard deviations, and the settings in force."""
 
-    mean: Vector
-    std: Vector
+    mean: Parameters
+    std: Parameters
     q: Scalar
     noise_variance: Scalar
 
@@ -30,14 +31,14 @@ def coefficients(
     weights: PerMember,
     inputs: Rescaling,
     outputs: Rescaling,
-) -> tuple[Vector, Vector]:
+) -> tuple[Parameters, Parameters]:
     """The mixture's mean and standard deviation of each coefficient, in the user's units.
 
     Data say nothing of what all classes share, so several are each measured from their average.
     """
     classes = model.outputs
 
-    def of_member(belief: AbstractBelief) -> tuple[Vector, Vector]:
+    def of_member(belief: AbstractBelief) -> tuple[Parameters, Parameters]:
         means = model.rescaled(belief.mean, inputs, outputs).reshape(classes, -1)
         variances = belief.variances().reshape(classes, -1)
         if classes > 1:
@@ -59,7 +60,7 @@ def coefficients(
     return mean, jnp.sqrt(apply(variances + (means - mean[:, None]) ** 2, weights))
 
 
-def leading_weights(beliefs: AbstractBelief, weights: PerMember) -> tuple[Vector, Vector]:
+def leading_weights(beliefs: AbstractBelief, weights: PerMember) -> tuple[Parameters, Parameters]:
     """The leading member's alone, since an average of networks' weights means nothing."""
     leader = jnp.argmax(weights)
     variances = jax.vmap(lambda belief: belief.variances())(beliefs)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filters.arrays import Scalar, apply, inner
+from filters.arrays import Design, Parameters, PerRow, Scalar, apply, inner
 from filters.beliefs import AbstractBelief
 from filters.likelihoods import AbstractLikelihood
 from filters.models import AbstractModel
@@ -18,7 +18,7 @@ Jacobian = Float[Array, "n c p"]
 _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.125, 0.03125, 0.0)
 
 
-class Rows(NamedTuple):
+class WeightedRows(NamedTuple):
     """Labelled rows. Each one's log-likelihood is multiplied by its weight, so 0 leaves it out.
 
     `draft` is `x` as a forecast saw it, in slightly older units. A first iteration only looks for
@@ -26,8 +26,8 @@ class Rows(NamedTuple):
     """
 
     x: Float[Array, "n d"]
-    y: Float[Array, " n"]
-    weights: Float[Array, " n"]
+    y: PerRow
+    weights: PerRow
     draft: Float[Array, "n d"] | None = None
 
 
@@ -45,7 +45,7 @@ def project(belief: AbstractBelief, model: AbstractModel, x: Float[Array, "n d"]
 
 
 def ridge(
-    belief: AbstractBelief, model: AbstractModel, noise_variance: float | Scalar, rows: Rows
+    belief: AbstractBelief, model: AbstractModel, noise_variance: float | Scalar, rows: WeightedRows
 ) -> AbstractBelief:
     """The exact posterior of a linear model under Gaussian noise."""
     root = jnp.sqrt(rows.weights / noise_variance)
@@ -58,7 +58,7 @@ def rvga(
     prior: AbstractBelief,
     model: AbstractModel,
     likelihood: AbstractLikelihood,
-    rows: Rows,
+    rows: WeightedRows,
     iterations: int = 1,
 ) -> AbstractBelief:
     """The recursive variational Gaussian approximation, with a guarded step.
@@ -96,8 +96,8 @@ class _Newton(NamedTuple):
     """The prior conditioned on a `design`, and that design times the prior's covariance."""
 
     belief: AbstractBelief
-    design: Float[Array, "m p"]
-    spread: Float[Array, "m p"]
+    design: Design
+    spread: Design
 
     def spread_of(self, jacobian: Jacobian, prior_spread: Jacobian) -> Jacobian:
         """JΣ′. One observation changes Σ by a rank of one, so Σ′ need not be written out."""
@@ -111,8 +111,8 @@ class _Newton(NamedTuple):
 class _Step(NamedTuple):
     """A move δ from the prior's mean, with Σ⁻¹δ carried along so that Σ is never inverted."""
 
-    shift: Float[Array, " p"]
-    pull: Float[Array, " p"]
+    shift: Parameters
+    pull: Parameters
 
     def towards(self, other: "_Step", length: Scalar) -> "_Step":
         return _Step(
@@ -124,7 +124,7 @@ def _spread(belief: AbstractBelief, jacobian: Jacobian) -> Jacobian:
     return belief.multiply(jacobian.reshape(-1, len(belief.mean))).reshape(jacobian.shape)
 
 
-def _whitened(roots: Float[Array, "n c c"], jacobian: Jacobian) -> Float[Array, "m p"]:
+def _whitened(roots: Float[Array, "n c c"], jacobian: Jacobian) -> Design:
     """Each row as c linear observations with unit noise."""
     return inner(roots, jacobian.mT).reshape(-1, jacobian.shape[-1])
 
@@ -132,16 +132,16 @@ def _whitened(roots: Float[Array, "n c c"], jacobian: Jacobian) -> Float[Array, 
 def _loss(
     model: AbstractModel,
     likelihood: AbstractLikelihood,
-    rows: Rows,
+    rows: WeightedRows,
     covariance: Float[Array, "n c c"],
-    theta: Float[Array, " p"],
+    theta: Parameters,
 ) -> Scalar:
     """The message's expected loss about θ, with the outputs' covariances held fixed."""
     return apply(jax.vmap(likelihood.loss)(model(theta, rows.x), covariance, rows.y), rows.weights)
 
 
 def _search(
-    origin: Float[Array, " p"], start: _Step, full: _Step, loss: Callable[[Array], Scalar]
+    origin: Parameters, start: _Step, full: _Step, loss: Callable[[Array], Scalar]
 ) -> _Step:
     """The best of a few points between the last step and the full one. The longest wins a tie."""
 

@@ -9,10 +9,11 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 
-from filters.tasks.base import AbstractTask, Message, TaskOptions
-from filters.tasks.classification import Classification
-from filters.tasks.forecasts import ClassForecast, Forecast, RegressionForecast
-from filters.tasks.regression import Regression, Target
+from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
+from filters.tasks.classification import ClassForecast, Classification
+from filters.tasks.regression import Regression, RegressionForecast, Target
+
+Message = LabelledRows  # for tasks that know it by this name
 
 
 @functools.cache
@@ -28,6 +29,7 @@ __all__ = [
     "ClassForecast",
     "Classification",
     "Forecast",
+    "LabelledRows",
     "Message",
     "Regression",
     "RegressionForecast",

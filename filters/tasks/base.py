@@ -1,23 +1,49 @@
-"""What a `Learner` may ask of a task."""
+"""What a `Learner` may ask of a task, and of the forecasts that a task makes.
+
+The learner owns the features, the bank and its weights. The task owns the label. For each message
+it makes a `forecast`, then `observe`s the labels to settle its units, and then `update`s the bank.
+"""
 
 import abc
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import equinox as eqx
-from jaxtyping import Array, Bool, Float
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
 
-from filters.arrays import Scalar
+from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter
 from filters.models import AbstractModel, Linear, Rescaling
 from filters.prequential import RegressionScoreboard, Scoreboard
-from filters.tasks.forecasts import Forecast
-from filters.tuning.bank import Member, PerMember
+from filters.tuning.bank import Member
 from filters.tuning.mixture import Mixture
 from filters.tuning.units import Units
 from filters.updates import Moments
 
 TargetT = TypeVar("TargetT")
+
+
+class Forecast(eqx.Module):
+    """What a `Learner` says about rows before it sees their labels. Every array leads with rows.
+
+    The members' own predictions and the `step` at which they were made go along, so that a late
+    label can be scored against what was really served.
+    """
+
+    step: eqx.AbstractVar[PerRow]
+
+    @abc.abstractmethod
+    def nll(self, y: Float[ArrayLike, " n"]) -> PerRow:
+        """The negative log probability, or density, of each label, in nats."""
+
+    @abc.abstractmethod
+    def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
+        """The losses by which the members are weighed."""
+
+    @abc.abstractmethod
+    def surprise(self, y: PerRow, weights: PerMember) -> PerRow:
+        """How much better, in nats, a vague forecast explains each label than this mixture."""
 
 
 class TaskOptions(NamedTuple):
@@ -28,18 +54,21 @@ class TaskOptions(NamedTuple):
     noise_variance: float | None  # None for "auto"
 
 
-class Message(NamedTuple):
+class LabelledRows(NamedTuple):
     """Features in the model's units, labels in the user's, and the forecast they were given."""
 
     x: Float[Array, "n d"]
-    y: Float[Array, " n"]
-    mask: Bool[Array, " n"]
+    y: PerRow
+    mask: Mask
     served: Any
-    draft: Float[Array, "n d"] | None  # as in `Rows`
+    draft: Float[Array, "n d"] | None  # as in `WeightedRows`
 
 
 class AbstractTask(eqx.Module, Generic[TargetT]):
-    """A kind of label. Its `target` is whatever it learns about the label apart from the model."""
+    """A kind of label. Its `target` is whatever it learns about the label apart from the model.
+
+    The defaults suit a label with no units and no noise level, which has no target to keep.
+    """
 
     @property
     def outputs(self) -> int:
@@ -65,32 +94,32 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
     def filter(self, model: AbstractModel) -> Filter:
         """The recursion that each member runs."""
 
-    @abc.abstractmethod
-    def init(self, members: int) -> TargetT: ...
+    def init(self, members: int) -> TargetT:
+        return cast(TargetT, None)
 
-    @abc.abstractmethod
     def adopt(self, target: TargetT, chosen: Array) -> TargetT:
         """The target for a new bank, whose members are copies of the `chosen` ones."""
+        return target
 
-    @abc.abstractmethod
     def drift_unit(self, target: TargetT) -> PerMember:
         """What each member's q is a multiple of."""
+        return jnp.ones(len(self.members))
 
-    @abc.abstractmethod
     def to_user(self, target: TargetT) -> Rescaling:
         """From the model's outputs to the user's units."""
+        return Rescaling.identity(self.outputs)
 
-    @abc.abstractmethod
     def noise_variance(self, target: TargetT, weights: PerMember) -> Scalar:
         """In the user's units. NaN where there is no such thing."""
+        return jnp.array(jnp.nan, float)
 
     @abc.abstractmethod
     def forecast(self, target: TargetT, moments: Moments, mixture: Mixture) -> Forecast:
         """Mix the members' predictions, from `moments` with a leading axis of members."""
 
-    @abc.abstractmethod
-    def observe(self, target: TargetT, message: Message) -> tuple[TargetT, Rescaling]:
+    def observe(self, target: TargetT, message: LabelledRows) -> tuple[TargetT, Rescaling]:
         """The target after seeing the labels, and the change of units that comes with it."""
+        return target, Rescaling.identity(self.outputs)
 
     @abc.abstractmethod
     def update(
@@ -98,7 +127,7 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
         target: TargetT,
         model: AbstractModel,
         beliefs: AbstractBelief,
-        message: Message,
-        shock: Bool[Array, ""],
+        message: LabelledRows,
+        shock: Flag,
     ) -> tuple[TargetT, AbstractBelief]:
         """Teach every member the message."""

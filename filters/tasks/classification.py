@@ -1,23 +1,27 @@
-"""Learning a class."""
+"""Learning a class: the tasks "binary" and "multiclass".
+
+The model's outputs are logits. Each member turns its belief about them into probabilities, which
+are less extreme the less sure it is, and the forecast is their weighted mean.
+"""
 
 from typing import final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, ArrayLike, Float
 
 from filters import checks
-from filters.arrays import Scalar
+from filters.arrays import Flag, PerMember, PerRow, apply
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter
 from filters.likelihoods import AbstractClassLikelihood, Bernoulli, Categorical
-from filters.models import AbstractModel, Rescaling
+from filters.models import AbstractModel
 from filters.prequential import ClassScoreboard
-from filters.tasks.base import AbstractTask, Message, TaskOptions
-from filters.tasks.forecasts import ClassForecast
-from filters.tuning.bank import Member, PerMember
+from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
+from filters.tuning.bank import Member
 from filters.tuning.mixture import Mixture
-from filters.updates import Moments, Rows
+from filters.updates import Moments, WeightedRows
 
 # In logits.
 _MEMBERS = (
@@ -32,40 +36,44 @@ _LEAST_PROBABILITY = 1e-9
 
 
 @final
+class ClassForecast(Forecast):
+    """Each row's probability of each class."""
+
+    probabilities: Float[Array, "n classes"]
+    member_probabilities: Float[Array, "n members classes"]
+    step: PerRow
+
+    def nll(self, y: Float[ArrayLike, " n"]) -> PerRow:
+        return -jnp.log(_of_label(self.probabilities[:, None], jnp.asarray(y, float))[:, 0])
+
+    def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
+        return -jnp.log(_of_label(self.member_probabilities, y))
+
+    def surprise(self, y: PerRow, weights: PerMember) -> PerRow:
+        likelihood = apply(_of_label(self.member_probabilities, y), weights)
+        return -jnp.log(likelihood * self.probabilities.shape[-1])  # a blind guess
+
+
+def _of_label(probabilities: Float[Array, "n k classes"], y: PerRow) -> Float[Array, "n k"]:
+    classes = jnp.arange(probabilities.shape[-1], dtype=float)
+    return jnp.where(classes[None, None] == y[:, None, None], probabilities, 0.0).sum(-1)
+
+
+@final
 class Classification(AbstractTask[None]):
-    """A class has no units and no noise level, so there is no target to keep."""
+    """Learns the classes of a `likelihood`."""
 
     likelihood: AbstractClassLikelihood
-
-    @property
-    def amplitude(self) -> float:
-        return 4.0  # a confident logit is several times the size of a standardised label
+    members: tuple[Member, ...] = eqx.field(static=True, default=_MEMBERS)
+    # A confident logit is several times the size of a standardised label.
+    amplitude: float = eqx.field(static=True, default=4.0)
 
     @property
     def scoreboard(self) -> ClassScoreboard:
         return ClassScoreboard(self.likelihood.classes)
 
-    @property
-    def members(self) -> tuple[Member, ...]:
-        return _MEMBERS
-
     def filter(self, model: AbstractModel) -> Filter:
         return Filter(model, self.likelihood)
-
-    def init(self, members: int) -> None:
-        return None
-
-    def adopt(self, target: None, chosen: Array) -> None:
-        return None
-
-    def drift_unit(self, target: None) -> PerMember:
-        return jnp.ones(len(self.members))
-
-    def to_user(self, target: None) -> Rescaling:
-        return Rescaling.identity(self.likelihood.outputs)
-
-    def noise_variance(self, target: None, weights: PerMember) -> Scalar:
-        return jnp.array(jnp.nan, float)
 
     def forecast(self, target: None, moments: Moments, mixture: Mixture) -> ClassForecast:
         members = jax.vmap(jax.vmap(self.likelihood.probabilities), out_axes=1)(*moments)
@@ -73,18 +81,15 @@ class Classification(AbstractTask[None]):
         mixed = (members * mixture.weights[None, :, None]).sum(1)
         return ClassForecast(mixed, members, jnp.full(len(mixed), mixture.step))
 
-    def observe(self, target: None, message: Message) -> tuple[None, Rescaling]:
-        return None, self.to_user(target)
-
     def update(
         self,
         target: None,
         model: AbstractModel,
         beliefs: AbstractBelief,
-        message: Message,
-        shock: Bool[Array, ""],
+        message: LabelledRows,
+        shock: Flag,
     ) -> tuple[None, AbstractBelief]:
-        rows = Rows(message.x, message.y, message.mask.astype(float), message.draft)
+        rows = WeightedRows(message.x, message.y, message.mask.astype(float), message.draft)
         return None, jax.vmap(lambda belief: self.filter(model).update_on(belief, rows))(beliefs)
 
 

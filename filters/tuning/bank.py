@@ -1,4 +1,8 @@
-"""Several filters side by side, each with its own idea of how the world moves."""
+"""Several filters side by side, each with its own idea of how the world moves.
+
+The right drift rate is unknown, and changes. Rather than estimate it, a bank runs a few rates at
+once, from still to very fast, and `mixture` leans on whichever has lately forecast best.
+"""
 
 from typing import NamedTuple, final
 
@@ -6,36 +10,25 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from filters.arrays import Scalar
-from filters.beliefs import AbstractBelief, prior
-from filters.beliefs.deferred import Deferred
+from filters.arrays import Flag, PerMember, Scalar
+from filters.beliefs import AbstractBelief, Deferred, prior
 from filters.drift import RandomWalk, Reverting
 from filters.models import AbstractModel, Linear, Rescaling
 
-PerMember = Float[Array, " members"]
 PerParameter = Float[Array, "members p"]
-
-_FASTEST_REVERSION = 0.001  # per message
-_VELOCITY_GAIN = 0.3
 
 
 class Member(NamedTuple):
     """One idea of how the parameters move."""
 
-    q: float
-    """The standard deviation of each parameter's step."""
-    level: float = 0.0
-    """That of a further step, which only the intercepts take."""
-    momentum: float = 0.0
-    """The part of the recent velocity that is expected to continue."""
-    reset: float = 0.0
-    """The part of the prior variance that is added after a shock."""
-    sceptical: bool = False
-    """Whether the features share the prior variance among them, as suits a weak signal."""
-    anchored: bool = True
-    """Whether it keeps its function when the scaler moves. If not, it leans along with a trend."""
+    q: float  # the standard deviation of each parameter's step
+    level: float = 0.0  # that of a further step, which only the intercepts take
+    momentum: float = 0.0  # the part of the recent velocity that is expected to continue
+    reset: float = 0.0  # the part of the prior variance that is added after a shock
+    sceptical: bool = False  # the features share the prior variance, as suits a weak signal
+    anchored: bool = True  # keeps its function when the scaler moves, or else leans with a trend
 
 
 @final
@@ -49,6 +42,8 @@ class Bank(eqx.Module):
     members: tuple[Member, ...] = eqx.field(static=True)
     prior_variance: float = eqx.field(static=True)
     active_features: int = eqx.field(static=True)
+    fastest_reversion: float = eqx.field(static=True, default=0.001)  # to the prior, per message
+    velocity_gain: float = eqx.field(static=True, default=0.3)  # the latest move's part in it
 
     def __len__(self) -> int:
         return len(self.members)
@@ -68,7 +63,7 @@ class Bank(eqx.Module):
         unit: PerMember,
         horizon: float | Scalar = 1.0,
         doubt: float | Scalar = 0.0,
-        shock: bool | Bool[Array, ""] = False,
+        shock: bool | Flag = False,
     ) -> AbstractBelief:
         """The beliefs `horizon` messages on. The part `doubt` of each Σ returns to its prior."""
         beliefs = jax.vmap(Deferred.of)(beliefs)
@@ -80,7 +75,7 @@ class Bank(eqx.Module):
         variances = horizon * (steps[:, None] + levels) + resets[:, None]
 
         # Where the data are silent, a slow member settles at the prior and a fast one at 1000q².
-        rates = jnp.minimum(steps / self.prior_variance, _FASTEST_REVERSION)
+        rates = jnp.minimum(steps / self.prior_variance, self.fastest_reversion)
         coasted = beliefs.moved_to(beliefs.mean + self._column("momentum")[:, None] * velocity)
 
         def drift(belief: AbstractBelief, q: Array, rate: Scalar, prior: Scalar) -> AbstractBelief:
@@ -90,11 +85,11 @@ class Bank(eqx.Module):
         return jax.vmap(drift)(coasted, jnp.sqrt(variances), rates, jnp.asarray(self._priors()))
 
     def velocity(
-        self, velocity: PerParameter, correction: PerParameter, shock: Bool[Array, ""]
+        self, velocity: PerParameter, correction: PerParameter, shock: Flag
     ) -> PerParameter:
         """The running mean of each member's moves: its coasting, and then the data's correction."""
         move = self._column("momentum")[:, None] * velocity + correction
-        return jnp.where(shock, 0.0, velocity + _VELOCITY_GAIN * (move - velocity))
+        return jnp.where(shock, 0.0, velocity + self.velocity_gain * (move - velocity))
 
     def rescaled(
         self, beliefs: AbstractBelief, inputs: Rescaling, outputs: Rescaling

@@ -1,21 +1,20 @@
-"""Learning the variance of the label's noise."""
+"""Learning how noisy a real label is, and how wide its intervals must be.
 
+A filter predicts the variance S of its own error e. If e²/S averages more than 1, the noise was
+set too low, and is raised in proportion. Noise is seldom normal, so the intervals are calibrated
+apart from it, by counting their misses.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
 
-from filters.arrays import Scalar
+from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, apply
 
-PerMember = Float[Array, " members"]
-
-_FIRST_GUESS = 0.5  # of the label's variance
-_FIRST_WEIGHT = 2.0  # rows
-_MEMORY = 100.0  # rows
-_GROWTH = 0.3  # of the weight, per row: below 1, so that the errors of the first rows fade fast
-_LIMITS = (1e-12, 1e100)
-_RECENT_GAIN = 0.15
-_TOO_QUIET = 0.1
+_VARIANCE_LIMITS = (1e-12, 1e100)
+_WIDTH_LIMITS = (0.1, 10.0)
 
 
 class Noise(NamedTuple):
@@ -28,24 +27,52 @@ class Noise(NamedTuple):
     weight: PerMember
     recent: PerMember
 
-    @staticmethod
-    def guess(members: int) -> "Noise":
-        return Noise(*(value * jnp.ones(members) for value in (_FIRST_GUESS, _FIRST_WEIGHT, 0.5)))
+
+@dataclass(frozen=True)
+class NoiseEstimator:
+    """A running mean of the squared errors, which forgets."""
+
+    first_guess: float = 0.5  # of the label's variance
+    first_weight: float = 2.0  # rows that the guess is worth, as is the estimate after a shock
+    memory: float = 100.0  # rows
+    growth: float = 0.3  # of the weight, per row: below 1, so that the first errors fade fast
+    recent_gain: float = 0.15  # the latest row's part in `recent`
+    too_quiet: float = 0.1  # with `recent` below this, the variance decays
+
+    def init(self, members: int) -> Noise:
+        return Noise(*(v * jnp.ones(members) for v in (self.first_guess, self.first_weight, 0.5)))
 
     def observe(
-        self, ratio: PerMember, informative: PerMember, rows: Scalar, shock: Bool[Array, ""]
-    ) -> "Noise":
+        self, noise: Noise, ratio: PerMember, informative: PerMember, rows: Scalar, shock: Flag
+    ) -> Noise:
         """Take in a message whose squared errors were `ratio` times what was expected.
 
         A row is `informative` by the noise's share of its variance: while the parameters are in
         doubt, a small error says little about the noise.
         """
-        weight = jnp.where(shock, _FIRST_WEIGHT, self.weight)
-        variance = self.variance * (weight + informative * ratio) / (weight + informative)
+        weight = jnp.where(shock, self.first_weight, noise.weight)
+        variance = noise.variance * (weight + informative * ratio) / (weight + informative)
 
         # A running mean can rise at once but falls only as fast as it forgets, so help it down.
-        gain = _RECENT_GAIN * informative / (1 + _RECENT_GAIN * informative)
-        recent = self.recent + gain * (jnp.minimum(ratio, 1.0) - self.recent)
-        variance *= jnp.clip(recent / _TOO_QUIET, 0.1, 1.0) ** 0.25
-        weight = (weight + _GROWTH * informative) / (1 + _GROWTH * rows / _MEMORY)
-        return Noise(jnp.clip(variance, *_LIMITS), weight, recent)
+        gain = self.recent_gain * informative / (1 + self.recent_gain * informative)
+        recent = noise.recent + gain * (jnp.minimum(ratio, 1.0) - noise.recent)
+        variance *= jnp.clip(recent / self.too_quiet, 0.1, 1.0) ** 0.25
+        weight = (weight + self.growth * informative) / (1 + self.growth * rows / self.memory)
+        return Noise(jnp.clip(variance, *_VARIANCE_LIMITS), weight, recent)
+
+
+@dataclass(frozen=True)
+class Conformal:
+    """Adaptive conformal prediction: an interval widens after a miss, and narrows after a hit."""
+
+    coverage: float = 0.9  # the share of hits at which the two balance
+    memory: float = 20.0  # rows
+
+    @property
+    def normal_width(self) -> float:
+        """The half-width, in standard deviations, that suits normal noise."""
+        return NormalDist().inv_cdf((1 + self.coverage) / 2)
+
+    def observe(self, width: Scalar, missed: Mask, present: PerRow) -> Scalar:
+        excess = apply(missed.astype(float) - (1 - self.coverage), present)
+        return jnp.clip(width * jnp.exp(excess / (self.memory + present.sum() / 2)), *_WIDTH_LIMITS)

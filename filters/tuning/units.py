@@ -1,31 +1,106 @@
-"""From the user's units to the model's, and back."""
+"""From the user's units to the model's, and back.
 
-from typing import final
+One prior variance and one set of drift rates suit all data only if every column is about 1 in size.
+So the model sees standard scores, by running moments that wild values cannot spoil. Those move as
+rows come in, and `Units.change` says how, so that a belief can be carried along.
+"""
 
-import equinox as eqx
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from filters.arrays import Mask, Scalar
 from filters.models import Rescaling
-from filters.tuning.scaler import Columns, Scaler
 
-Table = Float[Array, "n columns"]
+Columns = Float[Array, " columns"]
+Readings = Float[Array, "n columns"]
 
-_LARGEST_SCORE = 5.0
-_MATURE = 10.0  # rows
-_LARGEST_STRETCH = 2.0
+_LARGEST = 1e150  # its square is still finite
 
 
-@final
-class Units(eqx.Module):
+class Scaler(NamedTuple):
+    """The moments of each column, over the values `seen` in it. NaN is no value.
+
+    Nothing can tell a wild first value from a large unit, so a robust scaler keeps the most extreme
+    value so far `aside`, out of the moments. Once there is a spread it also clips what it counts,
+    and passes over a value far out, unless the one before had `strayed` too: that is a real shift.
+    `extent` is how far from the mean values have gone repeatedly, as a rare flag does.
+    """
+
+    seen: Columns
+    mean: Columns
+    variance: Columns
+    aside: Columns
+    strayed: Columns
+    extent: Columns
+
+    @staticmethod
+    def empty(columns: int) -> "Scaler":
+        # The first value changes places with the 0 that lies aside, which must not be counted.
+        return Scaler(-jnp.ones(columns), *jnp.zeros((5, columns)))
+
+
+@dataclass(frozen=True)
+class RunningMoments:
+    """How a `Scaler` takes in values. Distances are in standard deviations."""
+
+    memory: float = 10_000.0  # rows
+    settled: float = 5.0  # rows after which the spread is good enough to judge a value by
+    reach: float = 10.0  # a value further out is counted as if it lay here
+    stray: float = 30.0  # a lone value further out is not counted
+    widest_extent: float = 100.0  # which a flag set once in 10,000 rows reaches
+
+    def observe(self, scaler: Scaler, rows: Readings, robust: bool) -> Scaler:
+        def step(scaler: Scaler, row: Columns) -> tuple[Scaler, None]:
+            after = self._screen(scaler, row) if robust else self._count(scaler, row, least=1.0)
+            return _where(~jnp.isnan(row), after, scaler), None
+
+        rows = jnp.clip(rows, -_LARGEST, _LARGEST)
+        return step(scaler, rows[0])[0] if len(rows) == 1 else jax.lax.scan(step, scaler, rows)[0]
+
+    def _screen(self, scaler: Scaler, row: Columns) -> Scaler:
+        seen, mean, variance, aside, strayed, extent = scaler
+        swap = jnp.abs(row - mean) > jnp.abs(aside - mean)
+        value, aside = jnp.where(swap, aside, row), jnp.where(swap, row, aside)
+        spread = jnp.where((seen >= self.settled) & (variance > 0), jnp.sqrt(variance), jnp.inf)
+        stray = jnp.abs(value - mean) > jnp.maximum(self.stray * spread, 2 * extent)
+        extent = jnp.where(stray, extent, jnp.maximum(extent, jnp.abs(value - mean)))
+        extent = jnp.where(seen < 1, 0.0, jnp.minimum(extent, self.widest_extent * spread))
+        reach = jnp.maximum(self.reach * spread, extent)
+        value = jnp.clip(value, mean - reach, mean + reach)
+        after = _where(~stray | (strayed > 0), self._count(scaler, value, least=0.0), scaler)
+        return after._replace(aside=aside, strayed=jnp.where(stray, 1.0, 0.0), extent=extent)
+
+    def _count(self, scaler: Scaler, value: Columns, least: float) -> Scaler:
+        seen = jnp.maximum(scaler.seen + 1, least)
+        gain = 1 / jnp.clip(seen, 1.0, self.memory)
+        deviation = value - scaler.mean
+        variance = (1 - gain) * (scaler.variance + gain * deviation**2)
+        return scaler._replace(seen=seen, mean=scaler.mean + gain * deviation, variance=variance)
+
+
+def _where(changed: Bool[Array, " columns"], new: Scaler, old: Scaler) -> Scaler:
+    return Scaler(*(jnp.where(changed, *pair) for pair in zip(new, old, strict=True)))
+
+
+@dataclass(frozen=True)
+class Units:
     """How a `Scaler` is used. Without an intercept to absorb the shift, nothing is `centred`."""
 
-    standardize: bool = eqx.field(static=True)
-    centred: bool = eqx.field(static=True)
-    robust: bool = eqx.field(static=True)
+    standardize: bool
+    centred: bool
+    robust: bool
+    largest_score: float = 5.0  # standard deviations, at which a robust feature is clipped
+    mature: float = 10.0  # rows after which the units are more than a guess
+    largest_stretch: float = 2.0  # a belief does not follow a more abrupt change of units
+    guessing_rows: float = 3.0  # over which the distrust of the first rows falls by a factor e
+    moments: RunningMoments = RunningMoments()
 
-    def observe(self, scaler: Scaler, rows: Table, mask: Bool[Array, " n"]) -> Scaler:
-        return scaler.observe(jnp.where(mask[:, None], rows, jnp.nan), self.robust)
+    def observe(self, scaler: Scaler, rows: Readings, mask: Mask) -> Scaler:
+        return self.moments.observe(scaler, jnp.where(mask[:, None], rows, jnp.nan), self.robust)
 
     def known(self, scaler: Scaler) -> Bool[Array, " columns"]:
         """Which columns have shown enough to be put in the model's units."""
@@ -40,32 +115,68 @@ class Units(eqx.Module):
         guess = jnp.where(hint > 0, hint, 1.0) / jnp.sqrt(jnp.maximum(scaler.seen, 1.0))
         return Rescaling(jnp.where(self.known(scaler), self._spread(scaler), guess), shift)
 
-    def to_model(self, scaler: Scaler, rows: Table) -> Table:
+    def to_model(self, scaler: Scaler, rows: Readings) -> Readings:
         stretch, shift = self.to_user(scaler)
         return jnp.where(self.known(scaler)[None], (rows - shift[None]) / stretch[None], 0.0)
 
-    def tame(self, scaler: Scaler, rows: Table) -> Table:
+    def tame(self, scaler: Scaler, rows: Readings) -> Readings:
         """Fill gaps with the mean, and pull in values that lie implausibly far out."""
         rows = jnp.where(jnp.isnan(rows), scaler.mean[None], rows)
         if not (self.robust or self.standardize):
             return rows
         # Among n values no standard score can pass √n, so one that does says the spread is wrong.
-        squared_score = jnp.clip(scaler.seen, 0.0, _LARGEST_SCORE**2 if self.robust else None)
+        squared_score = jnp.clip(scaler.seen, 0.0, self.largest_score**2 if self.robust else None)
         reach = jnp.maximum(jnp.sqrt(squared_score * scaler.variance), scaler.extent)
         return jnp.clip(rows, (scaler.mean - reach)[None], (scaler.mean + reach)[None])
 
-    def credible(self, scaler: Scaler, scores: Table) -> Bool[Array, "n columns"]:
+    def credible(self, scaler: Scaler, scores: Readings) -> Bool[Array, "n columns"]:
         """False for a value that a young, robust scaler has set aside far beyond its spread."""
-        young = (scaler.seen < _MATURE) & (self.robust and self.standardize)
+        young = (scaler.seen < self.mature) & (self.robust and self.standardize)
         return ~young[None] | (scores**2 <= 2 * scaler.seen[None])
 
     def change(self, before: Scaler, after: Scaler) -> Rescaling:
         """From the model's old units to its new ones, in the columns where the old were sound."""
         old, new = self.to_user(before), self.to_user(after)
         stretch, shift = old.stretch / new.stretch, (old.shift - new.shift) / new.stretch
-        gentle = (stretch < _LARGEST_STRETCH) & (stretch > 1 / _LARGEST_STRETCH)
-        sound = self.known(before) & (before.seen >= _MATURE) & gentle
+        gentle = (stretch < self.largest_stretch) & (stretch > 1 / self.largest_stretch)
+        sound = self.known(before) & (before.seen >= self.mature) & gentle
         return Rescaling(stretch, shift).only_if(sound)
 
     def _spread(self, scaler: Scaler) -> Columns:
         return jnp.sqrt(scaler.variance if self.centred else scaler.variance + scaler.mean**2)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A row of features: `numeric` columns, which are scaled, and then 0/1 `indicators`."""
+
+    units: Units
+    numeric: int
+    indicators: int
+
+    def init(self) -> Scaler:
+        return Scaler.empty(self.numeric)
+
+    def observe(
+        self, scaler: Scaler, x: Float[Array, "n d"], mask: Mask
+    ) -> tuple[Scaler, Rescaling]:
+        """The scaler after these rows, and the change of units that comes with it."""
+        after = self.units.observe(scaler, x[:, : self.numeric], mask)
+        return after, self._widen(self.units.change(scaler, after))
+
+    def to_model(self, scaler: Scaler, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        numeric, indicators = jnp.split(x, [self.numeric], axis=1)
+        scaled = self.units.to_model(scaler, self.units.tame(scaler, numeric))
+        return jnp.hstack([scaled, jnp.where(jnp.isnan(indicators), 0.0, indicators)])
+
+    def to_user(self, scaler: Scaler) -> Rescaling:
+        return self._widen(self.units.to_user(scaler))
+
+    def doubt(self, scaler: Scaler, messages: Scalar) -> Scalar:
+        """How far to distrust what the first rows taught, in units that were still a guess."""
+        rows = jnp.maximum(scaler.seen.max(initial=0.0), messages)
+        doubt = jnp.exp(-rows / self.units.guessing_rows)
+        return jnp.where((messages > 0) & self.units.standardize, doubt, 0.0)
+
+    def _widen(self, numeric: Rescaling) -> Rescaling:
+        return Rescaling(*map(jnp.append, numeric, Rescaling.identity(self.indicators)))

@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from filters import ACTIVATIONS, Filter
-from filters.beliefs import BELIEFS
-from filters.beliefs.deferred import Deferred
+from filters.beliefs import BELIEFS, Deferred
 from filters.drift import DRIFTS
 from filters.likelihoods import LIKELIHOODS
 from filters.models import MODELS, Linear, Network, Rescaling

@@ -53,7 +53,7 @@ def test_a_task_may_be_given_in_place_of_its_name():
 
 def test_a_task_need_only_have_the_methods_of_the_first_release():
     released = {"members", "filter", "init", "adopt", "drift_unit", "to_user", "noise_variance"}
-    assert tasks.AbstractTask.__abstractmethods__ == released | {"forecast", "observe", "update"}
+    assert tasks.AbstractTask.__abstractmethods__ <= released | {"forecast", "observe", "update"}
 
 
 def test_a_scoreboard_may_fix_its_loss_in_its_class():

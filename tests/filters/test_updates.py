@@ -12,7 +12,7 @@ from filters import Filter
 from filters.drift import RandomWalk
 from filters.likelihoods import Bernoulli, Categorical, Gaussian
 from filters.models import Custom, Linear, Network
-from filters.updates import Rows, rvga
+from filters.updates import WeightedRows, rvga
 
 
 def regression(rows, features, seed=0):
@@ -77,7 +77,9 @@ def test_rvga_with_a_gaussian_likelihood_is_ridge(iterations):
     x, y = regression(12, 4)
     model = Linear(4, intercept=False)
     prior = Filter(model, Gaussian()).init(2.0)
-    belief = eqx.filter_jit(rvga)(prior, model, Gaussian(0.25), Rows(x, y, np.ones(12)), iterations)
+    belief = eqx.filter_jit(rvga)(
+        prior, model, Gaussian(0.25), WeightedRows(x, y, np.ones(12)), iterations
+    )
     mean, covariance = batch_posterior(x, y, 2.0, 0.25)
     assert_allclose(belief.mean, mean, atol=1e-10)
     assert_allclose(belief.covariance, covariance, atol=1e-10)

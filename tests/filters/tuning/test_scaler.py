@@ -2,9 +2,9 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
-from filters.tuning.scaler import Scaler
+from filters.tuning.units import RunningMoments, Scaler
 
-observe = jax.jit(Scaler.observe, static_argnames="robust")
+observe = jax.jit(RunningMoments().observe, static_argnames="robust")
 ROWS = np.random.default_rng(0).uniform(size=(400, 2)) * [1.0, 1e-3] + [0.0, 736_000.0]
 
 

@@ -1,0 +1,200 @@
+"""Running scores of forecasts that were made before their labels were seen.
+
+A score means little alone, so two naive forecasts are scored beside the model, and the better is
+reported as the baseline. Each is averaged over three windows: the "batch" since the last report,
+the "recent" rows, whose weights fade, and the "total". A `Tally` holds the sums.
+"""
+
+import abc
+import math
+from typing import Any, ClassVar, NamedTuple, final
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from filters import checks
+from filters.arrays import Flag, Mask, PerRow
+
+HALF_LIFE = 200  # rows, of the window "recent"
+WINDOWS = ("batch", "recent", "total")
+_DECAY_RATE = math.log(2) / HALF_LIFE
+
+Sums = Float[Array, "windows forecasters fields"]
+History = Float[Array, " facts"]  # what the naive forecasts know of earlier labels
+Naive = Float[Array, "n naive"]  # what they forecast for each row
+
+
+class Tally(NamedTuple):
+    """What a scoreboard has added up. The first forecaster is the model."""
+
+    sums: Sums
+    weights: Float[Array, " windows"]
+    history: History
+
+
+class Scores(NamedTuple):
+    """Mean scores for each of `WINDOWS`. What is undefined is NaN."""
+
+    model: Float[Array, "windows fields"]
+    baseline: Float[Array, "windows fields"]
+    baseline_index: Int[Array, ""]
+
+
+class Scoreboard(eqx.Module):
+    """Keeps the scores of one kind of task. A subclass says what they are."""
+
+    fields: eqx.AbstractClassVar[tuple[str, ...]]
+    baselines: eqx.AbstractClassVar[tuple[str, str]]
+    loss: eqx.AbstractVar[str]  # the field by which the better baseline is chosen
+
+    def init(self) -> Tally:
+        sums = jnp.zeros((len(WINDOWS), 1 + len(self.baselines), len(self.fields)))
+        return Tally(sums, jnp.zeros(len(WINDOWS)), self._empty_history())
+
+    def naive(self, tally: Tally, rows: int) -> Naive:
+        """The naive forecasts. Like the model's, they are made for a whole message at once."""
+        forecast = self._naive(tally.history)
+        return jnp.broadcast_to(forecast, (rows, *forecast.shape))
+
+    def add(
+        self,
+        tally: Tally,
+        forecast: Any,
+        y: PerRow,
+        mask: Mask | None = None,
+        naive: Naive | None = None,
+    ) -> Tally:
+        """Score a learner's `forecast` against `y`. Rows of padding come last, masked out.
+
+        When labels come late, pass the `naive` forecasts made together with `forecast`.
+        """
+        mask = jnp.ones(len(y), bool) if mask is None else mask
+        naive = self.naive(tally, len(y)) if naive is None else naive
+        real = mask.astype(float)
+        rows = real.sum()
+        age = rows - 1 - jnp.arange(len(y), dtype=float)
+        weights = jnp.stack([real, jnp.where(mask, jnp.exp(-_DECAY_RATE * age), 0.0), real])
+        kept = jnp.exp(-rows * jnp.array([0.0, _DECAY_RATE, 0.0]))
+        scores = jnp.where(mask[:, None, None], self._score(forecast, naive, y), 0.0)
+        return Tally(
+            kept[:, None, None] * tally.sums + (weights[:, :, None, None] * scores[None]).sum(1),
+            kept * tally.weights + weights.sum(1),
+            self._remember(tally.history, naive, y, real, newest=(age == 0).astype(float)),
+        )
+
+    def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
+        """Empty the window "batch"."""
+        kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
+        return tally._replace(sums=tally.sums * kept[:, None, None], weights=tally.weights * kept)
+
+    def scores(self, tally: Tally) -> Scores:
+        means = self._finish(tally.sums / tally.weights[:, None, None])
+        _, first, second = tally.sums[-1, :, self.fields.index(self.loss)]
+        baseline = jnp.where(second < first, means[:, 2], means[:, 1])
+        return Scores(means[:, 0], baseline, (second < first).astype(int))
+
+    @abc.abstractmethod
+    def _empty_history(self) -> History: ...
+
+    @abc.abstractmethod
+    def _naive(self, history: History) -> Float[Array, " naive"]: ...
+
+    @abc.abstractmethod
+    def _score(
+        self, forecast: Any, naive: Naive, y: PerRow
+    ) -> Float[Array, "n forecasters fields"]: ...
+
+    @abc.abstractmethod
+    def _remember(
+        self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
+    ) -> History:
+        """`real` is 1 on every row but padding, and `newest` on the last such row."""
+
+    def _finish(self, means: Sums) -> Sums:
+        return means
+
+
+@final
+class RegressionScoreboard(Scoreboard):
+    """The naive forecasts are points, so their `nll` and `coverage` are undefined."""
+
+    fields: ClassVar[tuple[str, ...]] = ("nll", "mae", "rmse", "coverage")
+    baselines: ClassVar[tuple[str, str]] = ("mean", "last")
+    loss: str = eqx.field(static=True, default="mae", kw_only=True)
+
+    def __check_init__(self) -> None:
+        checks.choice("loss", self.loss, ("mae", "rmse"))
+
+    def _empty_history(self) -> History:
+        return jnp.zeros(3)  # the mean, the last label and the number of labels
+
+    def _naive(self, history: History) -> Float[Array, "2"]:
+        return history[:2]
+
+    def _score(self, forecast: Any, naive: Naive, y: PerRow) -> Float[Array, "n 3 4"]:
+        error = jnp.concatenate([forecast.mean[:, None], naive], axis=1) - y[:, None]
+        covered = ((forecast.lower <= y) & (y <= forecast.upper)).astype(float)
+        only_model = jnp.array([[1.0, 0.0, 0.0]])
+        nll, coverage = forecast.nll(y)[:, None] * only_model, covered[:, None] * only_model
+        return jnp.stack([nll, jnp.abs(error), error**2, coverage], axis=-1)
+
+    def _remember(
+        self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
+    ) -> History:
+        mean, _, count = history
+        count = count + real.sum()
+        return jnp.stack([mean + (real * (y - mean)).sum() / count, (newest * y).sum(), count])
+
+    def _finish(self, means: Sums) -> Sums:
+        is_rmse = jnp.array([[[False, False, True, False]]])
+        undefined = jnp.array([[[False] * 4, *[[True, False, False, True]] * 2]])
+        return jnp.where(undefined, jnp.nan, jnp.where(is_rmse, jnp.sqrt(means), means))
+
+
+@final
+class ClassScoreboard(Scoreboard):
+    """The baseline "last" repeats the last label, as surely as that has proved right so far."""
+
+    classes: int = eqx.field(static=True, default=2)
+
+    fields: ClassVar[tuple[str, ...]] = ("nll", "accuracy", "brier")
+    baselines: ClassVar[tuple[str, str]] = ("shares", "last")
+    loss: str = eqx.field(static=True, default="nll", kw_only=True)
+
+    def __check_init__(self) -> None:
+        checks.choice("loss", self.loss, ("nll", "brier"))
+
+    def _empty_history(self) -> History:
+        # The last label, the number of repeats, and a count per class. One imagined row of each
+        # class, one of them a repeat, makes both forecasts start out uniform.
+        return jnp.array([0.0, 1.0, *[1.0] * self.classes])
+
+    def _naive(self, history: History) -> Float[Array, " naive"]:
+        """The last label, the rate of repeats, and the share of each class."""
+        return jnp.concatenate([history[:1], history[1:] / history[2:].sum()])
+
+    def _score(self, forecast: Any, naive: Naive, y: PerRow) -> Float[Array, "n 3 3"]:
+        last, rate, shares = naive[:, 0], naive[:, 1:2], naive[:, 2:]
+        repeat = jnp.where(self._one_hot(last) > 0, rate, (1 - rate) / (self.classes - 1))
+        probabilities = jnp.stack([forecast.probabilities, shares, repeat], axis=1)
+        truth = self._one_hot(y)[:, None]
+        naive_nll = -jnp.log((probabilities[:, 1:] * truth).sum(-1))
+        nll = jnp.concatenate([forecast.nll(y)[:, None], naive_nll], axis=1)
+        correct = probabilities.argmax(-1) == y[:, None].astype(int)
+        # With two classes the usual Brier score counts only one of them.
+        brier = ((probabilities - truth) ** 2).sum(-1) / (2 if self.classes == 2 else 1)
+        return jnp.stack([nll, correct.astype(float), brier], axis=-1)
+
+    def _remember(
+        self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
+    ) -> History:
+        repeats = history[1] + jnp.where(y == naive[:, 0], real, 0.0).sum()
+        counts = history[2:] + (real[:, None] * self._one_hot(y)).sum(0)
+        return jnp.concatenate([jnp.stack([(newest * y).sum(), repeats]), counts])
+
+    def _one_hot(self, y: PerRow) -> Float[Array, "n classes"]:
+        return (y[:, None] == jnp.arange(self.classes, dtype=float)[None]).astype(float)
+
+
+__all__ = ["ClassScoreboard", "RegressionScoreboard", "Scoreboard", "Scores", "Tally"]
