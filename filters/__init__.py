@@ -11,8 +11,8 @@ import jax
 from filters.filter import Filter
 from filters.learner import Learner, State
 from filters.models import ACTIVATIONS
-from filters.posterior import Posterior
 from filters.tasks import ClassForecast, Forecast, RegressionForecast
+from filters.tuning.bank import Posterior
 
 jax.config.update("jax_enable_x64", True)
 

@@ -6,7 +6,7 @@ A filter never reads Σ. It multiplies by it to forecast, `diffuse`s it to let t
 
 import abc
 from collections.abc import Callable
-from typing import Self, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -31,7 +31,7 @@ class AbstractBelief(eqx.Module):
         """rows @ Σ."""
 
     @abc.abstractmethod
-    def diffuse(self, variances: Parameters, keep: float | Scalar = 1.0) -> Self:
+    def diffuse(self, variances: Parameters, keep: float | Scalar = 1.0) -> "AbstractBelief":
         """Σ ← keep·Σ + diag(variances), where 0 < keep ≤ 1 and no variance is negative."""
 
     @abc.abstractmethod
@@ -54,7 +54,7 @@ class AbstractBelief(eqx.Module):
         """A longer message is taken in pieces, so that its Jacobian never has to fit in memory."""
         return 256
 
-    def mapped(self, linear: Callable[[Array], Array], mean: Parameters) -> Self:
+    def mapped(self, linear: Callable[[Array], Array], mean: Parameters) -> "AbstractBelief":
         """N(mean, AΣAᵀ) for a `linear` map A near the identity.
 
         A form of Σ that cannot follow A stays as it is: moving only the mean diverges on a trend.
@@ -65,7 +65,7 @@ class AbstractBelief(eqx.Module):
         """The same belief, in the form that `condition` returns."""
         return self
 
-    def moved_to(self, mean: Parameters) -> Self:
+    def moved_to(self, mean: Float[Array, "*members p"]) -> "AbstractBelief":
         """The same covariance about another mean."""
         return eqx.tree_at(lambda belief: belief.mean, self, mean)
 

@@ -1,16 +1,50 @@
-"""A `Learner`'s arguments, refused with the reason. Nothing here looks inside an array."""
+"""Arguments and data, refused with the reason.
+
+One NaN would spoil a belief for good, so a bad value raises an error that names its row. Under
+`jit` values are unknown and nothing can raise, so there the same checks mask the row out instead.
+So an array here is NumPy's or a JAX tracer, and the code keeps to the operators that they share.
+"""
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, DTypeLike, Float
+from jax.core import Tracer
+from numpy.typing import ArrayLike
 
-from filters.arrays import Mask, PerRow
 from filters.models import ACTIVATIONS, AbstractModel
+
+_LARGEST_LABEL = 1e100  # sums of such squares are still finite
+
+
+@dataclass(frozen=True)
+class LabelRange:
+    """The labels that can be learned: numbers from `least` up, or the indices of `classes`."""
+
+    least: float = -_LARGEST_LABEL
+    classes: int | None = None
+
+    def read(self, y: ArrayLike, counted: Any = True) -> tuple[Any, Any]:
+        """The labels, and which of the `counted` ones are in range."""
+        y = as_array(y)
+        if self.classes is None:
+            rule = f"a label must be a number from {self.least:g} to {_LARGEST_LABEL:g}"
+            fine = (y >= self.least) & (y <= _LARGEST_LABEL)
+        else:
+            y = where(y == -1, 0.0, y) if self.classes == 2 else y  # labels of ±1
+            rule = f"a label must be the index of a class, from 0 to {self.classes - 1}"
+            fine = (y >= 0) & (y < self.classes) & (y == y.round())
+        return y, require(rule, y, fine, counted)
+
+    def screen(self, y: ArrayLike, counted: Any) -> tuple[Any, Any]:
+        """As `read`, with 0 for a label that does not count: a weight of 0 cannot cancel NaN."""
+        y, counted = self.read(y, counted)
+        return where(counted, y, 0.0), counted
 
 
 def shape(
@@ -46,8 +80,8 @@ def model(custom: AbstractModel, features: int, outputs: int, hidden: Sequence[i
         raise ValueError(f"the model gives {given} outputs for a row, but the task needs {outputs}")
 
 
-def rows(x: ArrayLike, features: int) -> Float[Array, "n d"]:
-    x = _array(x, float)
+def rows(x: ArrayLike, features: int) -> Any:
+    x = as_array(x)
     if x.ndim != 2 or x.shape[1] != features or len(x) == 0:
         raise ValueError(
             f"x must hold one or more rows of {features} features, but its shape is {x.shape}"
@@ -56,25 +90,33 @@ def rows(x: ArrayLike, features: int) -> Float[Array, "n d"]:
     return x
 
 
-def labels(y: ArrayLike, mask: ArrayLike | None, count: int) -> tuple[PerRow, Mask]:
-    y, mask = _array(y, float), _array(np.ones(count) if mask is None else mask, bool)
-    for name, values in (("y", y), ("mask", mask)):
-        if values.shape != (count,):
-            raise ValueError(f"x has {count} rows, but the shape of {name} is {values.shape}")
-    return y, mask
+def per_row(name: str, values: ArrayLike | None, count: int, dtype: type = float) -> Any:
+    """One value for each row, which is 1 if none are given."""
+    values = as_array(np.ones(count) if values is None else values, dtype)
+    if values.shape != (count,):
+        raise ValueError(f"x has {count} rows, but the shape of {name} is {values.shape}")
+    return values
 
 
-def messages(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
-    """A table with a label for each row is taken as messages of one row."""
-    x, y = _array(x, float), _array(y, float)
-    if y.ndim not in (1, 2) or x.shape[:-1] != y.shape:
-        raise ValueError(f"x must have a row for each label, but has {x.shape} for {y.shape}")
-    return (x[:, None], y[:, None]) if y.ndim == 1 else (x, y)
+def finite(x: Any, counted: Any = True, missing: bool = False) -> Any:
+    """Which `counted` rows have finite features. If `missing` ones are allowed, NaN passes."""
+    fine = abs(x) != math.inf if missing else abs(x) < math.inf
+    return require("a feature must be finite", x, fine.all(-1), counted)
 
 
-def _array(values: ArrayLike, dtype: DTypeLike) -> Array:
-    """Leaves host data on the host: the jitted call that follows copies it faster."""
-    return values.astype(dtype) if isinstance(values, jax.Array) else np.asarray(values, dtype)  # type: ignore[return-value]
+def require(rule: str, values: Any, fine: Any, counted: Any) -> Any:
+    """The `counted` rows that are `fine`. Any it can, it raises for the first that is not."""
+    bad = counted & ~fine
+    if not isinstance(bad, Tracer) and np.any(bad):
+        at = tuple(np.argwhere(bad)[0])
+        place = " of message ".join(map(str, reversed(at)))
+        raise ValueError(f"{rule}, but row {place or 0} has {values[at].tolist()}")
+    return counted & fine
+
+
+def as_array(values: ArrayLike, dtype: type = float) -> Any:
+    """Known values go to the host, where they are quicker to check and to hand to a jitted call."""
+    return values.astype(dtype) if isinstance(values, Tracer) else np.asarray(values, dtype)
 
 
 def choice(name: str, value: str, choices: Collection[str]) -> None:
@@ -85,6 +127,10 @@ def choice(name: str, value: str, choices: Collection[str]) -> None:
 def whole(name: str, value: object, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
+
+
+def where(condition: Any, value: Any, other: Any) -> Any:
+    return (jnp if isinstance(condition, Tracer) else np).where(condition, value, other)
 
 
 def _positive(value: object) -> bool:

@@ -52,9 +52,6 @@ class Reverting(AbstractDrift):
         return belief.diffuse(jnp.full_like(mean, self.q**2), keep).moved_to(mean)
 
 
-DRIFTS: dict[str, type[AbstractDrift]] = {
-    "random_walk": RandomWalk,
-    "reverting": Reverting,
-}
+DRIFTS: dict[str, type[AbstractDrift]] = {"random_walk": RandomWalk, "reverting": Reverting}
 
 __all__ = ["DRIFTS", "AbstractDrift", "RandomWalk", "Reverting"]

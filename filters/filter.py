@@ -1,19 +1,50 @@
-"""The plain recursion: predict, score, update."""
+"""The plain recursion: a Kalman filter whose hidden state is a model's parameters.
 
-from typing import final
+A `Filter` is a choice of parts, and predicts, scores and updates a belief. Its update is Bayes'
+rule for one message: exact for a linear model under Gaussian noise (`ridge`), and otherwise a
+Kalman update on the model linearised about its mean (`rvga`).
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
-from filters import beliefs
-from filters.arrays import PerRow, blocks
+from filters import beliefs, checks
+from filters.arrays import Design, Parameters, PerRow, Scalar, apply, blocks, inner
 from filters.beliefs import AbstractBelief
 from filters.drift import AbstractDrift, RandomWalk
 from filters.likelihoods import AbstractLikelihood, Gaussian
 from filters.models import AbstractModel, Linear
-from filters.updates import Moments, WeightedRows, project, ridge, rvga
+
+Jacobian = Float[Array, "n c p"]
+
+_STEP_LENGTHS = (1.0, 0.5, 0.25, 0.125, 0.03125, 0.0)
+
+
+class WeightedRows(NamedTuple):
+    """Labelled rows. Each one's log-likelihood is multiplied by its weight, so 0 leaves it out.
+
+    `draft` is `x` as a forecast saw it, in slightly older units. A first iteration only looks for
+    the place to linearise at, so it may take the forecast's JΣ and save a pass over Σ.
+    """
+
+    x: Float[Array, "n d"]
+    y: PerRow
+    weights: PerRow
+    draft: Float[Array, "n d"] | None = None
+
+
+class Moments(NamedTuple):
+    """The belief about each row's outputs."""
+
+    mean: Float[Array, "n c"]
+    covariance: Float[Array, "n c c"]
 
 
 @final
@@ -35,7 +66,7 @@ class Filter(eqx.Module):
         return self.drift(belief)
 
     @eqx.filter_jit
-    def outputs(self, belief: AbstractBelief, x: Float[ArrayLike, "n d"]) -> Moments:
+    def outputs(self, belief: AbstractBelief, x: ArrayLike) -> Moments:
         """The mean and covariance of the model's outputs, row by row."""
         x = jnp.asarray(x, float)
         size = belief.rows_at_once(self.likelihood.outputs)
@@ -44,51 +75,169 @@ class Filter(eqx.Module):
         pieces = jax.lax.map(lambda x: project(belief, self.model, x), blocks(x, size))
         return Moments(*(part.reshape(-1, *part.shape[2:])[: len(x)] for part in pieces))
 
-    @eqx.filter_jit
-    def nll(
-        self, belief: AbstractBelief, x: Float[ArrayLike, "n d"], y: Float[ArrayLike, " n"]
-    ) -> PerRow:
+    def nll(self, belief: AbstractBelief, x: ArrayLike, y: ArrayLike) -> PerRow:
         """The negative log predictive density of each label."""
-        return jax.vmap(self.likelihood.nll)(*self.outputs(belief, x), jnp.asarray(y, float))
+        x = checks.as_array(x)
+        y, _ = self.likelihood.label_range.read(y, checks.finite(x))
+        return self._nll(belief, x, y)
 
-    @eqx.filter_jit
     def update(
-        self,
-        belief: AbstractBelief,
-        x: Float[ArrayLike, "n d"],
-        y: Float[ArrayLike, " n"],
-        weights: Float[ArrayLike, " n"] | None = None,
+        self, belief: AbstractBelief, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
     ) -> AbstractBelief:
-        """The belief after these rows, each counted as often as its weight says."""
-        x, y = jnp.asarray(x, float), jnp.asarray(y, float)
-        weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, float)
+        """The belief after the rows of `x`, each counted as often as its weight says."""
+        x = checks.as_array(x)
+        y, weights = checks.per_row("y", y, len(x)), checks.per_row("weights", weights, len(x))
+        fine = (weights >= 0) & (weights < jnp.inf)
+        counted = checks.require("a weight must be 0 or more", weights, fine, weights != 0)
+        y, counted = self.likelihood.label_range.screen(y, checks.finite(x, counted))
+        x, weights = checks.where(counted[:, None], x, 0.0), checks.where(counted, weights, 0.0)
         return self.update_on(belief, WeightedRows(x, y, weights))
 
+    @eqx.filter_jit
     def update_on(self, belief: AbstractBelief, rows: WeightedRows) -> AbstractBelief:
+        """`update`, for rows that are known to be sound."""
         size = belief.rows_at_once(self.likelihood.outputs)
         if len(rows.x) <= size:
             return self._update(belief, rows)
         pieces = jax.tree.map(lambda part: blocks(part, size), rows)
-        return jax.lax.scan(
-            lambda at, rows: (self._update(at, rows), None), belief.settled(), pieces
-        )[0]
+        belief = belief.settled()
+        return jax.lax.scan(lambda at, rows: (self._update(at, rows), None), belief, pieces)[0]
 
-    @eqx.filter_jit
     def scan(
-        self,
-        belief: AbstractBelief,
-        x: Float[ArrayLike, "messages n d"],
-        y: Float[ArrayLike, "messages n"],
+        self, belief: AbstractBelief, x: ArrayLike, y: ArrayLike
     ) -> tuple[AbstractBelief, Float[Array, "messages n"]]:
         """Test, then train, on each message in turn. Gives the last belief and each row's NLL."""
+        x, y = checks.as_array(x), checks.as_array(y)
+        self.likelihood.label_range.read(y, checks.finite(x))
+        return self._scan(belief, x, y)
 
+    @eqx.filter_jit
+    def _scan(self, belief: AbstractBelief, x: Array, y: Array) -> tuple[AbstractBelief, Array]:
         def step(belief: AbstractBelief, message: tuple[Array, Array]) -> tuple:
             belief = self.predict(belief)
             return self.update(belief, *message), self.nll(belief, *message)
 
-        return jax.lax.scan(step, belief, (jnp.asarray(x), jnp.asarray(y)))
+        return jax.lax.scan(step, belief, (x, y))
+
+    @eqx.filter_jit
+    def _nll(self, belief: AbstractBelief, x: Float[Array, "n d"], y: PerRow) -> PerRow:
+        return jax.vmap(self.likelihood.nll)(*self.outputs(belief, x), y)
 
     def _update(self, belief: AbstractBelief, rows: WeightedRows) -> AbstractBelief:
         if isinstance(self.model, Linear) and isinstance(self.likelihood, Gaussian):
             return ridge(belief, self.model, self.likelihood.variance, rows)
         return rvga(belief, self.model, self.likelihood, rows, self.iterations)
+
+
+def project(belief: AbstractBelief, model: AbstractModel, x: Float[Array, "n d"]) -> Moments:
+    """f(μ) and JΣJᵀ for each row: the model linearised at the mean."""
+    jacobian = model.jacobian(belief.mean, x)
+    return Moments(model(belief.mean, x), inner(_spread(belief, jacobian), jacobian))
+
+
+def ridge(
+    belief: AbstractBelief, model: AbstractModel, noise_variance: float | Scalar, rows: WeightedRows
+) -> AbstractBelief:
+    """The exact posterior of a linear model under Gaussian noise."""
+    root = jnp.sqrt(rows.weights / noise_variance)
+    design = model.jacobian(belief.mean, rows.x)[:, 0]
+    error = rows.y - model(belief.mean, rows.x)[:, 0]
+    return belief.condition(root[:, None] * design, root * error)
+
+
+def rvga(
+    prior: AbstractBelief,
+    model: AbstractModel,
+    likelihood: AbstractLikelihood,
+    rows: WeightedRows,
+    iterations: int = 1,
+) -> AbstractBelief:
+    """The recursive variational Gaussian approximation, with a guarded step.
+
+    It seeks μ′ = μ + Σ·E[∇ℓ] and Σ′⁻¹ = Σ⁻¹ − E[∇²ℓ], with expectations under the new belief.
+    Each iteration takes them under the latest guess and conditions the *prior* on the result, so
+    that no row counts twice. A full Newton step can throw a network far from its linearisation,
+    so the mean goes only as far as lowers Σᵢ lossᵢ + ½δᵀΣ⁻¹δ on the real model.
+    """
+    step = _Step(*jnp.zeros((2, len(prior.mean))))
+    latest = None
+    for iteration in range(iterations):
+        theta = prior.mean + step.shift if iteration else prior.mean
+        draft = rows.draft if iteration == 0 and iterations > 1 else None
+        jacobian = model.jacobian(theta, rows.x if draft is None else draft)
+        spread = _spread(prior, jacobian)
+        latest_spread = spread if latest is None else latest.spread_of(jacobian, spread)
+        covariance = inner(latest_spread, jacobian)
+
+        roots, residuals = jax.vmap(likelihood.whiten)(model(theta, rows.x), covariance, rows.y)
+        scale = jnp.sqrt(rows.weights)[:, None]
+        design, spread = (_whitened(scale[:, None] * roots, part) for part in (jacobian, spread))
+        residual = (scale * residuals).ravel() + apply(design, step.shift)
+        latest = _Newton(prior.condition(design, residual, spread), design, spread)
+
+        shift = latest.belief.mean - prior.mean
+        full = _Step(shift, pull=apply(design.T, residual - apply(design, shift)))
+        step = _search(prior.mean, step, full, partial(_loss, model, likelihood, rows, covariance))
+    assert latest is not None, "R-VGA needs at least one iteration"
+    return latest.belief.moved_to(prior.mean + step.shift)
+
+
+class _Newton(NamedTuple):
+    """The prior conditioned on a `design`, and that design times the prior's covariance."""
+
+    belief: AbstractBelief
+    design: Design
+    spread: Design
+
+    def spread_of(self, jacobian: Jacobian, prior_spread: Jacobian) -> Jacobian:
+        """JΣ′. One observation changes Σ by a rank of one, so Σ′ need not be written out."""
+        if len(self.design) > 1:
+            return _spread(self.belief, jacobian)
+        (design,), (spread,) = self.design, self.spread
+        explained = apply(jacobian, spread) / (1 + apply(design, spread))
+        return prior_spread - explained[..., None] * spread[None, None]
+
+
+class _Step(NamedTuple):
+    """A move δ from the prior's mean, with Σ⁻¹δ carried along so that Σ is never inverted."""
+
+    shift: Parameters
+    pull: Parameters
+
+    def towards(self, other: "_Step", length: Scalar) -> "_Step":
+        return jax.tree.map(lambda here, there: here + length * (there - here), self, other)
+
+
+def _spread(belief: AbstractBelief, jacobian: Jacobian) -> Jacobian:
+    return belief.multiply(jacobian.reshape(-1, len(belief.mean))).reshape(jacobian.shape)
+
+
+def _whitened(roots: Float[Array, "n c c"], jacobian: Jacobian) -> Design:
+    """Each row as c linear observations with unit noise."""
+    return inner(roots, jacobian.mT).reshape(-1, jacobian.shape[-1])
+
+
+def _loss(
+    model: AbstractModel,
+    likelihood: AbstractLikelihood,
+    rows: WeightedRows,
+    covariance: Float[Array, "n c c"],
+    theta: Parameters,
+) -> Scalar:
+    """The message's expected loss about θ, with the outputs' covariances held fixed."""
+    return apply(jax.vmap(likelihood.loss)(model(theta, rows.x), covariance, rows.y), rows.weights)
+
+
+def _search(
+    origin: Parameters, start: _Step, full: _Step, loss: Callable[[Array], Scalar]
+) -> _Step:
+    """The best of a few points between the last step and the full one. The longest wins a tie."""
+
+    def objective(length: Scalar) -> Scalar:
+        shift, pull = start.towards(full, length)
+        return loss(origin + shift) + apply(shift, pull) / 2
+
+    lengths = jnp.array(_STEP_LENGTHS)
+    values = jax.vmap(objective)(lengths)
+    values = jnp.where(jnp.isnan(values), jnp.inf, values)
+    return start.towards(full, jnp.where(values <= values.min(), lengths, 0.0).max())

@@ -3,9 +3,9 @@
 A `Learner` runs a bank of filters that differ in how fast they expect the world to move, and mixes
 their forecasts. To learn a message, it
 
-1. judges the members on what they forecast, and looks out for a shock (`tuning.mixture`);
+1. judges the members on what they forecast, and looks out for a shock (`tuning.bank`);
 2. brings the running units of features and label up to date (`tuning.units`);
-3. lets each member's belief drift, and moves it into the new units (`tuning.bank`);
+3. lets each member's belief drift, and moves it into the new units;
 4. has the task teach the rows to each member (`tasks`).
 """
 
@@ -15,17 +15,16 @@ from typing import Any, Literal, NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
 from filters import beliefs, checks, tasks
 from filters.arrays import Flag, apply
 from filters.beliefs import AbstractBelief
 from filters.models import AbstractModel, Custom, Linear, Network
-from filters.posterior import Posterior, coefficients, leading_weights
 from filters.prequential import Scoreboard
-from filters.tasks import AbstractTask, Forecast, LabelledRows, TaskOptions
-from filters.tuning.bank import Bank, Member
-from filters.tuning.mixture import Alarm, Cusum, FixedShare, Mixture
+from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
+from filters.tuning.bank import Alarm, Bank, Cusum, FixedShare, Member, Mixture, Posterior
 from filters.tuning.units import Inputs, Scaler, Units
 
 
@@ -100,15 +99,14 @@ class Learner(eqx.Module):
             task = tasks.by_name()[task](TaskOptions(units, classes, fixed_noise))
         self.task = task
 
-        outputs = task.outputs
         active = features - indicators + (indicators > 0)
-        function: AbstractModel = Linear(features, outputs, intercept)
+        function: AbstractModel = Linear(features, task.outputs, intercept)
         if model is not None:
             function = Custom(model)
-            checks.model(function, features, outputs, hidden)
+            checks.model(function, features, task.outputs, hidden)
         elif hidden:
             function = Network(
-                *(features, outputs, tuple(hidden), activation, skip, intercept),
+                *(features, task.outputs, tuple(hidden), activation, skip, intercept),
                 active=active,
                 amplitude=task.amplitude,
                 seed=seed,
@@ -152,55 +150,62 @@ class Learner(eqx.Module):
             target=self.task.init(members),
         )
 
-    def forecast(self, state: State, x: Float[ArrayLike, "n d"]) -> Forecast:
-        """Predict each row's label."""
-        return self._forecast(state, checks.rows(x, self.features))
+    def forecast(self, state: State, x: ArrayLike) -> Forecast:
+        """Predict the label of each row of `x`."""
+        x = checks.rows(x, self.features)
+        checks.finite(x, missing=True)
+        return self._forecast(state, x)
 
     def learn(
         self,
         state: State,
-        x: Float[ArrayLike, "n d"],
-        y: Float[ArrayLike, " n"],
-        mask: Bool[ArrayLike, " n"] | None = None,
+        x: ArrayLike,
+        y: ArrayLike,
+        mask: ArrayLike | None = None,
         served: Forecast | None = None,
+        checked: bool = False,
     ) -> tuple[State, Flag]:
         """Learn from one message. Gives the new state, and whether the world suddenly changed.
 
         Rows where `mask` is false are padding. If the labels come late, pass the forecast that
         their rows were `served`, so that the tuning is judged on what it really delivered.
+        Say `checked` if every row is known to be sound, with classes from 0, to skip the checks.
         """
         x = checks.rows(x, self.features)
-        return self._learn(state, x, *checks.labels(y, mask, len(x)), served)
+        y, counted = checks.per_row("y", y, len(x)), checks.per_row("mask", mask, len(x), bool)
+        if not checked:
+            y, counted = self.task.label_range.screen(y, checks.finite(x, counted, missing=True))
+        return self._learn(state, x, y, counted, served)
 
     def scan(
-        self, state: State, x: Float[ArrayLike, "messages *n d"], y: Float[ArrayLike, "messages *n"]
+        self, state: State, x: ArrayLike, y: ArrayLike
     ) -> tuple[State, Forecast, Bool[Array, " messages"]]:
         """Forecast, then learn, each message in turn, in one compiled loop.
 
         A plain table is taken row by row. Gives the last state, one forecast for all the rows in
         order, and which messages came as a shock.
         """
-        return self._scan(state, *checks.messages(x, y))
+        x, y = checks.as_array(x), checks.as_array(y)
+        if y.ndim not in (1, 2) or x.shape[:-1] != y.shape:
+            raise ValueError(f"x must have a row for each label, but has {x.shape} for {y.shape}")
+        self.task.label_range.screen(y, checks.finite(x, missing=True))
+        return self._scan(state, *((x[:, None], y[:, None]) if y.ndim == 1 else (x, y)))
 
     @eqx.filter_jit
     def posterior(self, state: State) -> Posterior:
         """A linear model's coefficients in the user's units, or a network's weights."""
         weights = state.mixture.weights
-        if isinstance(self.model, Linear):
-            units = self.inputs.to_user(state.features), self.task.to_user(state.target)
-            mean, std = coefficients(self.model, state.belief, weights, *units)
-        else:
-            mean, std = leading_weights(state.belief, weights)
+        units = self.inputs.to_user(state.features), self.task.to_user(state.target)
+        mean, std = self.bank.summary(state.belief, weights, *units)
         q = apply(self.bank.q(self.task.drift_unit(state.target)), weights)
         return Posterior(mean, std, q, self.task.noise_variance(state.target, weights))
 
     def is_finite(self, state: State) -> Flag:
         """False once an update has overflowed. Nothing mends that: go back to an earlier state."""
-        belief, *rest = state
+        belief: Any = state.belief
         if isinstance(belief, beliefs.Dense):  # its diagonal bounds the rest, which spares a pass
-            leaves = jax.tree.leaves((belief.mean, jax.vmap(beliefs.Dense.variances)(belief), rest))
-        else:
-            leaves = jax.tree.leaves(state)
+            belief = belief.mean, jax.vmap(beliefs.Dense.variances)(belief)
+        leaves = jax.tree.leaves(state._replace(belief=belief))
         return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
 
     def adopt(self, state: State) -> State:

@@ -15,6 +15,7 @@ from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
 from filters.arrays import Scalar
+from filters.checks import LabelRange
 
 Outputs = Float[Array, " c"]
 Covariance = Float[Array, "c c"]
@@ -31,6 +32,10 @@ class AbstractLikelihood(eqx.Module):
     def outputs(self) -> int:
         """How many outputs the model must have."""
         return 1
+
+    @property
+    def label_range(self) -> LabelRange:
+        return LabelRange()
 
     @abc.abstractmethod
     def nll(self, mean: Outputs, covariance: Covariance, y: Scalar) -> Scalar:
@@ -49,6 +54,10 @@ class AbstractClassLikelihood(AbstractLikelihood):
     """A likelihood whose label is the index of a class."""
 
     classes: eqx.AbstractVar[int]
+
+    @property
+    def label_range(self) -> LabelRange:
+        return LabelRange(classes=self.classes)
 
     @abc.abstractmethod
     def probabilities(self, mean: Outputs, covariance: Covariance) -> Float[Array, " classes"]:

@@ -6,7 +6,7 @@ Jacobian, which plays the part of the Kalman filter's observation matrix.
 
 import abc
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -121,7 +121,7 @@ class Network(AbstractModel):
 
     features: int = eqx.field(static=True)
     outputs: int = eqx.field(static=True, default=1)
-    hidden: tuple[int, ...] = eqx.field(static=True, default=(16,))
+    hidden: Sequence[int] = eqx.field(static=True, default=(16,))
     activation: str = eqx.field(static=True, default="tanh")
     skip: bool = eqx.field(static=True, default=True)
     intercept: bool = eqx.field(static=True, default=True)
@@ -205,9 +205,6 @@ class Custom(AbstractModel):
 
 
 # How to make each built-in model from its numbers of features and outputs.
-MODELS: dict[str, Callable[[int, int], AbstractModel]] = {
-    "linear": Linear,
-    "network": Network,
-}
+MODELS: dict[str, Callable[[int, int], AbstractModel]] = {"linear": Linear, "network": Network}
 
 __all__ = ["ACTIVATIONS", "MODELS", "AbstractModel", "Custom", "Linear", "Network", "Rescaling"]

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from filters import checks
-from filters.arrays import Flag, Mask, PerRow
+from filters.arrays import Flag, PerRow
 
 HALF_LIFE = 200  # rows, of the window "recent"
 WINDOWS = ("batch", "recent", "total")
@@ -61,15 +61,20 @@ class Scoreboard(eqx.Module):
         self,
         tally: Tally,
         forecast: Any,
-        y: PerRow,
-        mask: Mask | None = None,
+        y: Any,
+        mask: Any = None,
         naive: Naive | None = None,
+        checked: bool = False,
     ) -> Tally:
         """Score a learner's `forecast` against `y`. Rows of padding come last, masked out.
 
         When labels come late, pass the `naive` forecasts made together with `forecast`.
+        Labels are `checked` as by `Learner.learn`.
         """
-        mask = jnp.ones(len(y), bool) if mask is None else mask
+        mask = checks.per_row("mask", mask, len(y), bool)
+        if not checked:
+            y, mask = getattr(forecast, "label_range", checks.LabelRange()).screen(y, mask)
+        y, mask = jnp.asarray(y), jnp.asarray(mask)
         naive = self.naive(tally, len(y)) if naive is None else naive
         real = mask.astype(float)
         rows = real.sum()
@@ -144,7 +149,8 @@ class RegressionScoreboard(Scoreboard):
     ) -> History:
         mean, _, count = history
         count = count + real.sum()
-        return jnp.stack([mean + (real * (y - mean)).sum() / count, (newest * y).sum(), count])
+        mean += (real * (y - mean)).sum() / jnp.maximum(count, 1.0)
+        return jnp.stack([mean, (newest * y).sum(), count])
 
     def _finish(self, means: Sums) -> Sums:
         is_rmse = jnp.array([[[False, False, True, False]]])

@@ -1,6 +1,12 @@
 import secrets
 
 import pytest
+from jaxtyping import install_import_hook
+
+# Before anything imports them, so that every call checks its annotations, shapes included.
+# As for mypy, an int will do for a float.
+CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
+install_import_hook("filters", CHECKER)
 
 from processor import compute
 from processor.tools.broker.jars import BrokerUnavailableError, cached_jars, find_java

@@ -29,10 +29,8 @@ __all__ = [
     "ClassForecast",
     "Classification",
     "Forecast",
-    "LabelledRows",
     "Message",
     "Regression",
     "RegressionForecast",
     "Target",
-    "TaskOptions",
 ]

@@ -9,17 +9,17 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar
 from filters.beliefs import AbstractBelief
-from filters.filter import Filter
+from filters.checks import LabelRange
+from filters.filter import Filter, Moments
 from filters.models import AbstractModel, Linear, Rescaling
 from filters.prequential import RegressionScoreboard, Scoreboard
-from filters.tuning.bank import Member
-from filters.tuning.mixture import Mixture
+from filters.tuning.bank import DriftUnit, Member, Mixture
 from filters.tuning.units import Units
-from filters.updates import Moments
 
 TargetT = TypeVar("TargetT")
 
@@ -33,9 +33,16 @@ class Forecast(eqx.Module):
 
     step: eqx.AbstractVar[PerRow]
 
-    @abc.abstractmethod
-    def nll(self, y: Float[ArrayLike, " n"]) -> PerRow:
+    @property
+    def label_range(self) -> LabelRange:
+        return LabelRange()
+
+    def nll(self, y: ArrayLike) -> PerRow:
         """The negative log probability, or density, of each label, in nats."""
+        return self._label_nll(jnp.asarray(self.label_range.read(y)[0]))
+
+    @abc.abstractmethod
+    def _label_nll(self, y: Array) -> PerRow: ...
 
     @abc.abstractmethod
     def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
@@ -76,6 +83,10 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
         return self.filter(Linear(1)).likelihood.outputs
 
     @property
+    def label_range(self) -> LabelRange:
+        return self.filter(Linear(1)).likelihood.label_range
+
+    @property
     def amplitude(self) -> float:
         """The size of output that a network should expect. A standardised label is about 1."""
         return 1.0
@@ -101,9 +112,9 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
         """The target for a new bank, whose members are copies of the `chosen` ones."""
         return target
 
-    def drift_unit(self, target: TargetT) -> PerMember:
+    def drift_unit(self, target: TargetT) -> DriftUnit:
         """What each member's q is a multiple of."""
-        return jnp.ones(len(self.members))
+        return jnp.ones(1)
 
     def to_user(self, target: TargetT) -> Rescaling:
         """From the model's outputs to the user's units."""

@@ -9,19 +9,17 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from filters import checks
 from filters.arrays import Flag, PerMember, PerRow, apply
 from filters.beliefs import AbstractBelief
-from filters.filter import Filter
+from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import AbstractClassLikelihood, Bernoulli, Categorical
 from filters.models import AbstractModel
 from filters.prequential import ClassScoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
-from filters.tuning.bank import Member
-from filters.tuning.mixture import Mixture
-from filters.updates import Moments, WeightedRows
+from filters.tuning.bank import Member, Mixture
 
 # In logits.
 _MEMBERS = (
@@ -43,8 +41,12 @@ class ClassForecast(Forecast):
     member_probabilities: Float[Array, "n members classes"]
     step: PerRow
 
-    def nll(self, y: Float[ArrayLike, " n"]) -> PerRow:
-        return -jnp.log(_of_label(self.probabilities[:, None], jnp.asarray(y, float))[:, 0])
+    @property
+    def label_range(self) -> checks.LabelRange:
+        return checks.LabelRange(classes=self.probabilities.shape[-1])
+
+    def _label_nll(self, y: Array) -> PerRow:
+        return -jnp.log(_of_label(self.probabilities[:, None], y)[:, 0])
 
     def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
         return -jnp.log(_of_label(self.member_probabilities, y))
@@ -95,9 +97,7 @@ class Classification(AbstractTask[None]):
 
 def _binary(options: TaskOptions) -> Classification:
     if options.classes != 2:
-        raise ValueError(
-            f'a binary task has 2 classes, not {options.classes}: use task="multiclass"'
-        )
+        raise ValueError(f'"binary" has 2 classes, not {options.classes}: use task="multiclass"')
     return Classification(Bernoulli())
 
 

@@ -1,30 +1,30 @@
 """Learning a real label: the task "regression".
 
-The model sees the label as a standard score. Each member learns its own noise variance, and the
-forecast has the mean and variance of their mixture. Under `robust` an outlier is given more noise
-before it is learned, and is held against no member.
+The model sees the label as a standard score, and the forecast has the mean and variance of the
+members' mixture. Each member predicts the variance S of its own error e. If e²/S averages more than
+1, its noise was set too low, and is raised in proportion. Noise is seldom normal, so the intervals
+are calibrated apart, by counting their misses.
 """
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from statistics import NormalDist
 from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from filters.arrays import Flag, PerMember, PerRow, Scalar, apply
+from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, apply
 from filters.beliefs import AbstractBelief
-from filters.filter import Filter
+from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import Gaussian
 from filters.models import AbstractModel, Rescaling
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows
-from filters.tuning.bank import Member
-from filters.tuning.mixture import Mixture
-from filters.tuning.noise import Conformal, Noise, NoiseEstimator
+from filters.tuning.bank import Member, Mixture
 from filters.tuning.units import Scaler, Units
-from filters.updates import Moments
 
 # In standard deviations of the noise. None has momentum: an overshoot would spoil the mixed mean.
 _MEMBERS = (
@@ -36,6 +36,69 @@ _MEMBERS = (
     Member(q=0.7, anchored=False),
 )
 _LARGEST_SCORE = 1e100
+_VARIANCE_LIMITS = (1e-12, 1e100)
+_WIDTH_LIMITS = (0.1, 10.0)
+
+
+class Noise(NamedTuple):
+    """Each member's noise variance, after West and Harrison, and the rows that it rests on.
+
+    `recent` follows min(e²/S, 1) over the last few rows, which is about ½ when all is well.
+    """
+
+    variance: PerMember
+    weight: PerMember
+    recent: PerMember
+
+
+@dataclass(frozen=True)
+class NoiseEstimator:
+    """A running mean of the squared errors, which forgets."""
+
+    first_guess: float = 0.5  # of the label's variance
+    first_weight: float = 2.0  # rows that the guess is worth, as is the estimate after a shock
+    memory: float = 100.0  # rows
+    growth: float = 0.3  # of the weight, per row: below 1, so that the first errors fade fast
+    recent_gain: float = 0.15  # the latest row's part in `recent`
+    too_quiet: float = 0.1  # with `recent` below this, the variance decays
+
+    def init(self, members: int) -> Noise:
+        return Noise(*(v * jnp.ones(members) for v in (self.first_guess, self.first_weight, 0.5)))
+
+    def observe(
+        self, noise: Noise, ratio: PerMember, informative: PerMember, rows: Scalar, shock: Flag
+    ) -> Noise:
+        """Take in a message whose squared errors were `ratio` times what was expected.
+
+        A row is `informative` by the noise's share of its variance: while the parameters are in
+        doubt, a small error says little about the noise.
+        """
+        weight = jnp.where(shock, self.first_weight, noise.weight)
+        variance = noise.variance * (weight + informative * ratio) / (weight + informative)
+
+        # A running mean can rise at once but falls only as fast as it forgets, so help it down.
+        gain = self.recent_gain * informative / (1 + self.recent_gain * informative)
+        recent = noise.recent + gain * (jnp.minimum(ratio, 1.0) - noise.recent)
+        variance *= jnp.clip(recent / self.too_quiet, 0.1, 1.0) ** 0.25
+        weight = (weight + self.growth * informative) / (1 + self.growth * rows / self.memory)
+        return Noise(jnp.clip(variance, *_VARIANCE_LIMITS), weight, recent)
+
+
+@dataclass(frozen=True)
+class Conformal:
+    """Adaptive conformal prediction: an interval widens after a miss, and narrows after a hit."""
+
+    coverage: float = 0.9  # the share of hits at which the two balance
+    memory: float = 20.0  # rows
+
+    @property
+    def normal_width(self) -> float:
+        """The half-width, in standard deviations, that suits normal noise."""
+        return NormalDist().inv_cdf((1 + self.coverage) / 2)
+
+    def observe(self, width: Scalar, missed: Mask, present: PerRow) -> Scalar:
+        excess = apply(missed.astype(float) - (1 - self.coverage), present)
+        return jnp.clip(width * jnp.exp(excess / (self.memory + present.sum() / 2)), *_WIDTH_LIMITS)
 
 
 @dataclass(frozen=True)
@@ -59,12 +122,11 @@ class RegressionForecast(Forecast):
     member_mean: Float[Array, "n members"]
     member_std: Float[Array, "n members"]
     step: PerRow
-    heavy_tails: bool = eqx.field(static=True)
+    heavy_tails: bool = eqx.field(static=True)  # scored as Student's t, or else as normal
     outliers: Outliers = eqx.field(static=True, default=Outliers())
 
-    def nll(self, y: Float[ArrayLike, " n"]) -> PerRow:
-        """The negative log density of each label in nats: Student's t if robust, else normal."""
-        return self._nll(jnp.asarray(y, float) - self.mean, self.std)
+    def _label_nll(self, y: Array) -> PerRow:
+        return self._nll(y - self.mean, self.std)
 
     def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
         losses = self._nll(y[:, None] - self.member_mean, self.member_std)
@@ -178,9 +240,8 @@ class Regression(AbstractTask[Target]):
         y = jnp.clip(y, -_LARGEST_SCORE, _LARGEST_SCORE)
         credible = self.units.credible(target.scaler, y[:, None])[:, 0]
         present = (message.mask & credible).astype(float)
-        beliefs, squares, informative = jax.vmap(
-            lambda belief, noise: self._teach(model, belief, noise, message.x, y, present)
-        )(beliefs, self._noise(target))
+        teach = partial(self._teach, model, rows=WeightedRows(message.x, y, present))
+        beliefs, squares, informative = jax.vmap(teach)(beliefs, self._noise(target))
         if self.fixed_noise is not None:
             return target, beliefs
         # A label that has never varied says nothing about its noise.
@@ -191,21 +252,16 @@ class Regression(AbstractTask[Target]):
         return target._replace(noise=noise), beliefs
 
     def _teach(
-        self,
-        model: AbstractModel,
-        belief: AbstractBelief,
-        noise: Scalar,
-        x: Float[Array, "n d"],
-        y: PerRow,
-        present: PerRow,
+        self, model: AbstractModel, belief: AbstractBelief, noise: Scalar, rows: WeightedRows
     ) -> tuple[AbstractBelief, Scalar, Scalar]:
         """One member's posterior, its eᵀS⁻¹e, and the noise's share of each variance, summed."""
+        x, y, present, _ = rows
         mean, covariance = self.filter(model).outputs(belief, x)
         error, variance = y - mean[:, 0], covariance[:, 0, 0]
         # An outlier is granted as much noise as makes it plausible, so the wilder, the weaker.
         plausible = (error / self.outliers.largest_error) ** 2 - variance
         precision = present / jnp.maximum(noise, plausible if self.units.robust else 0.0)
-        belief = self.filter(model).update(belief, x, y, precision)
+        belief = self.filter(model).update_on(belief, WeightedRows(x, y, precision))
         # S⁻¹e is the error that remains, over the noise.
         squares = apply(error * (y - model(belief.mean, x)[:, 0]), precision)
         return belief, jnp.maximum(squares, 0.0), apply(noise / (noise + variance), present)

@@ -1,9 +1,12 @@
 """Several filters side by side, each with its own idea of how the world moves.
 
-The right drift rate is unknown, and changes. Rather than estimate it, a bank runs a few rates at
-once, from still to very fast, and `mixture` leans on whichever has lately forecast best.
+The right drift rate is unknown, and changes. Rather than estimate it, a `Bank` runs a few rates at
+once, from still to very fast, and a `Mixture` leans on whichever has lately forecast best. When the
+world jumps, none is right. A CUSUM tells that from an outlier by waiting for several surprises.
+A `Posterior` sums the bank up for people.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -12,11 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, PerMember, Scalar
+from filters.arrays import Flag, Mask, Parameters, PerMember, PerRow, Scalar, apply
 from filters.beliefs import AbstractBelief, Deferred, prior
 from filters.drift import RandomWalk, Reverting
+from filters.filter import project
 from filters.models import AbstractModel, Linear, Rescaling
 
+DriftUnit = Float[Array, "#members"]  # one for each member, or one for all
 PerParameter = Float[Array, "members p"]
 
 
@@ -52,7 +57,7 @@ class Bank(eqx.Module):
         priors = [prior(self.model.initial(), variance, rank) for variance in self._priors()]
         return jax.tree.map(lambda *leaves: jnp.stack(leaves), *priors)
 
-    def q(self, unit: PerMember) -> PerMember:
+    def q(self, unit: DriftUnit) -> PerMember:
         """Each member's drift rate. The `unit` is the task's, and a user's q ignores it."""
         return jnp.asarray(self._column("q")) if len(self) == 1 else self._column("q") * unit
 
@@ -60,7 +65,7 @@ class Bank(eqx.Module):
         self,
         beliefs: AbstractBelief,
         velocity: PerParameter,
-        unit: PerMember,
+        unit: DriftUnit,
         horizon: float | Scalar = 1.0,
         doubt: float | Scalar = 0.0,
         shock: bool | Flag = False,
@@ -108,8 +113,134 @@ class Bank(eqx.Module):
 
         return jax.vmap(rescale)(beliefs, jnp.asarray(self._column("anchored")))
 
+    def summary(
+        self, beliefs: AbstractBelief, weights: PerMember, inputs: Rescaling, outputs: Rescaling
+    ) -> tuple[Parameters, Parameters]:
+        """The mean and standard deviation of each parameter."""
+        if isinstance(self.model, Linear):
+            return _coefficients(self.model, beliefs, weights, inputs, outputs)
+        leader = jnp.argmax(weights)  # alone, since an average of networks' weights means nothing
+        variances = jax.vmap(lambda belief: belief.variances())(beliefs)
+        return beliefs.mean[leader], jnp.sqrt(variances[leader])
+
     def _priors(self) -> np.ndarray:
         return self.prior_variance / np.where(self._column("sceptical"), self.active_features, 1)
 
     def _column(self, field: str) -> np.ndarray:
         return np.array([getattr(member, field) for member in self.members])
+
+
+class Mixture(NamedTuple):
+    """The members' weights, the messages learned so far, and how many of them a label lags by."""
+
+    weights: PerMember
+    step: Scalar
+    delay: Scalar
+
+    @staticmethod
+    def uniform(members: int) -> "Mixture":
+        return Mixture(jnp.ones(members) / members, jnp.zeros(()), jnp.zeros(()))
+
+
+@dataclass(frozen=True)
+class FixedShare:
+    """Bayes' rule on the members' losses, with a fixed share so that none is ever ruled out.
+
+    While a label is `delay` messages on its way, as many others arrive with much the same news.
+    Each then moves the weights only its part of the way (Soft-Bayes).
+    """
+
+    share: float = 0.001  # of the weight, spread evenly after each message
+    delay_memory: float = 20.0  # messages over which the delay is averaged
+
+    def observe(self, mixture: Mixture, losses: PerMember, delay: Scalar) -> Mixture:
+        posterior = mixture.weights * jnp.exp(losses.min() - losses)
+        posterior = (1 - self.share) * posterior / posterior.sum() + self.share / len(losses)
+        step = mixture.step + 1
+        return Mixture(
+            weights=mixture.weights + (posterior - mixture.weights) / (1 + delay),
+            step=step,
+            delay=mixture.delay + (delay - mixture.delay) / jnp.minimum(step, self.delay_memory),
+        )
+
+
+class Alarm(NamedTuple):
+    """The `evidence` of a change, and the mixture's `weights` before the surprises began."""
+
+    evidence: Scalar
+    weights: PerMember
+
+
+@dataclass(frozen=True)
+class Cusum:
+    """Page's running sum of how much better, in nats, a vague forecast did than ours.
+
+    It judges the mixture by its earlier weights: a fast member that takes over would otherwise
+    hide the change. Late labels repeat one another's news, so each counts for less, and after a
+    shock negative evidence counts off those already on their way.
+    """
+
+    threshold: float = 12.0  # a calibrated forecast passes it at most once in e¹² messages
+    most_per_row: float = 4.0  # so that no one row can sound the alarm
+    slack: float = 0.1  # per row, so that a forecast that is merely poor builds up no evidence
+
+    def observe(
+        self, alarm: Alarm, surprises: PerRow, mask: Mask, mixture: Mixture
+    ) -> tuple[Alarm, Flag]:
+        resting = alarm.evidence < 0
+        news = jnp.where(mask, jnp.minimum(surprises - self.slack, self.most_per_row), 0.0).sum()
+        evidence = alarm.evidence + news / jnp.sqrt(1 + mixture.delay)
+        shock = ~resting & (evidence > self.threshold)
+        rested = jnp.minimum(alarm.evidence + 1, 0.0)
+        evidence = jnp.where(resting, rested, jnp.maximum(evidence, 0.0))
+        evidence = jnp.where(shock, -jnp.round(mixture.delay), evidence)
+        return Alarm(evidence, jnp.where(evidence > 0, alarm.weights, mixture.weights)), shock
+
+
+class Posterior(NamedTuple):
+    """The parameters' means and standard deviations, and the settings in force."""
+
+    mean: Parameters
+    std: Parameters
+    q: Scalar
+    noise_variance: Scalar
+
+
+def _coefficients(
+    model: Linear,
+    beliefs: AbstractBelief,
+    weights: PerMember,
+    inputs: Rescaling,
+    outputs: Rescaling,
+) -> tuple[Parameters, Parameters]:
+    """The mixture's mean and standard deviation of each coefficient, in the user's units.
+
+    Data say nothing of what all classes share, so several are each measured from their average.
+    """
+    classes = model.outputs
+
+    def of_member(belief: AbstractBelief) -> tuple[Parameters, Parameters]:
+        means = model.rescaled(belief.mean, inputs, outputs).reshape(classes, -1)
+        variances = belief.variances().reshape(classes, -1)
+        if classes > 1:
+            means -= means.mean(0, keepdims=True)
+            variances = _from_average(variances, belief.covariances_with_average(classes))
+        variances = variances[:, : model.features] / inputs.stretch[None] ** 2
+        if model.intercept:
+            # The user's intercept is the output where all of the user's features are 0.
+            at_zero = project(belief, model, inputs.inverse().shift[None]).covariance[0]
+            intercepts = jnp.diagonal(at_zero)
+            if classes > 1:
+                intercepts = _from_average(intercepts, at_zero.mean(1))
+            variances = jnp.column_stack([variances, intercepts])
+        variances *= outputs.stretch[:, None] ** 2
+        return means.ravel(), variances.ravel()
+
+    means, variances = jax.vmap(of_member, out_axes=1)(beliefs)
+    mean = apply(means, weights)
+    return mean, jnp.sqrt(apply(variances + (means - mean[:, None]) ** 2, weights))
+
+
+def _from_average(variances: Array, covariances: Array) -> Array:
+    """Var(θ − θ̄) along the first axis, from Var(θ) and Cov(θ, θ̄)."""
+    return jnp.maximum(variances - 2 * covariances + covariances.mean(0, keepdims=True), 0.0)

@@ -121,7 +121,7 @@ class Units:
 
     def tame(self, scaler: Scaler, rows: Readings) -> Readings:
         """Fill gaps with the mean, and pull in values that lie implausibly far out."""
-        rows = jnp.where(jnp.isnan(rows), scaler.mean[None], rows)
+        rows = jnp.where(jnp.isfinite(rows), rows, scaler.mean[None])
         if not (self.robust or self.standardize):
             return rows
         # Among n values no standard score can pass √n, so one that does says the spread is wrong.
@@ -167,7 +167,7 @@ class Inputs:
     def to_model(self, scaler: Scaler, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
         numeric, indicators = jnp.split(x, [self.numeric], axis=1)
         scaled = self.units.to_model(scaler, self.units.tame(scaler, numeric))
-        return jnp.hstack([scaled, jnp.where(jnp.isnan(indicators), 0.0, indicators)])
+        return jnp.hstack([scaled, jnp.where(jnp.isfinite(indicators), indicators, 0.0)])
 
     def to_user(self, scaler: Scaler) -> Rescaling:
         return self._widen(self.units.to_user(scaler))

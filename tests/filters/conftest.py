@@ -1,4 +1,5 @@
 import jax
+import jaxtyping
 import pytest
 
 
@@ -7,3 +8,11 @@ def no_silent_broadcasting():
     """An axis of members must never be mistaken for an axis of rows."""
     with jax.numpy_rank_promotion("raise"):
         yield
+
+
+@pytest.fixture
+def unchecked_annotations():
+    """For a test of what a user is told about an argument of the wrong type."""
+    jaxtyping.config.update("jaxtyping_disable", True)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", False)

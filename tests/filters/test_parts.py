@@ -1,28 +1,29 @@
 """What every model, likelihood, belief and drift rule must do. A new table entry joins unasked."""
 
+import itertools
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxtyping import TypeCheckError
 from numpy.testing import assert_allclose
 
 from filters import ACTIVATIONS, Filter
-from filters.beliefs import BELIEFS, Deferred
+from filters.arrays import apply
+from filters.beliefs import BELIEFS, Deferred, Dense
 from filters.drift import DRIFTS
+from filters.filter import WeightedRows
 from filters.likelihoods import LIKELIHOODS
 from filters.models import MODELS, Linear, Network, Rescaling
 
 FEATURES = 2
 TABLES = (MODELS, LIKELIHOODS, BELIEFS, DRIFTS)
 
-
-def combinations():
-    """Every model with every likelihood, while the beliefs and drift rules take turns."""
-    pairs = [(model, likelihood) for model in MODELS for likelihood in LIKELIHOODS]
-    others = [(belief, drift) for belief in BELIEFS for drift in DRIFTS]
-    count = max(len(pairs), len(others))
-    return [pairs[i % len(pairs)] + others[i % len(others)] for i in range(count)]
+# Each combination runs for milliseconds, so optimising its machine code would be most of its cost.
+quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def covariance_of(belief):
@@ -43,17 +44,18 @@ def correlated(name, parameters=5):
     )
 
 
-@pytest.fixture(scope="module", params=combinations(), ids="-".join)
+@pytest.fixture(scope="module", params=list(itertools.product(*TABLES)), ids="-".join)
 def trained(request):
     model, likelihood, belief, drift = (
         table[name] for table, name in zip(TABLES, request.param, strict=True)
     )
     parts = Filter(model(FEATURES, likelihood().outputs), likelihood(), drift(q=0.05))
-    return parts, *parts.scan(belief(parts.model.initial(), 1.0), *stream())
+    scan = partial(quick_jit(lambda *given: parts.scan(*given)), belief(parts.model.initial(), 1.0))
+    return scan, *scan(*stream())
 
 
 def test_it_learns(trained):
-    _, _, nll = trained
+    nll = np.asarray(trained[2])
     assert nll[-10:].mean() < nll[:2].mean() - 0.1
 
 
@@ -64,22 +66,28 @@ def test_the_covariance_stays_symmetric_and_positive_definite(trained):
 
 
 def test_a_label_never_touches_its_own_score_or_an_earlier_one(trained):
-    parts, belief, _ = trained
+    scan, _, first = trained
     x, y = stream()
     other = y.copy()
     other[20, 0] = 1 - y[20, 0]
-    first, second = (parts.scan(belief, x, labels)[1] for labels in (y, other))
+    first, second = np.asarray(first), np.asarray(scan(x, other)[1])
     assert np.array_equal(first[:20], second[:20])
     assert np.array_equal(first[20, 1:], second[20, 1:])
     assert not np.array_equal(first[21], second[21])
 
 
-def test_rows_without_weight_change_nothing(trained):
-    parts, belief, _ = trained
+@pytest.mark.parametrize("belief", BELIEFS)
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+@pytest.mark.parametrize("model", MODELS)
+def test_rows_without_weight_change_nothing(model, likelihood, belief):
+    likelihood = LIKELIHOODS[likelihood]()
+    parts = Filter(MODELS[model](FEATURES, likelihood.outputs), likelihood)
+    belief = BELIEFS[belief](parts.model.initial() + 0.1, 1.0)
+    update = quick_jit(lambda *rows: parts.update_on(belief, WeightedRows(*rows)))
     (x,), (y,) = stream(1)
     weights = np.array([1.0, 1.0, 0.0, 0.0])
-    padded = parts.update(belief, x * weights[:, None], y * weights, weights)
-    filled = parts.update(belief, x, y, weights)
+    padded = update(x * weights[:, None], y * weights, weights)
+    filled = update(x, y, weights)
     assert_allclose(padded.mean, filled.mean, atol=1e-10)
     assert_allclose(covariance_of(padded), covariance_of(filled), atol=1e-10)
     assert not np.allclose(padded.mean, belief.mean)
@@ -93,18 +101,19 @@ def test_rows_without_weight_change_nothing(trained):
 )
 def test_a_jacobian_matches_finite_differences(model):
     theta, direction = np.random.default_rng(0).standard_normal((2, model.size))
-    (x,), _ = stream(1)
+    x = jnp.asarray(stream(1)[0][0])
     outputs = jax.jit(lambda theta: model(theta, x))
     slope = (outputs(theta + 1e-6 * direction) - outputs(theta - 1e-6 * direction)) / 2e-6
     assert_allclose(np.asarray(jax.jit(model.jacobian)(theta, x)) @ direction, slope, atol=1e-8)
 
 
 def test_a_rescaled_linear_model_is_the_same_function():
-    model, (x,), theta = Linear(FEATURES), stream(1)[0], jnp.array([0.5, -2.0, 3.0])
-    inputs = Rescaling(np.array([2.0, 0.5]), np.array([1.0, -3.0]))
-    rescaled = model.rescaled(theta, inputs, Rescaling(np.array([4.0]), np.array([7.0])))
-    outputs = model(rescaled, inputs.stretch * x + inputs.shift)
-    assert_allclose(outputs, 4 * model(theta, x) + 7, atol=1e-12)
+    model, x, theta = Linear(FEATURES), stream(1)[0][0], jnp.array([0.5, -2.0, 3.0])
+    stretch, shift = np.array([2.0, 0.5]), np.array([1.0, -3.0])
+    inputs = Rescaling(jnp.asarray(stretch), jnp.asarray(shift))
+    rescaled = model.rescaled(theta, inputs, Rescaling(jnp.array([4.0]), jnp.array([7.0])))
+    outputs = model(rescaled, jnp.asarray(stretch * x + shift))
+    assert_allclose(outputs, 4 * model(theta, jnp.asarray(x)) + 7, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
@@ -144,3 +153,11 @@ def test_a_belief_knows_its_covariances_with_the_average_over_groups(name):
 def test_drift_adds_about_q_squared_to_a_sure_belief(name):
     sure = BELIEFS["dense"](jnp.zeros(3), 1e-6)
     assert_allclose(covariance_of(DRIFTS[name](q=0.1)(sure)), 0.01 * np.eye(3), atol=1e-5)
+
+
+def test_a_shape_that_breaks_an_annotation_is_caught():
+    """Unchecked, both would pass in silence: the first by broadcasting."""
+    with pytest.raises(TypeCheckError, match="vector"):
+        apply(jnp.ones((2, 3)), jnp.ones(1))
+    with pytest.raises(TypeCheckError, match="covariance"):
+        Dense(jnp.zeros(2), jnp.eye(3))

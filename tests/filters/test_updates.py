@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,9 +11,9 @@ from scipy.stats import norm
 
 from filters import Filter
 from filters.drift import RandomWalk
+from filters.filter import WeightedRows, rvga
 from filters.likelihoods import Bernoulli, Categorical, Gaussian
 from filters.models import Custom, Linear, Network
-from filters.updates import WeightedRows, rvga
 
 
 def regression(rows, features, seed=0):
@@ -124,10 +125,12 @@ def test_softmax_rvga_is_close_to_quadrature():
 def test_class_probabilities_average_over_the_belief(mean, variance):
     nodes, weights = np.polynomial.hermite_e.hermegauss(101)
     expected = expit(mean + np.sqrt(variance) * nodes) @ weights / weights.sum()
-    binary = Bernoulli().probabilities(np.array([mean]), np.array([[variance]]))
+    binary = Bernoulli().probabilities(jnp.array([mean]), jnp.array([[variance]]))
     assert_allclose(binary, [1 - expected, expected], atol=0.02)
     # What the outputs share, here 3 in the mean and 100 in the variance, makes no difference.
-    two = Categorical(2).probabilities(np.array([3, 3 + mean]), np.diag([0, variance]) + 100)
+    two = Categorical(2).probabilities(
+        jnp.array([3, 3 + mean]), jnp.diag(jnp.array([0, variance])) + 100
+    )
     assert_allclose(two, binary, atol=1e-12)
 
 
@@ -143,7 +146,7 @@ def test_any_equinox_module_is_a_model():
 
 
 def test_the_guard_never_accepts_a_step_that_makes_things_worse():
-    x, _ = regression(16, 2)
+    x = jnp.asarray(regression(16, 2)[0])
     y, model = 30 * np.sin(3 * x[:, 0]), Network(2, hidden=(8,), activation="relu")
     guarded = Filter(model, Gaussian(0.01), iterations=1)
     prior = guarded.init(100.0)
