@@ -12,6 +12,7 @@ from filters.likelihoods import Categorical
 from filters.prequential import RegressionScoreboard, Scoreboard
 
 X = np.random.default_rng(0).standard_normal((100, 4, 2))
+X[..., 0] = np.sign(X[..., 0])  # with two values, any link function fits the labels
 Y = (X[..., 0] > 0).astype(float)  # labels of 0 and 1 suit every task
 
 
