@@ -10,7 +10,7 @@ from river import forest, linear_model, neighbors, preprocessing, tree
 from vowpalwabbit import Workspace
 
 from producers.tables import Table
-from producers.tables.messages import rows
+from producers.tables.table import rows
 
 Features = dict[str, float]
 _SMALLEST_PROBABILITY = 1e-6

@@ -13,11 +13,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Model", "load_model", "read_models"]
 
-_HOMES = {"Model": "learning.model", "load_model": "state.exports", "read_models": "state.exports"}
-
 
 def __getattr__(name: str) -> Any:
     # These need JAX, which takes a second to import and which most commands never use.
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'processor' has no attribute {name!r}")
-    return getattr(import_module(f"processor.{_HOMES[name]}"), name)
+    return getattr(import_module("processor.state.exports"), name)

@@ -1,7 +1,6 @@
 """The `driftline` command.
 
-Each command lives in a module of its own and imports JAX only once it runs, so that `--help` and
-the producers start at once.
+A command imports JAX only once it runs, so that `--help` and the producers start at once.
 """
 
 import sys
@@ -9,16 +8,13 @@ import sys
 import typer
 
 from processor import compute
-from processor.cli.broker import broker
-from processor.cli.dashboard import dashboard
-from processor.cli.demo import demo
 from processor.cli.evaluate import evaluate
+from processor.cli.local import broker, demo
+from processor.cli.messages import replay, schema
 from processor.cli.models import models
+from processor.cli.onlookers import dashboard, watch
 from processor.cli.produce import produce
-from processor.cli.replay import replay
 from processor.cli.run import run
-from processor.cli.schema import schema
-from processor.cli.watch import watch
 from producers.errors import DriftlineError
 
 app = typer.Typer(
@@ -27,14 +23,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo)
-app.command()(run)
-app.command()(evaluate)
-app.command()(replay)
-app.command()(watch)
-app.command()(dashboard)
-app.command()(broker)
-app.command()(schema)
+for _command in (demo, run, evaluate, replay, watch, dashboard, broker, schema):
+    app.command()(_command)
 app.add_typer(produce, name="produce")
 app.add_typer(models, name="models")
 

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import orjson
 import typer
 
-from processor.cli import table_options as reading
+from processor.cli.options import (
+    READING,
+    StreamOfConfig,
+    TablePath,
+    split_commas,
+    table_options,
+    taking,
+    tell,
+)
 from processor.settings import load_settings
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
@@ -20,8 +28,9 @@ def _output(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, dir_okay=False, rich_help_panel="Files")
 
 
+@taking(READING)
 def evaluate(
-    path: reading.File,
+    path: TablePath,
     target: Annotated[
         str | None, typer.Option(metavar="COL", help="The column to predict.")
     ] = None,
@@ -37,9 +46,7 @@ def evaluate(
         Path | None,
         typer.Option(metavar="TOML", help="Try these settings, in place of inferring some."),
     ] = None,
-    stream: Annotated[
-        str | None, typer.Option(help="Which stream of --config, if it has several.")
-    ] = None,
+    stream: StreamOfConfig = None,
     delay: Annotated[
         int, typer.Option(metavar="ROWS", min=0, help="Each label arrives this many rows late.")
     ] = 0,
@@ -47,14 +54,7 @@ def evaluate(
     plot: Annotated[Path | None, _output("PNG", "Draw the scores over time.")] = None,
     write_config: Annotated[Path | None, _output("TOML", "Write settings for `run`.")] = None,
     export: Annotated[Path | None, _output("FILE", "Save the model, for `models import`.")] = None,
-    features: reading.Features = None,
-    exclude: reading.Exclude = None,
-    categorical: reading.Categorical = None,
-    key: reading.Key = None,
-    missing: reading.Missing = None,
-    decimal: reading.Decimal = None,
-    encoding: reading.Encoding = None,
-    columns: reading.Columns = None,
+    **reading: Any,
 ) -> None:
     """Predict each row of a table, then learn from it. Needs no broker and no settings."""
     from rich.console import Console
@@ -64,11 +64,9 @@ def evaluate(
 
     widths = _widths(hidden)
     _check_outputs([path, config], plot, write_config, export)
-    options = reading.gather(
-        target, features, exclude, categorical, key, missing, decimal, encoding, columns
-    )
+    options = table_options(target, reading)
     if config:
-        if task or hidden or categorical or features:
+        if task or hidden or options.categorical or options.features:
             raise DriftlineError("with --config, set the task, features and model in that file")
         chosen = choose_stream(load_settings(config), stream, topic=None)
         problem = given_problem(path, options, chosen)
@@ -78,12 +76,12 @@ def evaluate(
         problem = infer_problem(path, options, task)
     else:
         raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
-    reading.tell(problem.notes)
+    tell(problem.notes)
 
     from processor.tools.evaluation import summary
 
     evaluation = _run(problem, widths, delay, with_history=plot is not None)
-    reading.tell(summary.omissions(evaluation))
+    tell(summary.omissions(evaluation))
     if as_json:
         typer.echo(orjson.dumps(summary.as_json(evaluation)))
     else:
@@ -107,7 +105,7 @@ def _run(problem: "Problem", hidden: list[int], delay: int, with_history: bool) 
 
 
 def _widths(hidden: list[str] | None) -> list[int]:
-    widths = reading.split_commas(hidden)
+    widths = split_commas(hidden)
     if not all(width.isdecimal() and int(width) for width in widths):
         raise DriftlineError("--hidden takes layer widths, such as 16 or 32,16")
     return list(map(int, widths))

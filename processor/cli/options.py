@@ -1,19 +1,103 @@
-"""Arguments and options that several commands share."""
+"""What several commands share: their options, how they read a table, and how they stop.
 
+Typer finds a command's options in its signature. Those that come as a list, such as `READING`, are
+put there by `taking`.
+"""
+
+import inspect
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+if TYPE_CHECKING:
+    from producers.tables import TableOptions
+
+Command = Callable[..., None]
+
 Config = Annotated[Path, typer.Argument(help="The settings file.", show_default=False)]
-OptionalConfig = Annotated[
-    Path | None, typer.Argument(metavar="[CONFIG]", help="The settings file.", show_default=False)
-]
-Name = Annotated[
-    str | None,
-    typer.Option(help="The application's name, in place of a settings file (default: driftline)."),
-]
 BootstrapServers = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", help="Kafka's address, which wins over the settings."),
 ]
+TablePath = Annotated[
+    Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; may be compressed.")
+]
+StreamOfConfig = Annotated[
+    str | None, typer.Option(help="Which stream of --config, if it has several.")
+]
+
+
+def option(name: str, kind: Any, default: Any, **looks: Any) -> inspect.Parameter:
+    """`looks` are the arguments of `typer.Option`."""
+    hint = Annotated[kind, typer.Option(**looks)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint)
+
+
+def taking(options: Iterable[inspect.Parameter]) -> Callable[[Command], Command]:
+    """Offer these options too. The command's `**` parameter receives them."""
+
+    def extend(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        command.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
+        return command
+
+    return extend
+
+
+def _reading(name: str, kind: Any, metavar: str, description: str) -> inspect.Parameter:
+    panel = "Reading the table"
+    return option(name, kind | None, None, metavar=metavar, help=description, rich_help_panel=panel)
+
+
+READING = [
+    _reading("features", list[str], "A,B", "Use these columns (default: all others)."),
+    _reading("exclude", list[str], "A,B", "Leave these columns out."),
+    _reading(
+        "categorical", list[str], "A,B", "These columns hold categories, even if they look numeric."
+    ),
+    _reading("key", str, "COL", "This column says which model a row belongs to."),
+    _reading(
+        "missing", list[str], "VALUE", "This marks a missing value, such as -999. Repeatable."
+    ),
+    _reading("decimal", str, "MARK", "'.' or ',', where the file leaves it open."),
+    _reading("encoding", str, "NAME", "Where it is not Unicode or Windows-1252."),
+    _reading("columns", list[str], "A,B", "Name the columns of a file with no header."),
+]
+
+
+def table_options(target: str | None, reading: dict[str, Any]) -> "TableOptions":
+    from producers.tables import TableOptions
+
+    of_names = ("features", "exclude", "categorical", "columns")
+    lists: dict[str, Any] = {name: split_commas(reading[name]) for name in of_names}
+    lists["missing"] = tuple(reading["missing"] or ())
+    return TableOptions(target=target, **reading | lists)
+
+
+def split_commas(values: Iterable[str] | None) -> tuple[str, ...]:
+    """`--features a,b` and `--features a --features b` mean the same."""
+    parts = (part.strip() for value in values or () for part in value.split(","))
+    return tuple(filter(None, parts))
+
+
+def tell(notes: Iterable[str]) -> None:
+    for note in notes:
+        typer.echo(f"note: {note}", err=True)
+
+
+@contextmanager
+def until_interrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM alike unwind the block, and are no failure."""
+    # SIGINT too, since a shell starts its background jobs with that signal ignored.
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

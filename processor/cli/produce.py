@@ -7,15 +7,25 @@ go to Kafka or, as lines for `driftline replay`, to standard output.
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from processor.cli import table_options as reading
-from processor.cli.interrupts import until_interrupted
-from processor.cli.options import BootstrapServers
+from processor.cli.options import (
+    READING,
+    BootstrapServers,
+    Command,
+    StreamOfConfig,
+    TablePath,
+    option,
+    table_options,
+    taking,
+    tell,
+    until_interrupted,
+)
+from processor.settings import load_settings
 from producers import Connection, DriftlineError, Producer
 from producers.sending import Keyed, as_line, over_keys, paced
 from producers.synthetic import STREAMS, SyntheticStream
@@ -36,9 +46,9 @@ Keys = Annotated[
 ]
 
 
-def _command_for(name: str, stream_type: type[SyntheticStream]) -> Callable[..., None]:
+def _command_for(name: str, stream_type: type[SyntheticStream]) -> Command:
+    @taking(map(_as_option, dataclasses.fields(stream_type)))
     def command(
-        *,
         topic: Topic = name,
         rate: Rate = None,
         keys: Keys = None,
@@ -56,9 +66,6 @@ def _command_for(name: str, stream_type: type[SyntheticStream]) -> Callable[...,
                 connection = Connection.from_environment(bootstrap_servers)
                 _send(over_keys(stream, keys), rate, topic, connection)
 
-    *common, _ = inspect.signature(command).parameters.values()
-    own = map(_as_option, dataclasses.fields(stream_type))
-    command.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
     return command
 
 
@@ -66,13 +73,8 @@ def _as_option(field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind, default = field.type, field.default
     if isinstance(default, tuple):
         kind, default = str, ",".join(f"{number:g}" for number in default)
-    option = typer.Option(help=field.metadata["help"], rich_help_panel="The stream")
-    return inspect.Parameter(
-        field.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=default,
-        annotation=Annotated[kind, option],
-    )
+    description = field.metadata["help"]
+    return option(field.name, kind, default, help=description, rich_help_panel="The stream")
 
 
 def _parse(name: str, value: Any) -> Any:
@@ -84,8 +86,9 @@ def _parse(name: str, value: Any) -> Any:
         raise DriftlineError(f"--{name} takes numbers with commas between, not {value!r}") from None
 
 
+@taking(READING)
 def file(
-    path: reading.File,
+    path: TablePath,
     topic: Annotated[str | None, typer.Option(help="The topic to send to.")] = None,
     target: Annotated[
         str | None, typer.Option(metavar="COL", help="The column of labels (default: y, if any).")
@@ -94,9 +97,7 @@ def file(
         Path | None,
         typer.Option(metavar="TOML", help="Take brokers, topic and fields from these settings."),
     ] = None,
-    stream: Annotated[
-        str | None, typer.Option(help="Which stream of --config, if it has several.")
-    ] = None,
+    stream: StreamOfConfig = None,
     positional: Annotated[
         bool, typer.Option("--positional", help="Send X and y, for `features = WIDTH`.")
     ] = False,
@@ -104,26 +105,16 @@ def file(
     rate: Annotated[float, typer.Option(min=0, help="Messages a second, 0 for no limit.")] = 0,
     stdout: Stdout = False,
     bootstrap_servers: BootstrapServers = None,
-    features: reading.Features = None,
-    exclude: reading.Exclude = None,
-    categorical: reading.Categorical = None,
-    key: reading.Key = None,
-    missing: reading.Missing = None,
-    decimal: reading.Decimal = None,
-    encoding: reading.Encoding = None,
-    columns: reading.Columns = None,
+    **reading: Any,
 ) -> None:
     """A table file, as named events. It is checked from end to end before anything is sent."""
-    from processor.settings import load_settings
     from processor.tools.feeding import choose_stream, feed_for_stream, plain_feed
 
     if not (topic or config or stdout):
         raise DriftlineError("say where the rows go: --topic, --config or --stdout")
     if stream and not config:
         raise DriftlineError("--stream names a stream of --config, which is missing")
-    options = reading.gather(
-        target, features, exclude, categorical, key, missing, decimal, encoding, columns
-    )
+    options = table_options(target, reading)
     if config:
         settings = load_settings(config, bootstrap_servers)
         chosen = choose_stream(settings, stream, topic)
@@ -132,7 +123,7 @@ def file(
     else:
         connection, partitions = Connection.from_environment(bootstrap_servers), None
         feed = plain_feed(path, options, positional)
-    reading.tell(feed.notes())
+    tell(feed.notes())
     if stdout or topic is None:
         _print_lines(feed.messages(batch_size), rate)
     else:

@@ -1,16 +1,21 @@
-"""Fitting a table file to the stream that will read it."""
+"""A table file as input messages, fitted to the stream that will read them.
 
+A key also travels as the Kafka key, so its field gives way to another of the same name.
+"""
+
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from processor.settings import Settings, StreamSettings
 from producers import DriftlineError
 from producers.sending import Keyed
 from producers.tables import Table, TableOptions, read_header, read_table
-from producers.tables.messages import named_events, positional_batches
 from producers.tables.names import fold, listing
+from producers.tables.table import Row, rows
 
 _DEFAULT_TARGET = "y"
 
@@ -26,14 +31,20 @@ class Feed:
     fitted: bool
 
     def messages(self, batch_size: int) -> Iterator[Keyed]:
-        if self.positional:
-            return positional_batches(self.table, batch_size, self.label_fields)
-        return named_events(self.table, batch_size, self.label_fields)
+        # One message has one key, and either all its labels or none.
+        runs = itertools.groupby(rows(self.table), lambda row: (row.key, row.label is None))
+        for (key, _), run in runs:
+            while group := list(itertools.islice(run, batch_size)):
+                if self.positional:
+                    yield key, self._batch(group)
+                else:
+                    events = list(map(self._event, group))
+                    yield key, events if batch_size > 1 else events[0]
 
     def notes(self) -> Iterator[str]:
         table = self.table
         yield from table.notes
-        names = listing([column.name for column in table.features])
+        names = listing(table.feature_names)
         if self.positional:
             yield f"the columns of X are {names}"
             if table.target and self.label_fields[0] != _DEFAULT_TARGET and not self.fitted:
@@ -50,6 +61,26 @@ class Feed:
             yield f"{count} have no target; they get predictions and teach nothing"
         if table.key and table.key.gaps:
             yield f"{table.key.gaps:,} rows have no key; a keyed stream will refuse them"
+
+    def _event(self, row: Row) -> dict[str, Any]:
+        """The label stands under each of `label_fields`."""
+        table, label_fields = self.table, self.label_fields
+        roles = ((table.id, row.id), (table.key, row.key))
+        fields = {r.name: v for r, v in roles if r and v is not None and r.name not in label_fields}
+        fields.update(zip(table.feature_names, row.features, strict=True))
+        return fields if row.label is None else fields | dict.fromkeys(label_fields, row.label)
+
+    def _batch(self, group: list[Row]) -> dict[str, Any]:
+        """The features under `X` in the table's order, and the labels under the first field."""
+        table, batch = self.table, dict[str, Any]()
+        if table.key and table.key.name not in ("X", *self.label_fields):
+            batch[table.key.name] = group[0].key
+        if table.id and table.id != table.key:
+            batch[table.id.name] = [row.id for row in group]
+        batch["X"] = [row.features for row in group]
+        if group[0].label is not None:
+            batch[self.label_fields[0]] = [row.label for row in group]
+        return batch
 
 
 def plain_feed(path: Path, options: TableOptions, positional: bool) -> Feed:
@@ -81,10 +112,10 @@ def feed_for_stream(
         raise DriftlineError("the stream names its features; drop --features, or add --positional")
     table = read_table(path, options)
     if len(table.features) != len(stream.fields):
-        names = listing([column.name for column in table.features])
         raise DriftlineError(
             f"the stream takes {len(stream.fields)} features and {path} gives "
-            f"{len(table.features)}: {names}. Choose with --target, --features or --exclude"
+            f"{len(table.features)}: {listing(table.feature_names)}. "
+            "Choose with --target, --features or --exclude"
         )
     if by_width or positional:
         return _in_batches(table, stream.target, stream.key_field, fitted=True)

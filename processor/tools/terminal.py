@@ -11,8 +11,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from processor.board import Board, Reader
-from processor.board.records import Point, point_of
+from processor.board import Board, Point, Reader, point_of
 from processor.logs import printable
 from processor.messages.schemas import DeadLetter, Report
 

@@ -4,13 +4,15 @@ The first pass looks at every cell and settles what each column holds. Whatever 
 ambiguous is therefore refused before a single row has been sent or learned.
 """
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -46,11 +48,32 @@ class Table:
     _read: Callable[[], Iterable[Chunk]] = field(repr=False)
     _places: dict[str, int] = field(repr=False)  # of each column in a chunk
 
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return [column.name for column in self.features]
+
     def chunks(self, columns: Sequence[Column]) -> Iterator[list[list[Any]]]:
         """The values of `columns`, a list for each, some thousands of rows at a time."""
         with _blaming(self.path):
             for chunk in self._read():
                 yield [each.convert(chunk.columns[self._places[each.name]]) for each in columns]
+
+
+class Row(NamedTuple):
+    key: str | None
+    id: str | None
+    label: Any
+    features: tuple[Any, ...]
+
+
+def rows(table: Table) -> Iterator[Row]:
+    roles = [table.key, table.id, table.target]
+    present = [column for column in roles if column is not None]
+    for chunk in table.chunks([*present, *table.features]):
+        columns = iter(chunk)
+        leading = [itertools.repeat(None) if role is None else next(columns) for role in roles]
+        features = zip(*columns, strict=True) if table.features else [()] * len(chunk[0])
+        yield from map(Row, *leading, features)
 
 
 def read_table(path: Path, options: TableOptions) -> Table:

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from processor.tools.broker import BrokerUnavailableError, LocalBroker, free_port
+from processor.http.server import free_port
+from processor.tools.broker import BrokerUnavailableError, LocalBroker
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
 DOCKER_SOCKETS = ["/var/run/docker.sock", "~/.docker/run/docker.sock"]

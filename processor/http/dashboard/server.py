@@ -15,7 +15,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from processor.board import Board, OpenReader
-from processor.http.dashboard.tracking import Surfaces
+from processor.http.dashboard.surfaces import Surfaces
 from processor.http.dashboard.views import matching_keys, model_view
 from processor.http.server import serving
 

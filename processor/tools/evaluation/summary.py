@@ -29,7 +29,7 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "rows_skipped": problem.table.rows - scores.rows,
         "task": problem.task,
         "classes": problem.classes or None,
-        "features": [column.name for column in problem.table.features],
+        "features": problem.table.feature_names,
         "categorical": _names(evaluation, categorical=True),
         "models": len(evaluation.models),
     }
@@ -105,5 +105,5 @@ def _compared(ratio: float) -> str:
 
 def _names(evaluation: Evaluation, categorical: bool) -> list[str]:
     categories = evaluation.keys.get("categorical", ())
-    names = (column.name for column in evaluation.problem.table.features)
+    names = evaluation.problem.table.feature_names
     return [name for name in names if (name in categories) == categorical]

@@ -1,7 +1,6 @@
 import tracemalloc
 
-from processor.board.histories import HISTORY, Histories
-from processor.board.records import point_of
+from processor.board import HISTORY, Histories, point_of
 from processor.messages.schemas import Report
 from tests.support.outputs import report
 

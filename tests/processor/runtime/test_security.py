@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from kafka import KafkaAdminClient
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
-from processor.tools.broker import free_port
+from processor.http.server import free_port
 from producers.connection import Connection, UnreachableError
 from tests.support.application import Application
 from tests.support.brokers import local_broker

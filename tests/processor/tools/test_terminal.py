@@ -6,9 +6,9 @@ from kafka import KafkaProducer
 from rich.console import Console
 
 from processor.board import Board
+from processor.http.server import free_port
 from processor.settings import Settings
 from processor.tools import terminal
-from processor.tools.broker import free_port
 from tests.support.commands import run_driftline, start_driftline
 from tests.support.outputs import as_record, dead_letter, report
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from producers import DriftlineError
 from producers.tables import Kind, TableOptions, files, read_table
-from producers.tables.messages import rows
+from producers.tables.table import rows
 
 CLEAN = """\
 air_temp,region,price,promo,sales

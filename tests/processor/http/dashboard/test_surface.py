@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from processor.engine import Engine, Record
-from processor.http.dashboard.surface import Plane, has_surface
+from processor.http.dashboard.surfaces import Plane, has_surface
 from processor.settings import StreamSettings, parse_settings
 from producers.messages import encode
 

@@ -1,6 +1,6 @@
 import pytest
 
-from processor.http.dashboard.tracking import Surfaces
+from processor.http.dashboard.surfaces import Surfaces
 from processor.runtime import TopicReader
 from processor.runtime.worker import Worker
 from processor.settings import parse_settings

@@ -7,7 +7,7 @@ import psutil
 import pytest
 from kafka import KafkaAdminClient
 
-from processor.tools.broker import free_port
+from processor.http.server import free_port
 from tests.support.commands import run_driftline, start_driftline
 
 NO_JAVA = {"PATH": ""}

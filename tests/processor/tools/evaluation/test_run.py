@@ -13,7 +13,7 @@ from processor.tools.evaluation.summary import as_json, omissions
 from processor.tools.feeding import feed_for_stream
 from producers import DriftlineError
 from producers.tables import TableOptions
-from producers.tables.messages import rows
+from producers.tables.table import rows
 
 
 def live(evaluation, events):

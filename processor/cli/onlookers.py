@@ -1,12 +1,39 @@
-"""`driftline dashboard`"""
+"""`driftline watch` and `driftline dashboard`, which follow an application's output topics."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from processor.cli.interrupts import until_interrupted
-from processor.cli.options import BootstrapServers, Name, OptionalConfig
+from processor.cli.options import BootstrapServers, until_interrupted
+from processor.logs import configure_logging
+from processor.settings import load_settings
+
+_RECENT_OFFSETS = 200
+
+OptionalConfig = Annotated[
+    Path | None, typer.Argument(metavar="[CONFIG]", help="The settings file.", show_default=False)
+]
+Name = Annotated[
+    str | None,
+    typer.Option(help="The application's name, in place of a settings file (default: driftline)."),
+]
+
+
+def watch(
+    config: OptionalConfig = None, name: Name = None, bootstrap_servers: BootstrapServers = None
+) -> None:
+    """Follow reports and dead letters: a live table in a terminal, a line for each in a pipe."""
+    from processor.board import Board, output_topics
+    from processor.runtime import TopicReader
+    from processor.tools import terminal
+
+    configure_logging()
+    settings = load_settings(config, bootstrap_servers, name)
+    topics = output_topics(settings)
+    with until_interrupted(), TopicReader(settings.kafka, topics, _RECENT_OFFSETS) as reader:
+        terminal.watch(Board(settings), reader)
 
 
 def dashboard(
@@ -25,9 +52,7 @@ def dashboard(
     from processor.board import Board, output_topics
     from processor.http.dashboard import serve_dashboard
     from processor.http.server import listen
-    from processor.logs import configure_logging
     from processor.runtime import TopicReader
-    from processor.settings import load_settings
 
     configure_logging()
     settings = load_settings(config, bootstrap_servers, name)

@@ -1,11 +1,14 @@
-"""`driftline demo`"""
+"""`driftline demo` and `driftline broker`, for a machine that has no Kafka of its own."""
 
 import logging
+import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from processor.cli.interrupts import until_interrupted
+from processor.cli.options import until_interrupted
+from processor.logs import configure_logging
 from producers.errors import DriftlineError
 
 _WATCHABLE_RATE = 5.0
@@ -41,10 +44,28 @@ def demo(
         rate = _WATCHABLE_RATE
     with until_interrupted():
         typer.echo("Starting…", err=True)
-        from processor.logs import configure_logging
         from processor.tools.demo.show import run_demo
 
         configure_logging()
         # Routine news would scroll the live table away.
         logging.getLogger("processor.runtime").setLevel(logging.ERROR)
         run_demo(broker, steps, rate, dashboard, port)
+
+
+def broker(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 9092,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep topics here. By default they go when it stops."),
+    ] = None,
+) -> None:
+    """Run a single-node Apache Kafka on loopback, and print its address. Needs Java and Maven."""
+    from processor.tools.broker import LocalBroker
+
+    configure_logging()
+    with until_interrupted(), LocalBroker(port, data) as kafka:
+        print(kafka.bootstrap_servers, flush=True)
+        typer.echo("Kafka is ready. Press Ctrl-C to stop it.", err=True)
+        while kafka.running:
+            time.sleep(0.2)
+        raise DriftlineError(f"Kafka stopped by itself. Its log ends:\n{kafka.log[-1000:]}")

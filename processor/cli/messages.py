@@ -1,8 +1,9 @@
-"""`driftline replay`"""
+"""`driftline replay` and `driftline schema`, which show the messages without a broker."""
 
+import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -34,3 +35,16 @@ def replay(
         lines = (output.value + b"\n" for output in engine.process(records) if output.value)
         sys.stdout.buffer.writelines(lines)
         sys.stdout.buffer.flush()
+
+
+def schema(
+    message: Annotated[
+        Literal["input", "report", "prediction", "dead_letter"] | None,
+        typer.Argument(help="Left out, all four are printed in one object."),
+    ] = None,
+) -> None:
+    """Print the JSON Schema of a message."""
+    from processor.messages.schemas import MESSAGES, json_schema
+
+    everything = {name: json_schema(name) for name in MESSAGES}
+    print(json.dumps(everything[message] if message else everything, indent=2))
