@@ -1,38 +1,14 @@
-"""What a release stored must open whole for ever, and lead to the same outputs.
-
-Each `format_N/application` was recorded by `make_fixture.py` with that format's own code, on a real
-broker: a linear model, an exact one, a network, a low-rank network and keyed models, all with
-events that wait for their labels. They are never made again.
-"""
+"""What a release stored must open whole for ever, and lead to the same outputs."""
 
 import base64
-import gzip
 import json
-from pathlib import Path
-
-import pytest
 
 import driftline
 from processor.engine import Engine, Record
 from processor.settings import load_settings
 from producers.transport import partition_of
 from tests.support.outputs import assert_keeps
-
-FOLDERS = sorted(Path(__file__).parent.glob("format_*/application"))
-RECORDINGS = {
-    f: json.loads(gzip.decompress((f / "recording.json.gz").read_bytes())) for f in FOLDERS
-}
-
-every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
-
-
-def assert_same_outputs(outputs, folder):
-    def place(output):
-        return output["stream"], *output["source"].values(), output["type"]
-
-    recorded = sorted(RECORDINGS[folder]["outputs_after"], key=place)
-    assert len(outputs) == len(recorded) > 30
-    assert_keeps(sorted(outputs, key=place), recorded)
+from tests.support.recordings import RECORDINGS, assert_same_outputs, every_format
 
 
 @every_format
