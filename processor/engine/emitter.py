@@ -119,7 +119,8 @@ class Emitter:
         for n, value in zip(due, write(due, brief=False) if due else (), strict=True):
             if len(value) > MAX_RECORD_BYTES:
                 (value,) = write([n], brief=True)
-            yield results.learned[n], self._output(topic, results.learned[n].key, value)
+            job = results.learned[n]
+            yield job, self._output(topic, job.key, value)
 
     def _predictions(self, results: Results) -> Iterator[Emitted]:
         items, first = self._blueprint.predictions(results.served), 0

@@ -66,17 +66,19 @@ class CallPlan:
         self.inputs: list[Inputs] = []
         self.labels: list[float] = []
 
-    def has_room(self, job: Job) -> bool:
-        fits_model = len(self.models) < self.kernel.max_models or job.model in self.models
-        return fits_model and len(self.jobs) < self.kernel.max_jobs
-
-    def add(self, job: Job, memory: Memory) -> None:
-        index, rows = self.models.setdefault(job.model, len(self.models)), len(job.inputs)
+    def add(self, job: Job, memory: Memory) -> bool:
+        """If there is room."""
+        models, rows = self.models, len(job.inputs)
+        is_full = job.model not in models and len(models) == self.kernel.max_models
+        if is_full or len(self.jobs) == self.kernel.max_jobs:
+            return False
+        index = models.setdefault(job.model, len(models))
         self.table += (LEARN if job.labels else PREDICT, index, len(self.inputs), rows)
         self.jobs.append(job)
         self.memories.append(memory)
         self.inputs += job.inputs
         self.labels += job.labels or [0.0] * rows
+        return True
 
 
 @final
@@ -126,15 +128,15 @@ class Runner:
                 its_size, its_plan, adds_memory = latest[job.key]
                 if (its_size != size or adds_memory) and plans.get(its_size) is its_plan:
                     yield plans.pop(its_size)
-            if size in plans and not plans[size].has_room(job):
-                yield plans.pop(size)
-            if size not in plans:
-                plans[size] = CallPlan(blueprint.kernel(size))
             memory = job.model.memory
             if blueprint.has_memory and job.labels:
                 memory = blueprint.remember(memory, job.inputs)
-            plans[size].add(job, memory)
-            latest[job.key] = size, plans[size], memory is not job.model.memory
+            if (plan := plans.get(size)) is None or not plan.add(job, memory):
+                if plan:
+                    yield plan
+                plan = plans[size] = CallPlan(blueprint.kernel(size))
+                plan.add(job, memory)
+            latest[job.key] = size, plan, memory is not job.model.memory
         yield from plans.values()
 
     def _empty_call(self, kernel: Kernel, states: list[Float[np.ndarray, " state"]]) -> Call:

@@ -107,7 +107,7 @@ class Blueprint:
             named: dict[str, Any] = dict(zip(scoreboard.fields, columns, strict=True))
             return self.parts.task.Metrics.model_construct(**named)
 
-        baselines = summary.scores.baseline_index.astype(int).tolist()
+        baselines = np.take(scoreboard.baselines, summary.scores.baseline_index.astype(int))
         return Standing.model_construct(
             step=summary.step.astype(int),
             rows=summary.rows.astype(int),
@@ -117,7 +117,7 @@ class Blueprint:
             posterior=self.parts.estimator.describe(summary.posterior, memories, brief),
             metrics=Metrics.model_construct(**windows(summary.scores.model)),
             baseline=Baseline.model_construct(
-                name=Each([scoreboard.baselines[index] for index in baselines]),
+                name=Each(baselines.tolist()),
                 **windows(summary.scores.baseline),
             ),
         )
