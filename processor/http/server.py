@@ -7,11 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import uvicorn
-from starlette.applications import Starlette
-from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.routing import BaseRoute
-
 from producers.errors import DriftlineError
 
 LOOPBACK = "127.0.0.1"
@@ -37,9 +32,13 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
 
 @contextmanager
 def serving(
-    routes: Sequence[BaseRoute], listener: socket.socket, hosts: Sequence[str], **options: Any
+    routes: Sequence[Any], listener: socket.socket, hosts: Sequence[str], **options: Any
 ) -> Iterator[None]:
     """Answer while the block runs, under these Host headers ("*": any). `options` are uvicorn's."""
+    import uvicorn  # Only here, since the local broker needs ports and no web server.
+    from starlette.applications import Starlette
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
     app = TrustedHostMiddleware(Starlette(routes=routes), hosts)
     # Pages and probes ask every few seconds, and would drown the log.
     options |= {"log_config": None, "access_log": False}
