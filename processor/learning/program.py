@@ -140,10 +140,12 @@ class Program:
         reported = state.step % report_every == 0
         tally = self.scoreboard.start_batch(state.tally, when=reported)
         rows = self.estimator.prepare(x)
-        learned, drift = self.learner.learn(state.learner, rows, y, mask, served.forecast)
+        learned, drift = self.learner.learn(
+            state.learner, rows, y, mask, served.forecast, checked=True
+        )
         return ModelState(
             learner=learned,
-            tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive),
+            tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive, checked=True),
             step=state.step + 1,
             rows_seen=state.rows_seen + mask.astype(float).sum(),
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),
