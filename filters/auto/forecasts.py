@@ -1,0 +1,75 @@
+"""What an `AutoLearner` says about rows before it sees their labels.
+
+Every array is float64 and leads with the axis of rows. A forecast carries its `Workings`, and is
+handed back with the label, however late that comes.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from filters.auto.blend import Opinions
+from filters.auto.memory import Recalled
+
+PerRow = Float[Array, "*rows"]
+
+_DEGREES_OF_FREEDOM = 8.0
+_VAGUER = 5.0
+
+
+class Workings(NamedTuple):
+    """What a late label needs of the moment when its row was served."""
+
+    step: PerRow  # labels learned by then
+    recalled: Recalled
+    similar: Float[Array, "*rows outputs"]  # the neighbours' mean label
+    similar_residual: Float[Array, "*rows outputs"]
+    opinions: Opinions
+    size_columns: Float[Array, "*rows columns"]  # of `Intervals`; none for classes
+
+
+class AutoRegressionForecast(NamedTuple):
+    """Each row's mean, standard deviation and 90% interval, in the user's units."""
+
+    mean: PerRow
+    std: PerRow
+    lower: PerRow
+    upper: PerRow
+    rows_seen: PerRow  # the labels behind the model, or behind the row's series
+    workings: Workings
+
+    def nll(self, y: Float[ArrayLike, "*rows"]) -> PerRow:
+        """The negative log density of each label in nats, under Student's t."""
+        nu = _DEGREES_OF_FREEDOM
+        constant = (
+            math.lgamma(nu / 2) - math.lgamma((nu + 1) / 2) + math.log((nu - 2) * math.pi) / 2
+        )
+        score = jnp.minimum(jnp.abs(jnp.asarray(y, float) - self.mean) / self.std, 1e150)
+        return constant + jnp.log(self.std) + (nu + 1) / 2 * jnp.log(1 + score**2 / (nu - 2))
+
+    def surprise(self, y: PerRow) -> PerRow:
+        """How much better, in nats, a far vaguer forecast explains each label."""
+        return self.nll(y) - self._replace(std=_VAGUER * self.std).nll(y)
+
+
+class AutoClassForecast(NamedTuple):
+    """Each row's probability of each class."""
+
+    probabilities: Float[Array, "*rows classes"]
+    rows_seen: PerRow
+    workings: Workings
+
+    def nll(self, y: Float[ArrayLike, "*rows"]) -> PerRow:
+        """The log loss of each label, in nats."""
+        classes = jnp.arange(self.probabilities.shape[-1], dtype=float)
+        is_label = jnp.broadcast_to(classes, self.probabilities.shape) == jnp.asarray(y)[..., None]
+        return -jnp.log(jnp.where(is_label, self.probabilities, 0.0).sum(-1))
+
+    def surprise(self, y: PerRow) -> PerRow:
+        """How much better, in nats, a blind guess explains each label."""
+        return self.nll(y) - math.log(self.probabilities.shape[-1])
+
+
+AutoForecast = AutoRegressionForecast | AutoClassForecast

@@ -1,0 +1,233 @@
+"""A learner for rows as businesses have them: ids, times, series, text, and labels that come late.
+
+It needs no feature engineering and no tuning. `model` follows one row through it; this module
+applies that to messages, and looks after the size of the state.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal, NamedTuple, final, get_args
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from filters.arrays import Scalar
+from filters.auto.effects import Strongest
+from filters.auto.forecasts import AutoForecast
+from filters.auto.labels import Amounts
+from filters.auto.loops import at, put
+from filters.auto.model import AutoState, RowModel
+from filters.auto.rows import Columns
+from filters.auto.table import Table
+from filters.auto.tuning import Tuning
+
+AutoTask = Literal["regression", "count", "binary", "multiclass"]
+
+
+class AutoSummary(NamedTuple):
+    """What a report says of the model."""
+
+    effects: Strongest
+    members: Float[Array, " members"]  # weights in the blend, in the order of `member_names`
+    noise_variance: Scalar  # of recent served errors, in the label's units; NaN for classes
+    delay: Scalar  # how many labels are learned between a forecast and its own
+
+
+@final
+class AutoLearner(eqx.Module):
+    """Online learning from raw rows. It holds only settings: what is learned is in an `AutoState`.
+
+    Args:
+        task: What a label is. A class is given by its index, and a count is 0 or more.
+        numbers: How many numbers a row starts with. `filters.auto.rows` has the whole layout.
+        categories: How many categories follow, each as `hashed(text)`.
+        series: Whether the hash of a series follows.
+        time: Whether local epoch seconds and a holiday flag follow.
+        tokens: How many slots of `tokens(text)` end the row.
+        classes: How many classes a multiclass task has.
+        tuning: The constants of the method.
+
+    Example:
+        learner = AutoLearner("count", numbers=1, series=True)
+        state, x = learner.init(), jnp.array([[4.5, hashed("oat milk")]])
+        forecast = jax.jit(learner.forecast)(state, x)
+        state, drift = jax.jit(learner.learn)(state, x, jnp.array([12.0]), served=forecast)
+        if learner.needs_room(state):
+            state = learner.grown(state)
+    """
+
+    task: AutoTask = eqx.field(static=True)
+    classes: int = eqx.field(static=True)  # 0 where labels are amounts
+    columns: Columns = eqx.field(static=True)
+    tuning: Tuning = eqx.field(static=True)
+
+    def __init__(
+        self,
+        task: AutoTask,
+        *,
+        numbers: int = 0,
+        categories: int = 0,
+        series: bool = False,
+        time: bool = False,
+        tokens: int = 0,
+        classes: int = 2,
+        tuning: Tuning | None = None,
+    ) -> None:
+        if task not in get_args(AutoTask):
+            raise ValueError(f"task must be one of {get_args(AutoTask)}, not {task!r}")
+        if min(numbers, categories, tokens) < 0:
+            raise ValueError("numbers, categories and tokens are counts, and cannot be negative")
+        if task == "multiclass" and classes < 2:
+            raise ValueError(f"a multiclass task needs 2 classes or more, not {classes}")
+        self.task, self.tuning = task, tuning or Tuning()
+        self.classes = {"binary": 2, "multiclass": classes}.get(task, 0)
+        self.columns = Columns(numbers, categories, bool(series), bool(time), tokens)
+        if not self.width:
+            raise ValueError("a row needs a number, a category, a series, a time or text")
+
+    @property
+    def width(self) -> int:
+        return self.columns.width
+
+    @property
+    def member_names(self) -> tuple[str, ...]:
+        return self._model.experts
+
+    def effect_names(self, fields: Sequence[str]) -> list[tuple[str, ...]]:
+        """The fields of each effect, given names for the numbers, categories, series and text."""
+        columns = self.columns
+        wanted = columns.numbers + columns.categories + columns.series + (columns.tokens > 0)
+        if len(fields) != wanted:
+            raise ValueError(f"expected {wanted} names of fields, not {len(fields)}")
+        return self._model.effects.names([*fields, "text"])
+
+    def init(self) -> AutoState:
+        # No two leaves may share a buffer, or the state could not be donated.
+        return jax.tree.map(jnp.copy, jax.jit(self._model.init)())
+
+    def forecast(
+        self,
+        state: AutoState,
+        x: Float[ArrayLike, "rows width"],
+        mask: Bool[ArrayLike, " rows"] | None = None,
+    ) -> AutoForecast:
+        """A forecast for each row. With a `mask` the others cost nothing, and theirs are zeros."""
+        x = self._checked(x)
+        if len(x) == 1:
+            return jax.tree.map(lambda leaf: leaf[None], self._model.forecast(state, x[0]))
+        one = jax.eval_shape(self._model.forecast, state, jnp.zeros(self.width))
+        blank = jax.tree.map(lambda leaf: jnp.zeros((len(x), *leaf.shape)), one)
+        rows, count = _real_rows(mask, len(x))
+
+        def add_row(turn: Array, forecasts: AutoForecast) -> AutoForecast:
+            row = at(rows, turn)
+            forecast = self._model.forecast(state, at(x, row))
+            return jax.tree.map(lambda leaves, leaf: put(leaves, row, leaf), forecasts, forecast)
+
+        return lax.fori_loop(0, count, add_row, blank)
+
+    def learn(
+        self,
+        state: AutoState,
+        x: Float[ArrayLike, "rows width"],
+        y: Float[ArrayLike, " rows"],
+        mask: Bool[ArrayLike, " rows"] | None = None,
+        served: AutoForecast | None = None,
+    ) -> tuple[AutoState, Bool[Array, ""]]:
+        """The state after these labels, in order, and whether the stream has drifted.
+
+        `served` is what was forecast for the rows, however long ago. By default it is made now.
+        A row whose label is NaN is passed over.
+        """
+        x, y = self._checked(x), jnp.asarray(y, float)
+        if y.shape != x.shape[:1]:
+            raise ValueError(f"expected {len(x)} labels, not an array of shape {y.shape}")
+        forecasts = self.forecast(state, x, mask) if served is None else served
+        is_real = ~jnp.isnan(y) if mask is None else ~jnp.isnan(y) & jnp.asarray(mask)
+        rows, count = _real_rows(is_real, len(x))
+
+        def learn_row(turn: Array, carry: tuple[AutoState, Array]) -> tuple[AutoState, Array]:
+            row = jax.tree.map(lambda leaf: at(leaf, at(rows, turn)), (x, y, forecasts))
+            state, drift = self._model.learn(carry[0], *row)
+            return state, carry[1] | drift
+
+        return lax.fori_loop(0, count, learn_row, (state, jnp.array(False)))
+
+    def summary(self, state: AutoState) -> AutoSummary:
+        known, unit = state.knowledge, state.labels.unit
+        is_real = isinstance(state.labels, Amounts)
+        return AutoSummary(
+            self._model.effects.strongest(known.moments, unit),
+            known.blend.weights,
+            known.blend.served_noise * unit**2 if is_real else jnp.full((), jnp.nan, float),
+            known.blend.lateness.delay,
+        )
+
+    def is_finite(self, state: AutoState) -> Bool[Array, ""]:
+        """Reads no table or matrix: whatever enters one enters a mean in the same step."""
+        known = state.knowledge
+        beliefs = known.beliefs
+        telling = (
+            *(beliefs.weights.mean, beliefs.units.mean, beliefs.noise, beliefs.log_priors),
+            *(known.neighbours.log_weights, known.blend.stacks.mean, known.blend.shares),
+            *(known.intervals, state.scales.centre, state.scales.spread, state.labels.base),
+        )
+        return jnp.isfinite(sum((0 * leaf).sum() for leaf in jax.tree.leaves(telling)))
+
+    def needs_room(self, state: AutoState) -> Bool[Array, ""]:
+        """Whether a table is crowded and may still grow. Learning on regardless is safe."""
+        cells, memory = self._model.cell_slots, self._model.memory_slots
+        return _outgrown(state.cells, cells) | _outgrown(state.memory, memory)
+
+    def grown(self, state: AutoState) -> AutoState:
+        """The same knowledge with more room. Call it outside `jit`: the shapes change."""
+        cells, memory = self._model.cell_slots, self._model.memory_slots
+        # Both tables leave their first size together, which spares a compilation.
+        is_first = state.cells.slots == cells[0] and state.memory.slots == memory[0]
+
+        def roomier(table: Table, sizes: tuple[int, ...]) -> Table:
+            larger = [size for size in sizes if size > table.slots]
+            return table.grown(larger[0]) if larger and (is_first or table.is_crowded) else table
+
+        return state._replace(
+            cells=roomier(state.cells, cells), memory=roomier(state.memory, memory)
+        )
+
+    @property
+    def _model(self) -> RowModel:
+        return _row_model(self.columns, self.classes, self.task == "count", self.tuning)
+
+    def _checked(self, x: ArrayLike) -> Float[Array, "rows width"]:
+        x = jnp.asarray(x, float)
+        if x.ndim != 2 or x.shape[1] != self.width:
+            raise ValueError(
+                f"expected rows of width {self.width}, not an array of shape {x.shape}"
+            )
+        return x
+
+
+@cache
+def _row_model(columns: Columns, classes: int, is_count: bool, tuning: Tuning) -> RowModel:
+    model = RowModel(columns, classes, 0.0 if is_count else -jnp.inf, tuning)
+    # A program that forecasts in several places then traces the method only once.
+    model.forecast = jax.jit(model.forecast)  # type: ignore[method-assign]
+    return model
+
+
+def _outgrown(table: Table, sizes: tuple[int, ...]) -> Bool[Array, ""]:
+    return table.is_crowded & (table.slots < sizes[-1])
+
+
+def _real_rows(mask: ArrayLike | None, rows: int) -> tuple[Array, Array | int]:
+    """The indices of the rows that the mask keeps, first, and how many they are."""
+    if mask is None:
+        return jnp.arange(rows), rows
+
+    def note(row: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        indices, count = found
+        return put(indices, count, row), count + at(mask, row).astype(int)
+
+    return lax.fori_loop(0, rows, note, (jnp.zeros(rows, int), jnp.zeros((), int)))

@@ -1,0 +1,254 @@
+"""The members: five filters that see the same row, and differ in what they expect of the world.
+
+Each has dense weights on the numbers, the calendar and the label memory. Some add a sum of sparse
+effects (`terms`), and the last adds the output of a layer of tanh units, each with a covariance of
+its own. They differ in their priors and in how fast they let go of the past (`tuning.Member`). No
+one of them suits every stream, and `blend` finds out which to believe.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from filters.arrays import Scalar, blocks
+from filters.auto.beliefs import Cells, Projection, Weights
+from filters.auto.labels import Labels
+from filters.auto.loops import summed_by, taken
+from filters.auto.memory import LABEL_RATES, RECENT, RESIDUAL_RATES, Recalled
+from filters.auto.rows import WAVES, Columns, Row
+from filters.auto.scales import Scales, squeezed, tamed
+from filters.auto.table import Found, Table
+from filters.auto.terms import Terms
+from filters.auto.tuning import Member, Tuning
+
+_LOG_PRIOR_RANGE = (-14.0, 3.0)
+_FIRST_NOISE = 0.5
+_OUTPUT_PRIOR = 0.1  # of a hidden unit's weight in the forecast
+_FIRST_OUTPUT = 0.3  # not zero, or no gradient would reach the units
+_HIDDEN_DRIFT = 0.001
+_VECTOR = 8  # float64s in the widest register; a ragged row of a matrix is much slower
+
+
+class Beliefs(NamedTuple):
+    """What the members have learned, but for their cells."""
+
+    weights: Weights
+    units: Weights
+    noise: Float[Array, " members"]
+    log_priors: Float[Array, "terms sparse"]
+    slopes: Float[Array, "terms sparse"]  # Adagrad's sum of squares
+
+
+class Inputs(NamedTuple):
+    row: Row
+    scales: Scales
+    labels: Labels
+    recalled: Recalled
+    similar: Float[Array, " outputs"]  # the neighbours' mean label
+    epoch: Array
+
+
+class Reading(NamedTuple):
+    """The members' beliefs about one row's link, and the workings that an update needs."""
+
+    mean: Float[Array, "members outputs"]
+    variance: Float[Array, " members"]
+    unknown: Scalar  # the variance that missing numbers add
+    columns: Float[Array, "members columns"]
+    dense: Projection
+    units: Projection
+    sensitivity: Float[Array, "hidden outputs"]  # of the link to a unit's input
+    cells: Cells
+    found: Found
+    entries: Array
+
+
+class Members:
+    """The dense columns are: 1, numbers, waves, text length, memory, padding, hidden units."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        outputs: int,
+        members: tuple[Member, ...],
+        scale: float,
+        tuning: Tuning,
+    ) -> None:
+        self._members, self._outputs, self._scale, self._tuning = members, outputs, scale, tuning
+        self.multiplies = np.array([member.multiplies for member in members])
+        self._keeps = np.array([member.keeps for member in members if member.keeps is not None])
+        self.cell_width = len(self._keeps) * (1 + outputs)
+
+        # With many classes the memory would be many columns, and only the blend sees it.
+        groups = len(columns.groups)
+        self._has_memory = outputs == 1
+        self.terms = Terms(columns, (2 * groups + 1) * self._has_memory, scale, tuning)
+        self.numbers = min(columns.numbers, tuning.most_dense)
+        plain = 1 + self.numbers + len(WAVES) * columns.time + (columns.tokens > 0)
+        remembered = (groups * (len(LABEL_RATES) + len(RESIDUAL_RATES)) + 1) * self._has_memory
+        self._used = plain + remembered
+        self._width = _rounded_up(self._used + tuning.hidden)
+        inputs = self._used + self.terms.categories * self._has_memory
+        self._unit_inputs = min(_rounded_up(inputs), tuning.most_hidden_inputs)
+        self._unit_priors = np.full((tuning.hidden, self._unit_inputs), 1.0)
+        self._unit_priors /= min(inputs, self._unit_inputs)
+        self._unit_priors[:, 0] = 0.3
+
+        self._priors = np.zeros((len(members), self._width))
+        self._drifts = np.zeros_like(self._priors)
+        for priors, drifts, member in zip(self._priors, self._drifts, members, strict=True):
+            priors[: self._used if member.remembers else plain] = member.prior * scale
+            priors[0] = 1.0
+            drifts[:], drifts[0] = member.drift**2 * scale, member.level_drift**2 * scale
+        self._priors[-1, -tuning.hidden :] = _OUTPUT_PRIOR * scale
+        self._ceilings = self._priors * np.where(np.arange(self._width) == 0, 10.0, 1.0)
+
+        uses_memory = [any(f in self.terms.memory for f in fields) for fields in self.terms.fields]
+        remembers = np.array([member.remembers for member in members[: len(self._keeps)]])
+        self._sees = ~np.array(uses_memory)[:, None] | remembers
+
+    def init(self) -> Beliefs:
+        hidden, draw = self._tuning.hidden, np.random.RandomState(self._tuning.seed)
+        mean = np.zeros((len(self._members), self._outputs, self._width))
+        signs = draw.choice([-1.0, 1.0], (self._outputs, hidden))
+        mean[-1, :, -hidden:] = signs * _FIRST_OUTPUT * math.sqrt(self._scale / hidden)
+        unit_means = draw.normal(size=self._unit_priors.shape) * np.sqrt(self._unit_priors)
+        log_priors = np.log(self.terms.priors)[:, None].repeat(len(self._keeps), axis=1)
+        return Beliefs(
+            Weights.independent(mean, self._priors),
+            Weights.independent(unit_means[:, None], self._unit_priors),
+            jnp.full(len(self._members), _FIRST_NOISE, float),
+            jnp.array(log_priors),
+            jnp.zeros(log_priors.shape),
+        )
+
+    def read(self, beliefs: Beliefs, table: Table, inputs: Inputs) -> Reading:
+        row, hidden, sparse = inputs.row, self._tuning.hidden, len(self._keeps)
+        scores = inputs.scales.standardized(row.numbers)
+        cells, found, entries = self._cells(beliefs, table, inputs, scores)
+        columns = self._columns(inputs, scores)
+
+        units = beliefs.units.project(self._unit_columns(columns[-1], cells))
+        activity = jnp.tanh(units.mean[:, 0])
+        is_network = (np.arange(len(columns)) == len(columns) - 1)[:, None]
+        padded = jnp.pad(columns, ((0, 0), (0, self._width - self._used - hidden)))
+        columns = jnp.concatenate([padded, jnp.where(is_network, activity[None], 0.0)], axis=1)
+        dense = beliefs.weights.project(columns)
+        sensitivity = beliefs.weights.mean[-1, :, -hidden:].T * (1 - activity**2)[:, None]
+
+        others = len(columns) - sparse
+        mean = dense.mean + jnp.pad(cells.effects.sum(0), ((0, others), (0, 0)))
+        variance = dense.variance + jnp.pad(cells.doubts.sum(0), (0, others))
+        variance += is_network[:, 0] * ((sensitivity**2).mean(1) * units.variance).sum()
+        # A missing number might be anything of variance 1. A member that is only a line has its
+        # whole slope in one weight.
+        slopes = beliefs.weights.mean[-2, :, 1 : 1 + self.numbers]
+        missing = _folded(jnp.isnan(row.numbers).astype(float), self.numbers)
+        unknown = jnp.minimum(((slopes**2).mean(0) * missing).sum(), 2 * self._scale)
+        mean, variance = mean + inputs.labels.offset[None], variance + unknown
+        return Reading(
+            mean, variance, unknown, columns, dense, units, sensitivity, cells, found, entries
+        )
+
+    def learn(
+        self, beliefs: Beliefs, table: Table, reading: Reading, labels: Labels, y: Array
+    ) -> tuple[Beliefs, Table]:
+        tuning, sparse = self._tuning, len(self._keeps)
+        gradient, curvature, suggested = labels.slopes(
+            y, reading.mean, reading.variance, beliefs.noise, jnp.asarray(self.multiplies)
+        )
+        # While the scales still move, so do the weights that suit them.
+        unsettled = jnp.where(labels.seen < tuning.settle, (labels.seen + 4) ** -2, 0.0)
+        weights = beliefs.weights.updated(reading.dense, gradient, curvature)
+        weights = weights.drifted(unsettled * self._priors + self._drifts, self._ceilings)
+
+        units = beliefs.units.updated(
+            reading.units,
+            (reading.sensitivity * gradient[-1:]).sum(1, keepdims=True),
+            (reading.sensitivity**2).mean(1) * curvature[-1],
+        )
+        unit_drifts = jnp.full(self._unit_priors.shape, _HIDDEN_DRIFT**2 * self._scale)
+        units = units.drifted(unit_drifts, self._unit_priors)
+
+        stored = reading.cells.updated(gradient[:sparse], curvature[:sparse], self._keeps)
+        by_entry = reading.cells.prior_slopes(gradient[:sparse])
+        slope = summed_by(by_entry, self.terms.of_entry, len(self.terms.fields))
+        slopes = beliefs.slopes + slope**2
+        log_priors = beliefs.log_priors + tuning.prior_rate * slope * lax.rsqrt(slopes + 1e-3)
+
+        rate = jnp.maximum(tuning.noise_rate, 1 / (labels.seen + 1))
+        noise = beliefs.noise + rate * (suggested - beliefs.noise)
+        learned = Beliefs(weights, units, noise, jnp.clip(log_priors, *_LOG_PRIOR_RANGE), slopes)
+        return learned, table.written(reading.found, stored, reading.entries)
+
+    def doubting(self, beliefs: Beliefs, numbers: Bool[Array, " numbers"]) -> Beliefs:
+        """With the prior's doubt added to the intercepts, and to the weights of these numbers."""
+        doubted = jnp.append(1.0, _folded(numbers.astype(float), self.numbers))
+        doubted = jnp.pad(doubted, (0, self._width - len(doubted)))
+        weights = beliefs.weights.drifted(doubted[None] * self._priors, self._ceilings)
+        return beliefs._replace(weights=weights)
+
+    def _cells(
+        self, beliefs: Beliefs, table: Table, inputs: Inputs, scores: Array
+    ) -> tuple[Cells, Found, Array]:
+        numeric = [squeezed(scores), inputs.row.clock]
+        if self._has_memory:
+            latest = jnp.append(inputs.recalled.labels[:, : RECENT + 1], inputs.similar)
+            numeric.append(squeezed(inputs.labels.score(latest[:, None])[:, 0]))
+        entries = self.terms.entries(inputs.row, jnp.concatenate(numeric), inputs.epoch)
+        found = table.find(entries.keys)
+        priors = jnp.where(self._sees, jnp.exp(beliefs.log_priors), 1e-12)
+        cells = Cells.read(found.values, entries.x, taken(priors, self.terms.of_entry))
+        return cells, found, entries.count
+
+    def _columns(self, inputs: Inputs, scores: Array) -> Float[Array, "members used"]:
+        row, labels = inputs.row, inputs.labels
+
+        def by_member(flags: list[bool], special: Array, plain: Array) -> Array:
+            return jnp.where(np.array(flags)[:, None], special[None], plain[None])
+
+        def to_all(values: Array) -> Array:
+            return jnp.broadcast_to(values, (len(self._members), len(values)))
+
+        views = inputs.scales.logarithmic(row.numbers), scores
+        numbers = (_folded(tamed(view), self.numbers) for view in views)
+        parts = [
+            to_all(jnp.ones(1)),
+            by_member([member.logarithms for member in self._members], *numbers),
+            to_all(row.waves),
+        ]
+        if len(row.tokens):
+            parts.append(to_all(jnp.log(1 + row.has_token.astype(float).sum())[None] - 3))
+        if self._has_memory:
+            means = jnp.append(inputs.recalled.labels, inputs.similar)[:, None]
+            logs, plain = labels.log_score(means)[:, 0], tamed(labels.score(means))[:, 0]
+            parts.append(by_member(self.multiplies.tolist(), logs, plain))
+            parts.append(to_all(tamed(inputs.recalled.residuals.ravel())))
+        return jnp.concatenate(parts, axis=1)
+
+    def _unit_columns(self, columns: Array, cells: Cells) -> Float[Array, "hidden inputs"]:
+        """A category enters the network as its effect in the first member."""
+        inputs = columns[1:]
+        if self._has_memory:
+            own = self.terms.category_entries
+            effects = cells.mean[own, 0, 0] * lax.rsqrt(cells.prior[own, 0])
+            inputs = jnp.concatenate([inputs, tamed(effects)])
+        inputs = jnp.append(1.0, _folded(inputs, self._unit_inputs - 1, signed=True))
+        return jnp.broadcast_to(inputs, self._unit_priors.shape)
+
+
+def _folded(values: Float[Array, " n"], width: int, signed: bool = False) -> Float[Array, " width"]:
+    """Values in `width` columns, those beyond it added to the first ones."""
+    if len(values) <= width:
+        return jnp.pad(values, (0, width - len(values)))
+    if signed:
+        values *= np.random.RandomState(0).choice([-1.0, 1.0], len(values))
+    return blocks(values, width).sum(0)
+
+
+def _rounded_up(count: int) -> int:
+    return -(-count // _VECTOR) * _VECTOR

@@ -1,0 +1,284 @@
+"""One row's way through the model, when it is forecast and when its label comes.
+
+    row ─▶ scales, memory ─▶ members ─▶ blend ─▶ intervals ─▶ forecast
+
+A label goes to every part. The members and the neighbours look at the row afresh, as filters must;
+the blend, the intervals and the alarm judge what was served.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from filters.arrays import Scalar, computed_once
+from filters.auto import memory
+from filters.auto.blend import NAIVE, Blend
+from filters.auto.effects import Effects, Moments
+from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressionForecast, Workings
+from filters.auto.intervals import Band, Intervals
+from filters.auto.labels import Amounts, Classes, Labels
+from filters.auto.loops import chosen, when
+from filters.auto.members import Beliefs, Inputs, Members
+from filters.auto.memory import LAST, RECENT, USUAL, Nearby, Neighbours, Query, Recalled
+from filters.auto.rows import SLOW_WAVES, Columns, Row, combined
+from filters.auto.scales import Scales, tamed
+from filters.auto.table import WAYS, Table
+from filters.auto.tuning import AMOUNT_MEMBERS, CLASS_MEMBERS, Tuning
+
+_WIDE = 64  # fields, beyond which neighbours are fewer
+# Labels that a forecast must have had behind it to say anything of the blend, or of the intervals.
+_WORTH_BLENDING, _WORTH_MEASURING = 4, 20
+# Page's CUSUM, in nats. No one row can sound the alarm.
+_ALARM, _MOST_SURPRISE, _SLACK = 12.0, 4.0, 0.1
+
+
+class Knowledge(NamedTuple):
+    """The small arrays that hold only as long as the label keeps its units."""
+
+    beliefs: Beliefs
+    neighbours: Neighbours
+    blend: Blend
+    intervals: Intervals | None
+    moments: Moments
+
+
+class AutoState(NamedTuple):
+    """All that an `AutoLearner` has learned. Only the two tables are large."""
+
+    cells: Table
+    memory: Table
+    knowledge: Knowledge
+    scales: Scales
+    labels: Labels
+    step: Scalar  # labels learned
+    epoch: Scalar  # the step at which the label's units last changed
+    alarm: Scalar  # evidence of drift; negative while it rests
+
+
+class RowModel:
+    """`classes` is 0 for amounts, and `floor` is the least that one can be."""
+
+    def __init__(self, columns: Columns, classes: int, floor: float, tuning: Tuning) -> None:
+        self._columns, self._classes, self._floor, self._tuning = columns, classes, floor, tuning
+        self._outputs = classes if classes > 2 else 1
+        members = CLASS_MEMBERS if classes else AMOUNT_MEMBERS
+        scale = tuning.logit_variance if classes else 1.0
+        self._members = Members(columns, self._outputs, members, scale, tuning)
+        self.effects = Effects(columns, self._members, self._outputs)
+        self.experts = (*(member.name for member in members), "similar rows", *NAIVE)
+        self._own = int(columns.series)  # the group that a row's naive forecasts come from
+        # A series or a season is known by its level, which finds others like it.
+        self._levels = len(columns.groups) if not classes and len(columns.groups) > 1 else 0
+
+        self.cell_slots = self._affordable(tuning.cell_slots, 4 * self._members.cell_width)
+        self.memory_slots = self._affordable(
+            tuning.memory_slots, 8 * memory.memory_width(self._outputs)
+        )
+        if not columns.series:
+            self.memory_slots = (2**10 if columns.time else WAYS,)
+
+    def init(self) -> AutoState:
+        labels = Classes.unknown(self._outputs) if self._classes else Amounts.unknown()
+        return AutoState(
+            Table.empty(self.cell_slots[0], self._members.cell_width, jnp.float32),
+            Table.empty(self.memory_slots[0], memory.memory_width(self._outputs), jnp.float64),
+            self._ignorance(labels),
+            Scales.unknown((self._columns.numbers,)),
+            labels,
+            *(jnp.zeros(()) for _ in range(3)),
+        )
+
+    def forecast(self, state: AutoState, x: Float[Array, " width"]) -> AutoForecast:
+        row, labels, known = self._columns.read(x), state.labels, state.knowledge
+        groups = self._groups(state, row)
+        recalled = memory.recall(state.memory, groups, labels.base, self._columns.series)
+        _, nearby = self._nearby(state, row, recalled, unseen=jnp.zeros(()))
+        score, similar_residual = jnp.split(nearby.means, 2)
+        similar = labels.mean_of_score(score)
+        inputs = Inputs(row, state.scales, labels, recalled, similar, _key(state.epoch))
+        reading = self._members.read(known.beliefs, state.cells, inputs)
+
+        multiplies = jnp.asarray(self._members.multiplies)
+        members = labels.member_opinions(reading.mean, reading.variance, multiplies)
+        own = recalled.labels[self._own]
+        plain = jnp.stack(
+            [similar, labels.base, own[USUAL], own[RECENT if self._classes else LAST]]
+        )
+        experts = jnp.concatenate([members, labels.opinion_of_mean(plain)])
+        mean, opinions = known.blend.forecast(
+            experts, _corrections(recalled, similar_residual), labels
+        )
+        workings = Workings(state.step, recalled, similar, similar_residual, opinions, jnp.zeros(0))
+        rows_seen = recalled.rows[self._own]
+        if not isinstance(labels, Amounts) or known.intervals is None:
+            p = jnp.clip(mean, 1e-12, 1 - 1e-12)
+            return AutoClassForecast(
+                jnp.append(1 - p, p) if len(p) == 1 else p, rows_seen, workings
+            )
+
+        expected = known.beliefs.noise + reading.variance - reading.unknown
+        variance = jnp.maximum(jnp.where(multiplies, jnp.inf, expected).min(), 1e-6)
+        is_new = (rows_seen == 0) & self._columns.series
+        point = jnp.maximum(mean[0], self._floor)
+        columns = known.intervals.columns(
+            point, variance, reading.unknown, members[:, 0], recalled, is_new, labels
+        )
+        std, lower, upper = known.intervals.band(point, columns, labels)
+        lower = jnp.maximum(lower, jnp.maximum(labels.floor, self._floor))
+        workings = workings._replace(size_columns=columns)
+        return AutoRegressionForecast(point, std, lower, upper, rows_seen, workings)
+
+    def learn(
+        self, state: AutoState, x: Float[Array, " width"], y: Scalar, served: AutoForecast
+    ) -> tuple[AutoState, Bool[Array, ""]]:
+        """The state after one label, and whether the stream has drifted."""
+        row, y = self._columns.read(x), jnp.maximum(y, self._floor)
+        state, surprised = self._alarmed(state, y, served)
+        state, y, rescaled = self._rescaled(state, row, y, served)
+        state = state._replace(knowledge=self._judged(state, y, served))
+        return self._taught(state, row, y, served), surprised | rescaled
+
+    def _alarmed(
+        self, state: AutoState, y: Scalar, served: AutoForecast
+    ) -> tuple[AutoState, Array]:
+        """Late labels repeat one another, and after an alarm those on their way are old news."""
+        delay = state.knowledge.blend.lateness.delay
+        news = jnp.minimum(served.surprise(y) - _SLACK, _MOST_SURPRISE) * lax.rsqrt(1 + delay)
+        news = jnp.where(served.workings.step >= state.epoch + _WORTH_MEASURING, news, 0.0)
+        resting = jnp.minimum(state.alarm + 1, 0.0)
+        evidence = jnp.where(state.alarm < 0, resting, jnp.maximum(state.alarm + news, 0.0))
+        sounds = evidence > _ALARM
+        return state._replace(alarm=jnp.where(sounds, -jnp.round(delay), evidence)), sounds
+
+    def _rescaled(
+        self, state: AutoState, row: Row, y: Scalar, served: AutoForecast
+    ) -> tuple[AutoState, Scalar, Array]:
+        """The state in this row's units, the label to learn, and whether settled units changed."""
+        settle, old = self._tuning.settle, state.labels
+        was_informed = served.workings.step > state.epoch
+        expected = jnp.where(was_informed, _mean(served), old.base)[0]
+        y = old.credible(y, expected)
+        labels, is_void = old.observe(y, expected, settle)
+        scales, jumped = state.scales.observe(row.numbers, settle)
+
+        known = when(is_void, lambda _: self._ignorance(labels), state.knowledge)
+        beliefs = when(jumped.any(), lambda b: self._members.doubting(b, jumped), known.beliefs)
+        drift = (is_void & (old.seen > settle)) | (jumped & (state.scales.rows > settle)).any()
+        state = state._replace(
+            knowledge=known._replace(beliefs=beliefs),
+            scales=scales,
+            labels=labels,
+            epoch=jnp.where(is_void, state.step, state.epoch),
+        )
+        return state, y, drift
+
+    def _judged(self, state: AutoState, y: Scalar, served: AutoForecast) -> Knowledge:
+        known, labels, workings = state.knowledge, state.labels, served.workings
+        behind = jnp.where(labels.is_informative, workings.step - state.epoch, 0.0)
+        blend = known.blend.learn(
+            workings.opinions,
+            _corrections(workings.recalled, workings.similar_residual),
+            _mean(served),
+            jnp.maximum(state.step - workings.step, 0.0),
+            labels.outputs(y),
+            labels,
+            self._tuning,
+        )
+        known = known._replace(blend=chosen(behind >= _WORTH_BLENDING, blend, known.blend))
+        if known.intervals is None:
+            return known
+        assert isinstance(labels, Amounts)
+        assert isinstance(served, AutoRegressionForecast)
+        band = Band(served.std, served.lower, served.upper)
+        intervals = known.intervals.learn(
+            workings.size_columns, served.mean, band, y, blend.lateness.delay, labels
+        )
+        if self._columns.series:
+            intervals = intervals.with_series(workings.recalled, labels)
+        return known._replace(
+            intervals=chosen(behind >= _WORTH_MEASURING, intervals, known.intervals)
+        )
+
+    def _taught(self, state: AutoState, row: Row, y: Scalar, served: AutoForecast) -> AutoState:
+        known, labels, workings = state.knowledge, state.labels, served.workings
+        outputs, recalled, similar = labels.outputs(y), workings.recalled, workings.similar
+        # A memory from before the label's units changed would be nonsense in the new ones.
+        is_current = workings.step > state.epoch
+        similar = jnp.where(is_current, similar, labels.base)
+        recalled = recalled._replace(
+            labels=jnp.where(is_current, recalled.labels, labels.base[None, None])
+        )
+        inputs = Inputs(row, state.scales, labels, recalled, similar, _key(state.epoch))
+        reading = self._members.read(known.beliefs, state.cells, inputs)
+        moments = self.effects.observe(known.moments, known.beliefs, reading, labels.seen)
+        beliefs, cells = self._members.learn(known.beliefs, state.cells, reading, labels, outputs)
+
+        multiplies = jnp.asarray(self._members.multiplies)
+        plainest = labels.member_opinions(reading.mean, reading.variance, multiplies)[0]
+        residual = labels.residual(outputs, labels.mean_of_opinion(plainest))
+        error = jnp.abs(outputs - jnp.where(is_current, _mean(served), labels.base)).sum()
+        remembered = memory.remember(
+            state.memory, self._groups(state, row), outputs, residual, error
+        )
+
+        query, nearby = self._nearby(
+            state, row, recalled, jnp.maximum(state.step - workings.step, 0)
+        )
+        pull = labels.pull(outputs, labels.mean_of_score(nearby.means[: self._outputs]))
+        values = jnp.append(labels.plain_score(outputs), residual)
+        neighbours = known.neighbours.learned(query, nearby, pull, values, self._tuning.metric_rate)
+        known = known._replace(beliefs=beliefs, neighbours=neighbours, moments=moments)
+        return state._replace(cells=cells, memory=remembered, knowledge=known, step=state.step + 1)
+
+    def _nearby(
+        self, state: AutoState, row: Row, recalled: Recalled, unseen: Scalar
+    ) -> tuple[Query, Nearby]:
+        labels, given = state.labels, self._columns.categories + self._columns.series
+        numbers = tamed(state.scales.logarithmic(row.numbers))[: self._members.numbers]
+        levels = tamed(labels.score(recalled.labels[: self._levels, RECENT])).ravel()
+        # A float32 holds 24 bits of a key exactly.
+        categories = (row.categories[:given] >> 8).astype(float)
+        point = jnp.concatenate([numbers, row.waves[:SLOW_WAVES], levels, categories])
+        caps = np.where(np.arange(len(point)) < len(point) - given, np.inf, 1.0)
+        query = Query(computed_once(point.astype(jnp.float32)), jnp.asarray(caps, jnp.float32))
+        base = jnp.append(labels.plain_score(labels.base), jnp.zeros(self._outputs))
+        return query, state.knowledge.neighbours.near(query, base, unseen)
+
+    def _groups(self, state: AutoState, row: Row) -> Array:
+        return combined(combined(_key(state.epoch), np.arange(len(row.groups))), row.groups)
+
+    def _ignorance(self, labels: Labels) -> Knowledge:
+        columns, tuning, groups = self._columns, self._tuning, len(self._columns.groups)
+        fields = self._members.numbers + SLOW_WAVES * columns.time + self._levels
+        fields += columns.categories + columns.series
+        rows = tuning.neighbours // (2 if fields > _WIDE else 1)
+        return Knowledge(
+            self._members.init(),
+            Neighbours.empty(fields, 2 * self._outputs, rows),
+            Blend.even(len(self.experts), 1 + groups, labels, tuning),
+            None if self._classes else Intervals.normal(groups),
+            self.effects.init(),
+        )
+
+    def _affordable(self, sizes: tuple[int, ...], value_bytes: int) -> tuple[int, ...]:
+        most = self._tuning.most_table_bytes // (value_bytes + 8)
+        return tuple(sorted({min(size, 1 << most.bit_length() - 1) for size in sizes}))
+
+
+def _mean(served: AutoForecast) -> Float[Array, " outputs"]:
+    if isinstance(served, AutoRegressionForecast):
+        return served.mean[None]
+    return served.probabilities[1:] if len(served.probabilities) == 2 else served.probabilities
+
+
+def _corrections(
+    recalled: Recalled, similar_residual: Array
+) -> Float[Array, "corrections outputs"]:
+    return tamed(jnp.concatenate([similar_residual[None], recalled.residuals[:, LAST]]))
+
+
+def _key(epoch: Scalar) -> Array:
+    return epoch.astype(jnp.int64).astype(jnp.uint32)

@@ -1,0 +1,142 @@
+"""A row as the host builds it, and as the model reads it.
+
+The host keeps no vocabulary, so a row is the same wherever and whenever it is built. It is one
+float64 vector, in which NaN stands for whatever is missing:
+
+    numbers | categories | series | local seconds, holiday | tokens
+
+A category, a series and a token are each the 32-bit hash of their text, which a float64 holds
+exactly. Local seconds count from midnight on 1 January 1970 by the stream's own wall clock, so
+the whole calendar follows from them by arithmetic.
+"""
+
+import math
+import re
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, UInt32
+
+TOKENS = 96  # slots that hold a text of about fifty words
+
+# What each part of the calendar is called in reports.
+CLOCK = ("time of day", "time of year")
+PERIODS = ("time of day", "weekday", "day off", "time of day")
+WAVES = (
+    *("time of day", "time of day", "day off", "time of year", "time of year"),
+    *("time of day", "time of day", "weekday", "weekday", "weekday", "day off"),
+)
+SLOW_WAVES = 5  # the first ones, which are enough to say how alike two times are
+
+_DAY = 86_400.0
+_DAYS_A_YEAR = 365.2425
+_FRIDAY, _SATURDAY, _HOLIDAY = 4, 5, 7
+_LARGEST = 1e150  # its square is finite
+_WORD_OR_SIGN = re.compile(r"\w+|[^\w\s]")
+_DIGIT = re.compile(r"\d")
+_STEM = 4
+
+Key = UInt32[Array, "..."]
+
+
+def hashed(text: str) -> float:
+    """What stands for a category or a series in a row."""
+    return float(zlib.crc32(text.encode(errors="surrogatepass")))
+
+
+def tokens(text: str, slots: int = TOKENS) -> list[float]:
+    """The first distinct words and signs of a text, each with its stem, padded with NaN.
+
+    The stem of a word with digits is its shape, so that all telephone numbers look alike.
+    """
+    found: dict[str, None] = {}
+    for match in _WORD_OR_SIGN.finditer(text.lower()):
+        word = match.group()
+        stem = _DIGIT.sub("0", word) if _DIGIT.search(word) else word[:_STEM]
+        found[word] = found["~" + stem] = None
+        if len(found) >= slots:
+            break
+    hashes = [hashed(token) for token in found][:slots]
+    return hashes + [math.nan] * (slots - len(hashes))
+
+
+def combined(first: ArrayLike, second: ArrayLike) -> Key:
+    """One well-mixed key from two, by MurmurHash3's finaliser."""
+    key = jnp.asarray(first, jnp.uint32) * jnp.uint32(0x9E3779B1) + jnp.asarray(second, jnp.uint32)
+    key += jnp.uint32(0x7F4A7C15)
+    key = (key ^ (key >> 16)) * jnp.uint32(0x85EBCA6B)
+    key = (key ^ (key >> 13)) * jnp.uint32(0xC2B2AE35)
+    return key ^ (key >> 16)
+
+
+def key_of(whole: Float[Array, "*shape"]) -> Key:
+    """A whole number of either sign as a key. NaN has a key of its own."""
+    bounded = jnp.clip(jnp.where(jnp.isnan(whole), -(2.0**30), whole), -(2.0**31), 2.0**32)
+    return bounded.astype(jnp.int64).astype(jnp.uint32)
+
+
+class Row(NamedTuple):
+    numbers: Float[Array, " numbers"]
+    categories: UInt32[Array, " categories"]  # the user's, then the series, then `PERIODS`
+    clock: Float[Array, " clock"]  # from -3 to 3, like a standardised number
+    waves: Float[Array, " waves"]
+    groups: UInt32[Array, " groups"]  # whose earlier labels bear on this row: `Columns.groups`
+    tokens: UInt32[Array, " tokens"]
+    has_token: Bool[Array, " tokens"]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How many columns of each kind a row has."""
+
+    numbers: int
+    categories: int
+    series: bool
+    time: bool
+    tokens: int
+
+    @property
+    def width(self) -> int:
+        return self.numbers + self.categories + self.series + 2 * self.time + self.tokens
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The sets of rows that have a label memory. The seasons are those of the row's series."""
+        seasons = ("this time of day", "this time of week", "this month")
+        return ("all rows", *("this series",) * self.series, *seasons * self.time)
+
+    def read(self, x: Float[Array, " width"]) -> Row:
+        time_at = self.numbers + self.categories + self.series
+        categories = key_of(x[self.numbers : time_at])
+        series = categories[time_at - self.numbers - self.series :]
+        groups = jnp.concatenate([jnp.zeros(1, jnp.uint32), series])
+        clock = waves = jnp.zeros(0)
+        if self.time:
+            clock, waves, periods, seasons = _calendar(x[time_at], x[time_at + 1] > 0)
+            categories = jnp.concatenate([categories, periods])
+            groups = jnp.concatenate([groups, combined(groups[-1], seasons)])
+        words = x[self.width - self.tokens :]
+        numbers = jnp.clip(x[: self.numbers], -_LARGEST, _LARGEST)
+        return Row(numbers, categories, clock, waves, groups, key_of(words), ~jnp.isnan(words))
+
+
+def _calendar(seconds: Array, holiday: Array) -> tuple[Array, Array, Key, Key]:
+    """The clock, the waves, the periods and the seasons of a time."""
+    days = jnp.clip(seconds, -1e13, 1e13) / _DAY
+    of_day, of_year = days % 1, days / _DAYS_A_YEAR % 1
+    weekday = jnp.where(holiday, _HOLIDAY, (jnp.floor(days) + 3) % 7)  # 1970 began on a Thursday
+    half_hour = jnp.floor(seconds % _DAY / 1800)
+    # Two days on, so that the first of a month never falls in the month before.
+    month = jnp.floor((days + 2) / _DAYS_A_YEAR % 1 * 12)
+    day_off = weekday >= _SATURDAY
+
+    angles = 2 * jnp.pi * jnp.stack([of_day, of_year, 2 * of_day])
+    sin, cos = jnp.sin(angles), jnp.cos(angles)
+    special = [weekday == 0, weekday == _FRIDAY, weekday == _SATURDAY, holiday]
+    waves = jnp.array([sin[0], cos[0], day_off, sin[1], cos[1], sin[2], cos[2], *special], float)
+    clock = 6 * jnp.stack([of_day, of_year]) - 3
+    periods = jnp.array([half_hour, weekday, day_off, jnp.floor(half_hour / 6)], float)
+    seasons = jnp.stack([half_hour, half_hour + 48 * weekday, month])
+    return jnp.nan_to_num(clock), jnp.nan_to_num(waves), key_of(periods), key_of(seasons)

@@ -1,0 +1,94 @@
+"""A hash table of fixed size, in which what is used often pushes out what is not.
+
+A key picks a bucket of four slots, and a slot records whose it is, so two keys never share values:
+one that has no slot reads zeros, which everywhere mean "nothing is known". Each use adds one to a
+slot's hold, up to a limit. A key that finds its bucket full takes the slot with the weakest hold if
+that was used only once, and otherwise wears it down by one. So a full table keeps the keys that
+recur, and those that stop coming give way in time, however long it runs.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from filters.auto.loops import at, put, taken
+
+WAYS = 4
+_MOST_HOLD = 16
+_CROWDED = 0.6  # at this load, one new key in five finds its bucket full
+
+
+class Found(NamedTuple):
+    """Where some keys are, or would go, and their values."""
+
+    keys: UInt32[Array, " n"]
+    slots: Int[Array, " n"]
+    owners: UInt32[Array, "n 2"]  # of those slots now
+    present: Bool[Array, " n"]
+    values: Float[Array, "n width"]
+
+
+class Table(NamedTuple):
+    owners: UInt32[Array, "slots 2"]  # the key, and its hold: 0 in an empty slot
+    values: Float[Array, "slots+1 width"]  # the last takes what finds no slot
+    filled: Float[Array, ""]
+
+    @classmethod
+    def empty(cls, slots: int, width: int, dtype: Any) -> "Table":
+        """`slots` is a power of two."""
+        owners = jnp.zeros((slots, 2), jnp.uint32)
+        return cls(owners, jnp.zeros((slots + 1, width), dtype), jnp.zeros(()))
+
+    @property
+    def slots(self) -> int:
+        return len(self.owners)
+
+    @property
+    def is_crowded(self) -> Bool[Array, ""]:
+        return self.filled > _CROWDED * self.slots
+
+    def find(self, keys: UInt32[Array, " n"]) -> Found:
+        first = (keys & (self.slots // WAYS - 1)).astype(jnp.int32) * WAYS
+        ways = jnp.arange(WAYS, dtype=jnp.int32)[None]
+        owners = taken(self.owners, first[:, None] + ways)
+        holds = owners[..., 1].astype(jnp.int32)
+        # One minimum finds the key's own slot, or failing that the weakest.
+        claims = jnp.where((owners[..., 0] == keys[:, None]) & (holds > 0), -1, holds)
+        best = (claims * WAYS + ways).min(1)
+        slots, present = first + (best & (WAYS - 1)), best < 0
+        values = jnp.where(present[:, None], taken(self.values, slots), 0)
+        return Found(keys, slots, taken(self.owners, slots), present, values)
+
+    def written(self, found: Found, values: Float[Array, "n width"], count: Any) -> "Table":
+        """With new values for the first `count` keys, as far as they get a slot."""
+        owner, hold = found.owners.T
+        wins = found.present | (hold <= 1)
+        raised = jnp.where(found.present, jnp.minimum(hold + 1, _MOST_HOLD), 1)
+        claims = jnp.stack(
+            [jnp.where(wins, found.keys, owner), jnp.where(wins, raised, hold - 1)], 1
+        )
+        targets = jnp.where(wins, found.slots, self.slots)
+        values = values.astype(self.values.dtype)
+
+        # All is decided beforehand: if the loop read one array to write the other, XLA would copy.
+        def write(index: Array, arrays: tuple[Array, Array]) -> tuple[Array, Array]:
+            owners = put(arrays[0], at(found.slots, index), at(claims, index))
+            return owners, put(arrays[1], at(targets, index), at(values, index))
+
+        is_new = (hold == 0) & (jnp.arange(len(hold)) < count)
+        written = lax.fori_loop(0, count, write, (self.owners, self.values))
+        return Table(*written, self.filled + is_new.astype(float).sum())
+
+    def grown(self, slots: int) -> "Table":
+        """The same contents in a larger table. It runs on the host, and compiles nothing."""
+        old = Table(*map(np.asarray, self))  # type: ignore[arg-type]
+        used = np.flatnonzero(old.owners[:, 1])
+        # A new bucket draws on one old bucket alone, so each key can keep its way.
+        moved = old.owners[used, 0] % (slots // WAYS) * WAYS + used % WAYS
+        owners = np.zeros((slots, 2), np.uint32)
+        values = np.zeros((slots + 1, old.values.shape[1]), old.values.dtype)
+        owners[moved], values[moved] = old.owners[used], old.values[used]
+        return Table(jnp.array(owners), jnp.array(values), self.filled)
