@@ -203,7 +203,7 @@ class Members:
         found = table.find(entries.keys)
         priors = jnp.where(self._sees, jnp.exp(beliefs.log_priors), 1e-12)
         cells = Cells.read(found.values, entries.x, taken(priors, self.terms.of_entry))
-        return cells, found, entries.count
+        return cells, found, entries.used
 
     def _columns(self, inputs: Inputs, scores: Array) -> Float[Array, "members used"]:
         row, labels = inputs.row, inputs.labels

@@ -79,8 +79,8 @@ class Table(NamedTuple):
             return owners, put(arrays[1], at(targets, index), at(values, index))
 
         is_new = (hold == 0) & (jnp.arange(len(hold)) < count)
-        written = lax.fori_loop(0, count, write, (self.owners, self.values))
-        return Table(*written, self.filled + is_new.astype(float).sum())
+        owners, stored = lax.fori_loop(0, count, write, (self.owners, self.values))
+        return Table(owners, stored, self.filled + is_new.astype(float).sum())
 
     def grown(self, slots: int) -> "Table":
         """The same contents in a larger table. It runs on the host, and compiles nothing."""

@@ -37,7 +37,7 @@ _TEXT_WEIGHT = 2.0  # the length of a text's vector of weights
 class Entries(NamedTuple):
     keys: UInt32[Array, " entries"]
     x: Float[Array, " entries"]
-    count: Array  # after these come only the empty slots of a text
+    used: Array  # after these come only the empty slots of a text
 
 
 class Terms:
