@@ -59,6 +59,11 @@ Seed = Annotated[int, Field(ge=0, lt=2**32), _NUMBER]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]
 FieldName = Annotated[str, Field(min_length=1, max_length=200)]
+FieldNames = Annotated[
+    tuple[FieldName, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    one_of("a field's name, or a list of them"),
+]
 TopicName = Annotated[str, AfterValidator(_check_topic_name)]
 Label = Annotated[
     FieldName | bool | int | Annotated[float, Field(allow_inf_nan=False)],

@@ -28,11 +28,12 @@ from processor import keys
 if TYPE_CHECKING:
     from jax import Array
 
-    from filters import Learner
+    from filters.prequential import Scoreboard
 
 ArrayNames = dict[str, str]
 Identifier = int | float | str | bool
 Share = Annotated[float, Field(ge=0, le=1)]
+RowsSeen = Annotated[int, Field(description="The labels behind its model, or its series.")]
 LogLoss = Annotated[
     float | None, Field(title="log loss (nats a row)", description="Negative log-likelihood.")
 ]
@@ -81,6 +82,10 @@ class Feature(Part, ABC):
     """Where the columns are codes and not amounts, how many codes each one has."""
     empty_memory: Hashable = None
     """That of a model before any data. None where the kind needs no memory."""
+    model: ClassVar[str | None] = None
+    """The one estimator that takes this kind, if not all do."""
+    places_a_row: ClassVar[bool] = False
+    """Whether it says where or when a row belongs, which a late label may well repeat."""
     examples: ClassVar[tuple[Any, Any]]
     """Two raw values that differ, for the shared checks."""
 
@@ -146,6 +151,7 @@ class Task(Part, ABC):
     forecast_arrays: ClassVar[ArrayNames]
     """What is kept of a forecast while its event waits for the label."""
     most_classes: ClassVar[int] = 0
+    least: ClassVar[float] = -math.inf
     is_gaussian: ClassVar[bool] = False
     longest_float: ClassVar[float] = -1.2345678901234567e-100
     example_keys: ClassVar[Mapping[str, Any]] = {}
@@ -175,7 +181,7 @@ class Task(Part, ABC):
 
 
 class Estimator(Part, ABC):
-    """A way to learn. Its `learner`, `prepare` and `summarize` are compiled into the kernels.
+    """A way to learn. Its methods on a `state` are pure functions of pytrees, which get compiled.
 
     Estimators are equal if their `signature` is, and then share their compiled code.
     """
@@ -189,9 +195,16 @@ class Estimator(Part, ABC):
     signature: Hashable
     largest_input: float = math.inf
     """Beyond this a forecast may overflow."""
+    row_counts: ClassVar[tuple[int, ...]] = ()
+    """The sizes to which messages are padded, if it has a preference."""
+    journal_rows: int = 0
+    """If above 0, a model is too large to copy: it is updated in place and stored by a journal, of
+    at most this many rows. Its learner then has `needs_room` and `grown`, and never overflows."""
+    growing: ClassVar[tuple[str, ...]] = ()
+    """The arrays whose first axis `grown` lengthens."""
 
     @abstractmethod
-    def __init__(self, settings: Any, task: Task, features: Sequence[Feature]) -> None: ...
+    def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None: ...
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and other.signature == self.signature
@@ -201,12 +214,25 @@ class Estimator(Part, ABC):
 
     @cached_property
     @abstractmethod
-    def learner(self) -> "Learner":
-        """The maths: a `Learner`, or anything else with its pure functions on pytrees."""
+    def learner(self) -> Any:
+        """The maths, with `init` and `is_finite`. One whose arrays follow its settings `adopt`s."""
 
-    def prepare(self, x: "Float[Array, 'n width']") -> "Float[Array, 'n features']":
-        """The learner's rows, from the features' columns."""
-        return x
+    @property
+    def parameters(self) -> int:
+        """How many take part in a row's update, which is the measure of its cost."""
+        return self.learner.parameters
+
+    @property
+    def scoreboard(self) -> "Scoreboard":
+        return self.learner.scoreboard
+
+    @abstractmethod
+    def forecast(self, state: Any, x: "Array", mask: "Array | None") -> Any:
+        """A pytree whose arrays all lead with the rows. Those outside the `mask` go unused."""
+
+    @abstractmethod
+    def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
+        """The next state, and whether the labels of the forecast `served` came as a shock."""
 
     @abstractmethod
     def summarize(self, state: Any) -> Any:

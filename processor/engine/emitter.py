@@ -62,7 +62,8 @@ class Emitter:
     def __init__(self, settings: Settings, stream: str, blueprint: Blueprint) -> None:
         self._settings, self._stream, self._blueprint = settings, stream, blueprint
         self.statistics = Statistics()
-        self._item_bytes = len(orjson.dumps(blueprint.parts.task.longest_prediction())) + 1
+        longest = blueprint.parts.task.longest_prediction() | {"rows_seen": 10**12}
+        self._item_bytes = len(orjson.dumps(longest)) + 1
 
     def emit(self, results: Results) -> Iterator[Emitted]:
         if results.learned:

@@ -29,12 +29,14 @@ class Engine:
                 raise DriftlineError(f"streams.{name}: {error}") from None
             if not partitions:
                 self.open(name, 0)
+        streams = self._streams.values()
+        self.journaled_topics = {s.state_topic for s in streams if s.blueprint.is_journaled}
 
     def warm_up(self) -> None:
         """Compile for single events. Larger messages compile when the first of their size comes."""
         for stream in self._streams.values():
             kernel = stream.blueprint.kernel(1)
-            kernel.finish(call := kernel.empty_call(), kernel.start(call))
+            kernel.start(kernel.empty_call(), [stream.blueprint.program.prior])()
 
     def open(self, stream: str, partition: int) -> Shard:
         """An empty shard, in place of any earlier one for that partition."""
@@ -70,13 +72,16 @@ class Engine:
         """A short cut for tables. Where it declines, send the same rows as records."""
         return self._streams[stream].learn_columns(columns)
 
-    def snapshots(self) -> list[Output]:
-        """The state records for all that has changed since the last call."""
+    def snapshots(self, whole: bool = False) -> list[Output]:
+        """The state records for all that has changed since the last call.
+
+        With `whole`, no model is left with a journal, so that the next restore replays nothing.
+        """
         return [
             Output(stream.state_topic, partition, key, value)
             for stream in self._streams.values()
             for partition, shard in stream.shards.items()
-            for key, value in shard.changed_records()
+            for key, value in shard.changed_records(whole)
         ]
 
     def snapshot_bytes(self) -> int:

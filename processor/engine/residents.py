@@ -3,10 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import final
-
-import numpy as np
-from jaxtyping import Float
+from typing import Any, final
 
 from processor.engine.progress import Timeline
 from processor.learning.blueprint import Blueprint, Memory
@@ -18,9 +15,9 @@ from processor.state.entries import Entry, StateSection
 
 @dataclass(slots=True, eq=False)
 class Resident:
-    """A model at work. Learning replaces its state and memory, and never writes into them."""
+    """A model at work. Learning replaces its state and memory, and may use up the old state."""
 
-    state: Float[np.ndarray, " state"]
+    state: Any
     memory: Memory
     active: snapshots.Active = None
 
@@ -36,6 +33,7 @@ class Residents(StateSection):
         self.limit = math.ceil(most / partitions)
         self.by_key: dict[str | None, Resident] = {}
         self.changed: set[str | None] = set()
+        self._created = 0
         self._prior = Resident(blueprint.program.prior, blueprint.empty_memory)
         self._idle_timeout = blueprint.settings.idle_timeout
         self._idle: Timeline[str | None] = Timeline()
@@ -73,34 +71,43 @@ class Residents(StateSection):
                 self._idle.add(key, *active[key])
 
     def get(self, key: str | None) -> Model:
-        return Model(key, self._blueprint, self.by_key[key].state, self.by_key[key].memory)
+        blueprint, resident = self._blueprint, self.by_key[key]
+        state = (
+            blueprint.program.arrays(resident.state) if blueprint.is_journaled else resident.state
+        )
+        return Model(key, blueprint, state, resident.memory)
 
     def put(self, model: Model) -> None:
         """The clocks must be started again afterwards."""
-        resident = self.by_key.get(model.key) or self._create(model.key)
-        resident.state, resident.memory, resident.active = model.state, model.memory, None
+        self.by_key[model.key] = Resident(model.state, model.memory)
         self.changed.add(model.key)
 
     def load(self, item: bytes, entry: Entry | None) -> None:
-        key = item.decode() or None
+        key = self.model_of(item)
         self.by_key.pop(key, None)
         if entry:
             model, active = snapshots.decode(key, entry, self._blueprint)
             self.by_key[key] = Resident(model.state, model.memory, active)
 
     def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
-        changed, self.changed = self.changed, set()
+        changed, self.changed, self._created = self.changed, set(), 0
         for key in changed:
             resident = self.by_key.get(key)
             entry = snapshots.encode(self.get(key), resident.active) if resident else None
             yield (key or "").encode(), entry
 
     def changed_bytes(self) -> int:
+        if self._blueprint.is_journaled:  # Only new ones are sure to be written.
+            return self._created * self._blueprint.model_bytes
         each = self._blueprint.model_bytes + len(snapshots.header(self._blueprint))
         return len(self.changed) * each
 
     def model_keys(self) -> Iterable[str | None]:
         return self.by_key
+
+    @staticmethod
+    def model_of(item: bytes) -> str | None:
+        return item.decode() or None
 
     def _create(self, key: str | None) -> Resident:
         if len(self.by_key) >= self.limit:
@@ -109,5 +116,6 @@ class Residents(StateSection):
                 f"this partition already holds its share of `max_models`, {self.limit:,}; "
                 "raise that setting, or set `idle_timeout` to forget idle keys",
             )
-        self.by_key[key] = Resident(self._prior.state, self._prior.memory)
+        self._created += 1
+        self.by_key[key] = Resident(self._blueprint.program.prior, self._blueprint.empty_memory)
         return self.by_key[key]

@@ -4,8 +4,8 @@ A message's own size picks its kernel, and there is an open `CallPlan` for each.
 jobs of a key are in one plan: before a job goes to another, that one is run.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, NamedTuple, final
 
@@ -94,9 +94,9 @@ class Runner:
         finished: list[Results] = []
         for plan in self._plans(jobs):
             call = self._call(plan)
-            started = plan.kernel.start(call)
+            wait = plan.kernel.start(call, [model.state for model in plan.models])
             yield from finished
-            finished = [self._settle(plan, call, plan.kernel.finish(call, started))]
+            finished = [self._settle(plan, call, wait())]
         yield from finished
 
     def learn_each(
@@ -105,48 +105,61 @@ class Runner:
         """The state after a message for each row, or None if any of them overflows."""
         kernel = self._blueprint.kernel(1)
         for first in range(0, len(x), kernel.max_jobs):
-            call, rows = self._empty_call(kernel, [state]), slice(first, first + kernel.max_jobs)
+            call, rows = self._empty_call(kernel), slice(first, first + kernel.max_jobs)
             count = len(x[rows])
             call.jobs[:count] = (LEARN, 0, 0, 1)
             call.jobs[:count, 2] = np.arange(count)
             call.x[:count], call.y[:count] = x[rows], y[rows]
-            result = kernel.finish(call, kernel.start(call))
+            result = kernel.start(call, [state])()
             if not result.summaries[:count, 0].all():
                 return None
             state = result.states[0]
         return state
 
+    def resolved(self, job: Job) -> Job:
+        """A job that has run, with the forecasts themselves in the place of pending ones."""
+        if not job.served:
+            return job
+        return replace(job, served=[served and self._bytes(served) for served in job.served])
+
+    def _bytes(self, served: bytes | Pending) -> bytes:
+        return (
+            self.forecasts[served.job][served.row].tobytes()
+            if isinstance(served, Pending)
+            else served
+        )
+
     def _plans(self, jobs: Iterable[Job]) -> Iterator[CallPlan]:
         """Each must have been run before the next is asked for."""
         blueprint = self._blueprint
-        plans: dict[int, CallPlan] = {}  # by padded size
-        latest: dict[str | None, tuple[int, CallPlan, bool]] = {}
+        plans: dict[Hashable, CallPlan] = {}
+        latest: dict[str | None, tuple[Hashable, CallPlan, bool]] = {}
         for job in jobs:
             size = blueprint.padded(len(job.inputs))
+            lane = (size, job.model) if blueprint.is_journaled else size  # which has a call alone
             if job.key in latest:
                 # What a job adds to the memory counts for the next only once it has succeeded.
-                its_size, its_plan, adds_memory = latest[job.key]
-                if (its_size != size or adds_memory) and plans.get(its_size) is its_plan:
-                    yield plans.pop(its_size)
+                its_lane, its_plan, adds_memory = latest[job.key]
+                if (its_lane != lane or adds_memory) and plans.get(its_lane) is its_plan:
+                    yield plans.pop(its_lane)
             memory = job.model.memory
             if blueprint.has_memory and job.labels:
                 memory = blueprint.remember(memory, job.inputs)
-            if (plan := plans.get(size)) is None or not plan.add(job, memory):
+            if (plan := plans.get(lane)) is None or not plan.add(job, memory):
                 if plan:
                     yield plan
-                plan = plans[size] = CallPlan(blueprint.kernel(size))
+                plan = plans[lane] = CallPlan(blueprint.kernel(size))
                 plan.add(job, memory)
-            latest[job.key] = size, plan, memory is not job.model.memory
+            latest[job.key] = lane, plan, memory is not job.model.memory
         yield from plans.values()
 
-    def _empty_call(self, kernel: Kernel, states: list[Float[np.ndarray, " state"]]) -> Call:
+    def _empty_call(self, kernel: Kernel) -> Call:
         call = kernel.empty_call()
-        np.concatenate(states, out=call.states[: len(states)].reshape(-1))
         call.report_every[...] = self._blueprint.settings.report_every
         return call
 
     def _call(self, plan: CallPlan) -> Call:
-        call = self._empty_call(plan.kernel, [model.state for model in plan.models])
+        call = self._empty_call(plan.kernel)
         memories = []
         if self._blueprint.has_memory:
             pairs = zip(plan.jobs, plan.memories, strict=True)
@@ -166,11 +179,7 @@ class Runner:
                     call.served_at[row] = first_rows[served.job] + served.row
                 elif served:
                     call.served_at[row] = spare = plan.kernel.max_rows + row
-                    call.served[spare] = (
-                        self.forecasts[served.job][served.row]
-                        if isinstance(served, Pending)
-                        else np.frombuffer(served)
-                    )
+                    call.served[spare] = np.frombuffer(self._bytes(served))
 
     def _settle(self, plan: CallPlan, call: Call, result: CallResult) -> Results:
         """Give the models what they have learned, and sort out the jobs."""
@@ -178,9 +187,11 @@ class Runner:
         asked, kept = kinds == PREDICT, result.summaries[: len(plan.jobs), 0] == 1
         learned = list(compress(plan.jobs, kept.tolist()))
         memories = list(compress(plan.memories, kept.tolist()))
-        latest = {job.model: memory for job, memory in zip(learned, memories, strict=True)}
-        for model, memory in latest.items():
-            model.state, model.memory = result.states[plan.models[model]].copy(), memory
+        for model, state in zip(plan.models, result.states, strict=True):
+            model.state = state
+        if self._blueprint.has_memory:
+            for job, memory in zip(learned, memories, strict=True):
+                job.model.memory = memory
 
         answered = list(compress(plan.jobs, asked.tolist()))
         served, first = result.served[np.flatnonzero(asked.repeat(rows))], 0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, final
 
+from processor.engine.journal import JOURNAL, Journal
 from processor.engine.late_labels import WaitingEvents
 from processor.engine.progress import Progress
 from processor.engine.residents import Residents
@@ -17,6 +18,7 @@ from producers.errors import DriftlineError
 SECTIONS: dict[bytes, type[StateSection]] = {
     SETTINGS: SettingsInForce,
     MODEL: Residents,
+    JOURNAL: Journal,
     b"event": WaitingEvents,
     b"progress": Progress,
 }
@@ -32,8 +34,10 @@ class Shard:
             kind: section(blueprint, partitions) for kind, section in SECTIONS.items()
         }
         self.models: Residents = self.sections[MODEL]
+        self.journal: Journal = self.sections[JOURNAL]
         self.waiting: WaitingEvents = self.sections[b"event"]
         self.progress: Progress = self.sections[b"progress"]
+        self._is_journaled = blueprint.is_journaled
         self._chunker = entries.Chunker()
         self._faults: dict[bytes, str] = {}
 
@@ -85,10 +89,17 @@ class Shard:
                         "it belongs in another; the topic must have gained partitions"
                     )
             section.finish_loading()
+        if self._is_journaled:
+            try:
+                self.journal.replay(self.models.by_key)
+            except entries.DAMAGE as error:
+                raise self._unusable(f"the stored journal cannot be used: {error}") from None
         self.models.start_clocks(self.progress.first_record)
 
-    def changed_records(self) -> Iterator[tuple[bytes, bytes | None]]:
+    def changed_records(self, whole: bool) -> Iterator[tuple[bytes, bytes | None]]:
         self.sections[SETTINGS].is_due = bool(self.models.changed)
+        if self._is_journaled:
+            self.models.changed = self.journal.cover(self.models.changed, self.models.by_key, whole)
         for kind, section in self.sections.items():
             for item, entry in section.changes():
                 yield from self._chunker.split(entries.name_of(kind, item), entry)
@@ -102,6 +113,13 @@ class Shard:
             "Put the old settings back, give the stream a new name, or discard what it has "
             f"learned with `driftline models reset CONFIG {self._stream}`"
         )
+
+
+def models_in(record_key: bytes) -> list[str | None]:
+    """The key of the model that a record is part of, if it is part of one."""
+    kind, item = entries.split_name(record_key)
+    model_of = getattr(SECTIONS.get(kind), "model_of", None)
+    return [model_of(item.decode(errors="replace").encode())] if model_of else []
 
 
 def after_reset(key: bytes, value: bytes) -> bytes | None:

@@ -88,6 +88,10 @@ class Stream:
         emitted: dict[Job, Output] = {}
         for results in runner.run([step for step in agenda if type(step) is Job]):
             emitted.update(self._emitter.emit(results))
+            for job in results.learned if self.blueprint.is_journaled else ():
+                self.shards[routing.home(job.key, self.partitions)].journal.add(
+                    runner.resolved(job)
+                )
         for shard in self.shards.values():
             shard.waiting.keep_forecasts(runner.forecasts)
         outputs = (emitted.get(step) if isinstance(step, Job) else step for step in agenda)
@@ -101,6 +105,8 @@ class Stream:
         """
         blueprint, settings = self.blueprint, self.settings
         labels = columns[settings.target]
+        if blueprint.is_journaled:  # whose learning cannot be taken back
+            return False
         if settings.has_keys or [*blueprint.parts.features] != [UNCLAIMED] or None in labels:
             return False
         rows = [columns[field] for field in settings.fields]

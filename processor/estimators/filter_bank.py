@@ -74,7 +74,8 @@ class FilterBank(Estimator):
         """The drift rate: the standard deviation of a parameter's step between messages."""
         noise_variance: float | None
 
-    def __init__(self, settings: Any, task: Task, features: Sequence[Feature]) -> None:
+    def __init__(self, settings: Any, task: Task, kinds: dict[str, Feature]) -> None:
+        features = list(kinds.values())
         self._settings, self._task, self._features = settings, task, features
         self._amounts = sum(feature.width for feature in features if not feature.levels)
         self._levels = tuple(levels for feature in features for levels in feature.levels)
@@ -104,7 +105,13 @@ class FilterBank(Estimator):
         indicators = sum(self._levels)
         return Learner(features=self._amounts + indicators, indicators=indicators, **self._options)
 
-    def prepare(self, x: "Array") -> "Array":
+    def forecast(self, state: Any, x: "Array", mask: "Array | None") -> Any:
+        return self.learner.forecast(state, self._one_hot(x))
+
+    def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
+        return self.learner.learn(state, self._one_hot(x), y, mask, served, checked=True)
+
+    def _one_hot(self, x: "Array") -> "Array":
         """Each column of codes becomes a 0/1 column for each code."""
         import jax.numpy as jnp
 

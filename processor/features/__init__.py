@@ -1,11 +1,20 @@
-"""The kinds of field. Their names are stored with models. See `processor.parts.Feature`."""
+"""The kinds of field. Models store their names, and take them in order.
+
+See `processor.parts.Feature`.
+"""
 
 from processor.features.categories import Categories
+from processor.features.hashed import Ids, Series, Text
 from processor.features.numbers import Numbers
+from processor.features.times import Time
 from processor.parts import Feature
 
 FEATURES: dict[str, type[Feature]] = {
     "number": Numbers,
     "category": Categories,
+    "id": Ids,
+    "series": Series,
+    "time": Time,
+    "text": Text,
 }
 UNCLAIMED = "number"  # the kind of any field that no other claims

@@ -50,6 +50,7 @@ class Vocabulary:
 
 @final
 class Categories(Feature):
+    model = "filter"
     examples = ("north", "south")
     default_size = 48
     longest_name = 100
@@ -70,13 +71,7 @@ class Categories(Feature):
 
     def __init__(self, settings: Any, fields: Sequence[str]) -> None:
         super().__init__(settings, fields)
-        listed = () if isinstance(settings.features, int) else settings.features
-        for name in set(fields) - set(listed):
-            for meant in difflib.get_close_matches(name, listed, n=1, cutoff=0.8):
-                raise ValueError(
-                    f"`categorical` has {name!r}; did you mean {meant!r}? "
-                    "If not, list it in `features` too"
-                )
+        refuse_near_misses(settings)
         self._sizes = [settings.categorical[field] for field in fields]
         self.levels = tuple(size + -(-size // 4) for size in self._sizes)
         self.empty_memory = Vocabulary([()] * len(fields))
@@ -90,7 +85,7 @@ class Categories(Feature):
         return {"categorical": {field: 2}}
 
     def is_gap(self, raw: Any) -> bool:
-        return raw in (None, "", "NaN")
+        return is_gap(raw)
 
     def read(self, rows: Sequence[Sequence[Any]]) -> list[Texts]:
         return [tuple(map(self._text, row, self.fields)) for row in rows]
@@ -136,13 +131,8 @@ class Categories(Feature):
         return Vocabulary(stored)
 
     def _text(self, raw: Any, field: str) -> str | None:
-        if self.is_gap(raw):
-            return None
-        if isinstance(raw, list | dict):
-            detail = f"{field!r} is {quoted(raw)}; a category is a string or a number"
-            raise RefusalError(Reason.INVALID_FEATURE, detail)
-        text = raw if type(raw) is str else spelling(raw)
-        if len(text) <= self.longest_name:
+        text = text_of(raw, field)
+        if text is None or len(text) <= self.longest_name:
             return text
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         return f"{text[: self.longest_name - 17]}…{digest}"
@@ -156,3 +146,26 @@ class Categories(Feature):
         if taken < size:
             return taken  # the next free one, which still has the prior
         return size + zlib.crc32(category(value).encode()) % (self.levels[field] - size)
+
+
+def is_gap(raw: Any) -> bool:
+    return raw in (None, "", "NaN")
+
+
+def text_of(raw: Any, field: str) -> str | None:
+    if is_gap(raw):
+        return None
+    if isinstance(raw, list | dict):
+        detail = f"{field!r} is {quoted(raw)}, where a string or a number belongs"
+        raise RefusalError(Reason.INVALID_FEATURE, detail)
+    return raw if type(raw) is str else spelling(raw)
+
+
+def refuse_near_misses(settings: Any) -> None:
+    listed = () if isinstance(settings.features, int) else settings.features
+    for name in settings.categorical.keys() - set(listed):
+        for meant in difflib.get_close_matches(name, listed, n=1, cutoff=0.8):
+            raise ValueError(
+                f"`categorical` has {name!r}; did you mean {meant!r}? "
+                "If not, list it in `features` too"
+            )

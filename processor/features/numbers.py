@@ -4,6 +4,7 @@ Plain numbers are the common case, and `struct` checks and packs a whole row of 
 Whatever it rejects is read again value by value, which converts it or names the fault.
 """
 
+import math
 import struct
 from collections.abc import Iterable, Sequence
 from itertools import repeat, starmap
@@ -16,33 +17,43 @@ from processor.parts import Feature
 from processor.refusals import Reason, finite_number
 
 
-@final
-class Numbers(Feature):
-    examples = (-1, 2.5)
+class Packed(Feature):
+    """A kind whose value for a row is its input columns themselves, as packed float64."""
 
-    def __init__(self, settings: Any, fields: Sequence[str]) -> None:
+    def __init__(self, settings: Any, fields: Sequence[str], width: int | None = None) -> None:
         super().__init__(settings, fields)
-        self._row = struct.Struct(f"{len(fields)}d")
-
-    def is_gap(self, raw: Any) -> bool:
-        return raw.strip().lower() in ("", "nan") if type(raw) is str else raw is None
-
-    def read(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
-        try:
-            return list(starmap(self._row.pack, rows))
-        except struct.error:
-            return list(map(self.load, rows))
+        self.width = width or len(fields)
+        self.row = struct.Struct(f"{self.width}d")
 
     def encode(
         self, values: Sequence[bytes], memories: Iterable[None]
     ) -> Float[np.ndarray, "n width"]:
         return np.frombuffer(b"".join(values)).reshape(len(values), self.width)
 
-    def dump(self, value: bytes) -> tuple[float, ...]:
-        return self._row.unpack(value)
+    def dump(self, value: bytes) -> list[float]:
+        """Without the gaps at its end."""
+        numbers = list(self.row.unpack(value))
+        while numbers and math.isnan(numbers[-1]):
+            numbers.pop()
+        return numbers
 
     def load(self, stored: Sequence[Any]) -> bytes:
-        if len(stored) != self.width:
+        if len(stored) > self.width:
             raise ValueError("it has another number of features")
-        reasons = repeat(Reason.INVALID_FEATURE)
-        return self._row.pack(*map(finite_number, stored, self.fields, reasons))
+        gaps = [math.nan] * (self.width - len(stored))
+        return self.row.pack(*[math.nan if each is None else each for each in stored], *gaps)
+
+
+@final
+class Numbers(Packed):
+    examples = (-1, 2.5)
+
+    def is_gap(self, raw: Any) -> bool:
+        return raw.strip().lower() in ("", "nan") if type(raw) is str else raw is None
+
+    def read(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
+        try:
+            return list(starmap(self.row.pack, rows))
+        except struct.error:
+            reasons = repeat(Reason.INVALID_FEATURE)
+            return [self.row.pack(*map(finite_number, row, self.fields, reasons)) for row in rows]

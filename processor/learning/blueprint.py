@@ -12,20 +12,28 @@ from jaxtyping import Float
 from filters.beliefs import MOST_DENSE_PARAMETERS
 from filters.prequential import WINDOWS
 from processor.documents import Each
-from processor.learning.kernel import Kernel
-from processor.learning.program import Program
+from processor.learning.kernel import FlatKernel, InPlaceKernel, Kernel
+from processor.learning.program import FlatProgram, InPlaceProgram, Program
 from processor.messages.parser import Inputs, Parser
 from processor.messages.schemas import Baseline, Metrics, Standing
-from processor.parts import Document
+from processor.parts import Document, Estimator
 from processor.refusals import MAX_ROWS
 from processor.settings import StreamSettings
 from producers.errors import DriftlineError
 
 Memory = tuple[Any, ...]  # what one model keeps for each kind of feature
 
+
 # Streams that learn alike share their compiled code.
-_program = lru_cache(maxsize=64)(Program)
-_kernel = lru_cache(maxsize=256)(Kernel)
+@lru_cache(maxsize=64)
+def _program(estimator: Estimator, width: int) -> Program:
+    return (InPlaceProgram if estimator.journal_rows else FlatProgram)(estimator, width)
+
+
+@lru_cache(maxsize=256)
+def _kernel(program: Any, padded: int, keyed: bool, late_labels: bool) -> Kernel:
+    kind = InPlaceKernel if program.estimator.journal_rows else FlatKernel
+    return kind(program, padded, keyed, late_labels)
 
 
 @final
@@ -41,6 +49,7 @@ class Blueprint:
         self.settings, self.parts = settings, settings.parts()
         self._features = list(self.parts.features.values())
         self.empty_memory: Memory = tuple(kind.empty_memory for kind in self._features)
+        self.is_journaled = self.parts.estimator.journal_rows > 0
         self.has_memory = any(memory is not None for memory in self.empty_memory)
         try:
             self.program = _program(self.parts.estimator, sum(f.width for f in self._features))
@@ -53,8 +62,10 @@ class Blueprint:
                 f"{self.most_model_bytes >> 20}; "
                 "lower `rank`, narrow `hidden`, or give `q` a number"
             )
-        parameters, outputs = self.program.learner.parameters, len(self.parts.task.outputs) or 1
+        parameters, outputs = self.program.estimator.parameters, len(self.parts.task.outputs) or 1
         self._sizes = self.many_sizes if parameters > MOST_DENSE_PARAMETERS else self.few_sizes
+        if preferred := self.parts.estimator.row_counts:
+            self._sizes = (*preferred, MAX_ROWS)
         affordable = self.most_jacobian_values // (outputs * parameters)
         self.max_rows = max((rows for rows in self._sizes if rows <= affordable), default=1)
         self.parser = Parser(settings, self.parts, self.max_rows)
@@ -89,7 +100,11 @@ class Blueprint:
         return np.hstack(columns)
 
     def predictions(self, served: Float[np.ndarray, "rows served"]) -> list[dict[str, Any]]:
-        return self.parts.task.predictions(self.program.served.unflatten(served).forecast)
+        forecast, _, rows_seen = self.program.served.unflatten(served)
+        items = self.parts.task.predictions(forecast)
+        for item, count in zip(items, np.nan_to_num(rows_seen).astype(int).tolist(), strict=True):
+            item["rows_seen"] = count
+        return items
 
     def standing(
         self,

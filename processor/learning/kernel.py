@@ -5,8 +5,10 @@ has fixed shapes, so it compiles once however full the call is, and a message go
 that its own row count picks. The same machine code thus handles it however the polls were cut.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from filters.beliefs import MOST_DENSE_PARAMETERS
-from processor.learning.program import ModelState, Program
+from processor.learning.program import Arrays, FlatProgram, InPlaceProgram, ModelState
 
 END, LEARN, PREDICT = 0, 1, 2  # bits
 FRESH = -1  # in `served_at`: score this row on a forecast made now
@@ -39,8 +41,7 @@ def compiler_options(parameters: int, padded: int) -> dict[str, Any]:
 class Call(NamedTuple):
     """A kernel's arguments. The rows of all jobs lie end to end."""
 
-    states: Float[Any, "models state"]
-    jobs: Int[Any, "jobs 4"]  # kind, index into `states`, first row, number of rows
+    jobs: Int[Any, "jobs 4"]  # kind, index of the model, first row, number of rows
     x: Float[Any, "rows width"]
     y: Float[Any, " rows"]
     served: Float[Any, "stored served"]  # room for this call's forecasts, then earlier calls'
@@ -50,7 +51,7 @@ class Call(NamedTuple):
 
 
 class CallResult(NamedTuple):
-    states: Float[Any, "models state"]
+    states: Sequence[Any]
     summaries: Float[Any, "jobs summary"]  # 1 if the job was learned from, then the flat summary
     served: Float[Any, "stored served"]
 
@@ -59,7 +60,7 @@ class _Cursor(NamedTuple):
     """How far the loop has come. It stops after a job whose result is not finite."""
 
     job: Int[Array, ""]
-    finite: Bool[Array, ""]
+    goes_on: Bool[Array, ""]
     summaries: Float[Array, "jobs summary"]
     served: Float[Array, "stored served"]
 
@@ -67,28 +68,24 @@ class _Cursor(NamedTuple):
 _Step = tuple[_Cursor, ModelState]
 
 
-class Kernel:
+class Kernel(ABC):
     """The compiled loop for messages of up to `padded` rows."""
 
     most_jobs, most_rows = 256, 2048
     most_values = 2**17  # each array crosses into JAX whole, however little of it is used
+    max_models = 1
 
-    def __init__(self, program: Program, padded: int, keyed: bool, late_labels: bool) -> None:
+    def __init__(self, program: Any, padded: int, keyed: bool, late_labels: bool) -> None:
         self._program, self.padded, self._late_labels = program, padded, late_labels
         rows = min(self.most_rows, self.most_values // program.width)
         jobs = min(rows // padded, self.most_values // program.summary.size)
         self.max_jobs = _clip(jobs, self.most_jobs)
-        self.max_models = _clip(
-            self.most_values // program.state.size, self.max_jobs if keyed else 1
-        )
         self.max_rows = self.max_jobs * padded
-        options = compiler_options(program.learner.parameters, padded)
-        self._compiled = jax.jit(self._run, compiler_options=options)
+        self._options = compiler_options(program.estimator.parameters, padded)
 
     def empty_call(self) -> Call:
         program, rows = self._program, self.max_rows
         return Call(
-            states=np.empty((self.max_models, program.state.size)),
             jobs=np.full((self.max_jobs + 1, 4), END, np.int32),
             x=np.zeros((rows, program.width)),
             y=np.zeros(rows),
@@ -98,48 +95,19 @@ class Kernel:
             summaries=np.zeros((self.max_jobs, 1 + program.summary.size)),
         )
 
-    def start(self, call: Call) -> Any:
-        """Returns at once, and JAX works on another thread."""
-        return self._compiled(call, 0)
+    @abstractmethod
+    def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
+        """JAX works on another thread, and what is returned waits for it."""
 
-    def finish(self, call: Call, started: Any) -> CallResult:
-        """Wait for the jobs, leaving out any whose update is not finite.
-
-        Keeping a model's old state in case of that would double the cost of each update. It is
-        rare, so the jobs before the bad one are done again instead, and then those after it.
-        """
-        first = 0
-        while True:
-            result, last, finite = jax.device_get(started)
-            if finite:
-                return result
-            earlier = call.jobs.copy()
-            earlier[last] = END
-            result, _, _ = jax.device_get(self._compiled(call._replace(jobs=earlier), first))
-            call, first = call._replace(**result._asdict()), int(last) + 1
-            started = self._compiled(call, first)
-
-    def _run(self, call: Call, first: Int[Array, ""]) -> tuple[CallResult, Array, Array]:
-        def has_work(carry: tuple[_Cursor, Array]) -> Array:
-            return carry[0].finite & (call.jobs[carry[0].job, 0] != END)
-
-        def next_model(carry: tuple[_Cursor, Array]) -> tuple[_Cursor, Array]:
-            cursor, states = carry
-            model = call.jobs[cursor.job, 1]
-            state = self._program.state.unflatten(states[model])
-            cursor, state = self._run_model(call, model, (cursor, state))
-            return cursor, _put(states, self._program.state.flatten(state)[None], model)
-
-        start = _Cursor(first, jnp.array(True), call.summaries, call.served)
-        cursor, states = lax.while_loop(has_work, next_model, (start, call.states))
-        return CallResult(states, cursor.summaries, cursor.served), cursor.job - 1, cursor.finite
+    def _may_go_on(self, state: ModelState) -> Bool[Array, ""]:
+        return self._program.is_finite(state)
 
     def _run_model(self, call: Call, model: Int[Array, ""], step: _Step) -> _Step:
         """The jobs up to the next one for another model."""
 
         def next_is(wanted: int, step: _Step) -> Array:
             kind, its_model, _, _ = call.jobs[step[0].job]
-            return step[0].finite & (its_model == model) & (kind & wanted != 0)
+            return step[0].goes_on & (its_model == model) & (kind & wanted != 0)
 
         # Two loops in turn, because XLA copies whole arrays in and out of a `cond`.
         def one_run_of_each(step: _Step) -> _Step:
@@ -152,21 +120,21 @@ class Kernel:
         program, (cursor, state) = self._program, step
         x, mask = self._rows(call, cursor, call.x)
         y, _ = self._rows(call, cursor, call.y)
-        served = program.serve(state, x)
+        served_at, _ = self._rows(call, cursor, call.served_at)
+        served = program.serve(state, x, mask & (served_at == FRESH) if self._late_labels else mask)
         if self._late_labels:
-            served_at, _ = self._rows(call, cursor, call.served_at)
             earlier = program.served.unflatten(cursor.served[served_at])
             choose = partial(jax.vmap(jnp.where), mask & (served_at != FRESH))
             served = jax.tree.map(choose, earlier, served)
         state = program.learn(state, x, y, mask, served, call.report_every)
         summary = jnp.concatenate([jnp.ones(1), program.summary.flatten(program.summarize(state))])
         summaries = _put(cursor.summaries, summary[None], cursor.job)
-        return _Cursor(cursor.job + 1, program.is_finite(state), summaries, cursor.served), state
+        return _Cursor(cursor.job + 1, self._may_go_on(state), summaries, cursor.served), state
 
     def _predict(self, call: Call, step: _Step) -> _Step:
         program, (cursor, state) = self._program, step
-        x, _ = self._rows(call, cursor, call.x)
-        flat = jax.vmap(program.served.flatten)(program.serve(state, x))
+        x, mask = self._rows(call, cursor, call.x)
+        flat = jax.vmap(program.served.flatten)(program.serve(state, x, mask))
         # The padding spills over the rows of later jobs, which write theirs afterwards.
         served = _put(cursor.served, flat, call.jobs[cursor.job, 2])
         return cursor._replace(job=cursor.job + 1, served=served), state
@@ -177,6 +145,97 @@ class Kernel:
         mask = jnp.arange(self.padded, dtype=count.dtype) < count
         rows = lax.dynamic_slice_in_dim(array, first, self.padded)
         return jax.vmap(jnp.where)(mask, rows, jnp.zeros_like(rows)), mask
+
+
+@final
+class FlatKernel(Kernel):
+    """For several small models a call, whose states are copied in and out."""
+
+    def __init__(self, program: FlatProgram, padded: int, keyed: bool, late_labels: bool) -> None:
+        super().__init__(program, padded, keyed, late_labels)
+        room = self.most_values // program.state.size
+        self.max_models = _clip(room, self.max_jobs if keyed else 1)
+        self._compiled = jax.jit(self._run, compiler_options=self._options)
+
+    def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
+        table = np.empty((self.max_models, self._program.state.size))
+        np.concatenate(states, out=table[: len(states)].reshape(-1))
+        return partial(self._finish, call, table, len(states), self._compiled(call, 0, table))
+
+    def _finish(self, call: Call, table: np.ndarray, models: int, started: Any) -> CallResult:
+        """Leave out any job whose update is not finite.
+
+        Keeping a model's old state in case of that would double the cost of each update. It is
+        rare, so the jobs before the bad one are done again instead, and then those after it.
+        """
+        first = 0
+        while True:
+            cursor, after = jax.device_get(started)
+            if cursor.goes_on:
+                states = [row.copy() for row in after[:models]] if len(after) > 1 else after
+                return CallResult(states, cursor.summaries, cursor.served)
+            earlier, following = call.jobs.copy(), int(cursor.job)
+            earlier[following - 1] = END
+            cursor, table = jax.device_get(
+                self._compiled(call._replace(jobs=earlier), first, table)
+            )
+            call, first = call._replace(summaries=cursor.summaries, served=cursor.served), following
+            started = self._compiled(call, first, table)
+
+    def _run(self, call: Call, first: Int[Array, ""], table: Array) -> tuple[_Cursor, Array]:
+        def has_work(carry: tuple[_Cursor, Array]) -> Array:
+            return carry[0].goes_on & (call.jobs[carry[0].job, 0] != END)
+
+        def next_model(carry: tuple[_Cursor, Array]) -> tuple[_Cursor, Array]:
+            cursor, table = carry
+            model = call.jobs[cursor.job, 1]
+            cursor, state = self._run_model(call, model, (cursor, self._program.tree(table[model])))
+            return cursor, _put(table, self._program.state.flatten(state)[None], model)
+
+        start = _Cursor(first, jnp.array(True), call.summaries, call.served)
+        return lax.while_loop(has_work, next_model, (start, table))
+
+
+@final
+class InPlaceKernel(Kernel):
+    """For one large model a call, which it uses up. The loop stops where that needs more room."""
+
+    def __init__(self, program: InPlaceProgram, padded: int, keyed: bool, late: bool) -> None:
+        super().__init__(program, padded, keyed, late)
+        self._compiled = jax.jit(self._run, donate_argnums=2, compiler_options=self._options)
+
+    def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
+        return partial(self._finish, call, self._compiled(call, 0, _owned(*states)))
+
+    def _finish(self, call: Call, started: Any) -> CallResult:
+        while True:
+            (cursor, is_finite), state = jax.device_get(started[:2]), started[2]
+            if cursor.goes_on:
+                return CallResult([state], cursor.summaries, cursor.served)
+            call = call._replace(summaries=cursor.summaries.copy(), served=cursor.served)
+            if is_finite:
+                state = self._program.grown(state)
+            else:
+                # There is no copy to go back to. No input is known that does this.
+                call.summaries[cursor.job - 1, 0], state = 0, self._program.prior
+            started = self._compiled(call, int(cursor.job), _owned(state))
+
+    def _run(
+        self, call: Call, first: Int[Array, ""], arrays: Arrays
+    ) -> tuple[_Cursor, Array, Arrays]:
+        start = _Cursor(first, jnp.array(True), call.summaries, call.served)
+        cursor, state = self._run_model(call, jnp.int32(0), (start, self._program.tree(arrays)))
+        return cursor, self._program.is_finite(state), self._program.state.leaves(state)
+
+    def _may_go_on(self, state: ModelState) -> Bool[Array, ""]:
+        return self._program.is_finite(state) & ~self._program.learner.needs_room(state.learner)
+
+
+def _owned(arrays: Arrays) -> Arrays:
+    """JAX may share a NumPy array's memory, so the kernel gets a copy to use up."""
+    return {
+        n: jax.device_put(a.copy()) if isinstance(a, np.ndarray) else a for n, a in arrays.items()
+    }
 
 
 def _clip(count: int, most: int) -> int:

@@ -29,7 +29,7 @@ class Model:
 
     key: str | None
     blueprint: Blueprint
-    state: Float[np.ndarray, " state"]
+    state: Any  # as its program holds it
     memory: Memory
 
     @property
@@ -63,7 +63,7 @@ class Model:
         """The same model with other settings, which may differ in anything but its shape."""
         require_shape(self.blueprint, blueprint, ignoring)
         old, new = self.blueprint.program, blueprint.program
-        state = self.state if old is new else new.adopt(old.state.named(self.state))
+        state = self.state if old is new else new.adopt(old.arrays(self.state))
         return Model(self.key, blueprint, state, self.memory)
 
     def __repr__(self) -> str:
@@ -92,11 +92,11 @@ def _parser(blueprint: Blueprint) -> Parser:
 
 @jax.jit(static_argnums=0)
 def _serve(
-    program: Program, state: Float[Array, " state"], x: Float[Array, "rows width"]
+    program: Program, state: Any, x: Float[Array, "rows width"]
 ) -> Float[Array, "rows served"]:
-    return jax.vmap(program.served.flatten)(program.serve(program.state.unflatten(state), x))
+    return jax.vmap(program.served.flatten)(program.serve(program.tree(state), x))
 
 
 @jax.jit(static_argnums=0)
-def _summarize(program: Program, state: Float[Array, " state"]) -> Float[Array, " summary"]:
-    return program.summary.flatten(program.summarize(program.state.unflatten(state)))
+def _summarize(program: Program, state: Any) -> Float[Array, " summary"]:
+    return program.summary.flatten(program.summarize(program.tree(state)))

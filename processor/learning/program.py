@@ -1,11 +1,14 @@
 """What happens to one model for one message, whatever its estimator.
 
 An estimator learns. A `Program` adds what all have in common: each label is scored on the forecast
-that it was served, beside the naive forecasts, and messages and rows are counted. Outside compiled
-code a model is one flat vector, so that many go through a call together and a snapshot is a copy.
+that it was served, beside the naive forecasts, and messages and rows are counted.
+
+Outside compiled code a small model is one flat vector, so that many go through a call together and
+a snapshot is a copy. A large one is its arrays by name, which the kernel updates in place.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, final
@@ -19,6 +22,7 @@ from filters.prequential import Scores, Tally
 from processor.parts import ArrayNames, Estimator, under
 
 _Scalar = Float[Array, ""]
+Arrays = dict[str, Any]
 
 
 class ModelState(NamedTuple):
@@ -46,6 +50,7 @@ class Served(NamedTuple):
 
     forecast: Any
     naive: Float[Array, "... naive"]
+    rows_seen: Float[Array, "..."]  # the labels behind the model, or behind the row's series
 
 
 class Summary(NamedTuple):
@@ -101,32 +106,35 @@ class Layout:
         return self.assemble(self.named(flat))
 
 
-@final
-class Program:
+class Program(ABC):
     def __init__(self, estimator: Estimator, width: int) -> None:
         self.estimator, self.learner, self.width = estimator, estimator.learner, width
-        self.scoreboard = self.learner.scoreboard
-        names = _ARRAYS | under("learner", estimator.arrays)
+        self.scoreboard = estimator.scoreboard
+        names = estimator.arrays and _ARRAYS | under("learner", estimator.arrays)
         self.state = Layout(jax.eval_shape(self._initial_state), names)
-
-    @cached_property
-    def prior(self) -> Float[np.ndarray, " state"]:
-        return np.asarray(jax.jit(lambda: self.state.flatten(self._initial_state()))())
 
     @cached_property
     def served(self) -> Layout:
         """The layout of one row of `Served`."""
         rows = jax.eval_shape(lambda: self.serve(self._initial_state(), jnp.zeros((1, self.width))))
-        names = under("forecast", self.estimator.forecast_arrays) | {"naive": "naive"}
+        names = self.estimator.forecast_arrays and under(
+            "forecast", self.estimator.forecast_arrays
+        ) | {"naive": "naive", "rows_seen": "rows_seen"}
         return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property
     def summary(self) -> Layout:
         return Layout(jax.eval_shape(lambda: self.summarize(self._initial_state())))
 
-    def serve(self, state: ModelState, x: Float[Array, "rows width"]) -> Served:
-        forecast = self.learner.forecast(state.learner, self.estimator.prepare(x))
-        return Served(forecast, self.scoreboard.naive(state.tally, len(x)))
+    def serve(
+        self,
+        state: ModelState,
+        x: Float[Array, "rows width"],
+        mask: Bool[Array, " rows"] | None = None,
+    ) -> Served:
+        forecast = self.estimator.forecast(state.learner, x, mask)
+        rows_seen = getattr(forecast, "rows_seen", jnp.full(len(x), state.rows_seen))
+        return Served(forecast, self.scoreboard.naive(state.tally, len(x)), rows_seen)
 
     def learn(
         self,
@@ -139,10 +147,7 @@ class Program:
     ) -> ModelState:
         reported = state.step % report_every == 0
         tally = self.scoreboard.start_batch(state.tally, when=reported)
-        rows = self.estimator.prepare(x)
-        learned, drift = self.learner.learn(
-            state.learner, rows, y, mask, served.forecast, checked=True
-        )
+        learned, drift = self.estimator.learn(state.learner, x, y, mask, served.forecast)
         return ModelState(
             learner=learned,
             tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive, checked=True),
@@ -160,23 +165,94 @@ class Program:
         posterior = self.estimator.summarize(state.learner)
         return Summary(*counts, posterior, self.scoreboard.scores(state.tally))
 
-    def adopt(self, arrays: Mapping[str, Any]) -> Float[np.ndarray, " state"]:
-        """The state in stored arrays, which other settings of the same shape may have made."""
+    def adopt(self, arrays: Arrays) -> Any:
+        """The state in stored arrays. Any that this version has added start at their prior."""
+        if added := self.state.shapes.keys() - arrays.keys():
+            prior = self.arrays(self.prior)
+            arrays = arrays | {name: prior[name] for name in added}
         if arrays.keys() == self.state.shapes.keys() and not self._fits(arrays):
-            arrays = _adopt(self, arrays)
+            arrays = self._converted(arrays)
         if not self._fits(arrays):
             raise ValueError("its arrays do not match its shape")
-        return np.concatenate([arrays[name] for name in self.state.shapes], axis=None, dtype=float)
+        return self._state_of(arrays)
 
-    def _fits(self, arrays: Mapping[str, Any]) -> bool:
-        return {name: array.shape for name, array in arrays.items()} == self.state.shapes
+    @cached_property
+    @abstractmethod
+    def prior(self) -> Any: ...
+
+    @abstractmethod
+    def tree(self, state: Any) -> ModelState:
+        """A state as compiled code works on it."""
+
+    @abstractmethod
+    def arrays(self, state: Any) -> Arrays:
+        """A state's arrays by their stored names. Later learning does not change them."""
+
+    @abstractmethod
+    def _state_of(self, arrays: Arrays) -> Any: ...
+
+    def _converted(self, arrays: Arrays) -> Arrays:
+        return arrays
+
+    def _fits(self, arrays: Arrays) -> bool:
+        def fixed(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+            return shape[name in self.estimator.growing :]
+
+        shapes = self.state.shapes
+        return arrays.keys() == shapes.keys() and all(
+            fixed(name, array.shape) == fixed(name, shapes[name]) for name, array in arrays.items()
+        )
 
     def _initial_state(self) -> ModelState:
         zero = jnp.zeros(())
         return ModelState(self.learner.init(), self.scoreboard.init(), zero, zero, zero)
 
 
-@jax.jit(static_argnums=0)
-def _adopt(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    state = program.state.assemble(arrays)
-    return program.state.leaves(state._replace(learner=program.learner.adopt(state.learner)))
+@final
+class FlatProgram(Program):
+    """Its state is a vector, which is replaced and never written into."""
+
+    @cached_property
+    def prior(self) -> Float[np.ndarray, " state"]:
+        return np.asarray(jax.jit(lambda: self.state.flatten(self._initial_state()))())
+
+    def tree(self, state: Float[Array, " state"]) -> ModelState:
+        return self.state.unflatten(state)
+
+    def arrays(self, state: Float[np.ndarray, " state"]) -> Arrays:
+        return self.state.named(state)
+
+    def _state_of(self, arrays: Arrays) -> Float[np.ndarray, " state"]:
+        return np.concatenate([arrays[name] for name in self.state.shapes], axis=None, dtype=float)
+
+    @cached_property
+    def _converted(self) -> Any:
+        """Other settings of the same shape may have made other arrays."""
+
+        def convert(arrays: Arrays) -> Arrays:
+            state = self.state.assemble(arrays)
+            return self.state.leaves(state._replace(learner=self.learner.adopt(state.learner)))
+
+        return jax.jit(convert)
+
+
+@final
+class InPlaceProgram(Program):
+    """Its state is arrays by name. The kernel uses up JAX's, and leaves NumPy's as they are."""
+
+    @cached_property
+    def prior(self) -> Arrays:
+        return self.arrays(jax.jit(lambda: self.state.leaves(self._initial_state()))())
+
+    def tree(self, state: Arrays) -> ModelState:
+        return self.state.assemble(state)
+
+    def arrays(self, state: Arrays) -> Arrays:
+        return {n: a if isinstance(a, np.ndarray) else np.array(a) for n, a in state.items()}
+
+    def grown(self, state: Arrays) -> Arrays:
+        tree = self.tree(state)
+        return self.state.leaves(tree._replace(learner=self.learner.grown(tree.learner)))
+
+    def _state_of(self, arrays: Arrays) -> Arrays:
+        return arrays

@@ -40,8 +40,10 @@ class Parser:
         is_taken = settings.key_field == "y" or (self._waits and settings.id_field == "y")
         self._batch_target = settings.target if is_taken else "y"
         self._gaps = [(name, kind.is_gap) for kind in self._features for name in kind.fields]
-        # A late label repeats the key field, so that one cannot tell it from an event.
-        self._telling = [gap for gap in self._gaps if gap[0] != settings.key_field] or self._gaps
+        # A late label repeats the key field, and perhaps a time or a series, and is still no event.
+        repeated = {name for kind in self._features if kind.places_a_row for name in kind.fields}
+        others = [gap for gap in self._gaps if gap[0] != settings.key_field]
+        self._telling = [gap for gap in others if gap[0] not in repeated] or others or self._gaps
 
     def decode(self, value: bytes | None) -> Any:
         if value is None:

@@ -6,15 +6,14 @@ from contextlib import closing, contextmanager
 from typing import final
 
 from processor.engine import Engine, Output
-from processor.engine.shard import after_reset
+from processor.engine.reader import ModelReader
+from processor.engine.shard import after_reset, models_in
 from processor.learning.model import Model
 from processor.runtime.pacing import Timeouts
 from processor.runtime.reader import read_state
 from processor.runtime.shards import abort_orphans
 from processor.runtime.topology import partitions_of, prepare_topics
 from processor.settings import Settings
-from processor.state.entries import split_name
-from processor.state.snapshots import MODEL, ModelReader
 from producers.errors import DriftlineError
 from producers.records import Offsets, Record
 from producers.transport import Admin, TransactionWriter
@@ -71,19 +70,19 @@ class ModelStore:
     def reset(self, keys: list[str] | None = None) -> int:
         """Remove these models, or all with their events and clocks. Returns how many there were."""
         ends = self._begin_edit(create_topics=False)
-        doomed = {(MODEL, key.encode()): key for key in keys or () if key}
+        doomed = set(keys or ())
 
         def what_is_left(key: bytes, value: bytes) -> bytes | None:
-            if not keys:
+            if not doomed:
                 return after_reset(key, value)
-            return None if split_name(key) in doomed else value
+            return value if doomed.isdisjoint(models_in(key)) else None
 
         edits = self._edits(ends, what_is_left)
-        removed = {split_name(edit.key or b"") for edit in edits}
-        for key in set(keys or ()) - {doomed.get(name) for name in removed}:
+        removed = {key for edit in edits for key in models_in(edit.key or b"")}
+        for key in doomed - removed:
             raise self._no_such_key(key)
         self._commit_edit(edits, ends)
-        return sum(kind == MODEL for kind, _ in removed)
+        return len(removed)
 
     def _ends(self) -> Offsets:
         partitions = partitions_of(self._admin.partition_counts([self._topic]))
@@ -137,4 +136,4 @@ class ModelStore:
 
 
 def _without_models(key: bytes, value: bytes | None) -> bytes | None:
-    return None if split_name(key)[0] == MODEL else value
+    return None if models_in(key) else value

@@ -188,7 +188,8 @@ class _Session:
         self._status.find_broker()
         self._status.phase = Phase.RUNNING
         while not self._stopping.is_set():
-            self._tick()
+            with suppress(_InterruptedError):  # A stop ends this loop in good order.
+                self._tick()
             try:
                 self._poll()
             except errors.UndecodableError:
@@ -205,6 +206,8 @@ class _Session:
             elif until_idle and self._monitor.group_has_caught_up():
                 log.info("Caught up.")
                 self._stopping.set()
+        if self._engine.journaled_topics and self._consumer.holds(assignment):
+            self._commit(assignment, writer, whole=True)
         self._monitor.purge(self._committed)
 
     def _poll(self) -> None:
@@ -226,13 +229,15 @@ class _Session:
     def _positions(self, assignment: Assignment) -> dict[tuple[str, int], int]:
         return {each: self._consumer.position(each, 0) for each in assignment.partitions}
 
-    def _commit(self, assignment: Assignment, writer: TransactionWriter) -> None:
+    def _commit(
+        self, assignment: Assignment, writer: TransactionWriter, whole: bool = False
+    ) -> None:
         if not assignment.partitions:
             return
         # Learning may compile, which can take longer than a transaction may.
         outputs = self._backlog.feed(self._engine)
         self._shards.advance(self._positions(assignment) | self._backlog.first_offsets())
-        snapshots = self._engine.snapshots()
+        snapshots = self._engine.snapshots(whole)
         # Never empty: it is by its offsets that the group fences an evicted worker's transaction.
         offsets = self._shards.group_offsets()
         with self._status.commits.time():
@@ -240,9 +245,10 @@ class _Session:
             writer.commit((assignment, offsets))
         self._committed = _plain(offsets)
         self._status.streams = self._engine.statistics()
-        sizes = [len(each.value or b"") for each in snapshots]
-        self._backlog.stretch_for(sizes)
-        self._status.snapshot_bytes.inc(sum(sizes))
+        self._status.snapshot_bytes.inc(sum(len(each.value or b"") for each in snapshots))
+        # A journaled model's snapshot is rare, and waiting would not make it rarer.
+        recurring = (each for each in snapshots if each.topic not in self._engine.journaled_topics)
+        self._backlog.stretch_for([len(each.value or b"") for each in recurring])
 
     def _tick(self) -> None:
         if self._stopping.is_set():

@@ -1,10 +1,9 @@
 """One `[streams.NAME]` table: the engine's own keys, and those of every part in a table."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from processor import keys
 from processor.codecs import CODECS
@@ -25,10 +24,10 @@ _CHOICES: dict[str, Mapping[str, type[Part]]] = {
 class _InputKeys(keys.Keys):
     task: Annotated[str, SHAPE]
     features: Annotated[
-        Natural | Annotated[tuple[FieldName, ...], Field(min_length=1)],
+        Natural | tuple[FieldName, ...],
         keys.one_of("a width of at least 1, or a list of field names"),
         SHAPE,
-    ]
+    ] = ()
     target: FieldName = "y"
     model: Annotated[str, SHAPE] = "filter"
     format: str = "json"
@@ -78,16 +77,20 @@ class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
         """Every feature's name, in the order of the columns of `X`."""
         width = self.features
         listed = tuple(f"x{n}" for n in range(width)) if isinstance(width, int) else width
-        return listed + tuple(name for name in self._kinds() if name not in listed)
+        claimed = dict.fromkeys(name for names in self._claims().values() for name in names)
+        return listed + tuple(name for name in claimed if name not in listed)
 
     def parts(self) -> Parts:
-        kinds, fields = self._kinds(), defaultdict(list)
-        for field in self.fields:
-            fields[kinds.get(field, UNCLAIMED)].append(field)
-        made = [(name, kind(self, fields[name])) for name, kind in FEATURES.items() if fields[name]]
+        claims, fields = self._claims(), self.fields
+        claims[UNCLAIMED] = dict.fromkeys(set(fields).difference(*claims.values()))
+        made = [
+            (name, FEATURES[name](self, [field for field in fields if field in claimed]))
+            for name, claimed in claims.items()
+            if claimed
+        ]
         features = dict(sorted(made, key=lambda item: bool(item[1].levels)))  # amounts, then codes
         task = TASKS[self.task](self)
-        estimator = ESTIMATORS[self.model](self, task, list(features.values()))
+        estimator = ESTIMATORS[self.model](self, task, features)
         return Parts(CODECS[self.format](self), features, task, estimator)
 
     def shape(self) -> dict[str, Any]:
@@ -99,14 +102,27 @@ class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
             shape |= part.shape()
         return shape
 
-    def _kinds(self) -> dict[str, str]:
-        return {field: name for name, kind in FEATURES.items() for field in kind.claims(self)}
+    def _claims(self) -> dict[str, dict[str, None]]:
+        """The fields of each kind that this stream's estimator takes. One may be of several."""
+        kinds = {name: kind for name, kind in FEATURES.items() if kind.model in (None, self.model)}
+        return {name: dict.fromkeys(kind.claims(self)) for name, kind in kinds.items()}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choose_a_model_that_takes_the_features(cls, table: Any) -> Any:
+        if isinstance(table, dict) and "model" not in table:
+            for key, value in table.items():
+                if value and len(models := _models_for(key)) == 1 and None not in models:
+                    return table | {"model": models[0]}
+        return table
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if isinstance(self.features, int) and self.features > MAX_PARAMETERS:
             raise ValueError(TOO_MANY_PARAMETERS)
         self._refuse_keys_of_other_parts()
+        if not self.fields:
+            raise ValueError("`features` is missing: list the fields to learn from")
         fields, task = self.fields, self.parts().task
         keys.refuse_repeats("features", fields)
         if self.target in fields:
@@ -131,9 +147,22 @@ class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
                 owners = [name for name, part in table.items() if key in part.Keys.model_fields]
                 if owners and getattr(self, choice) not in owners:
                     raise ValueError(f"`{key}` needs {choice} = {_either(owners)}")
+        for key in given:
+            if (models := _models_for(key)) and not {None, self.model} & set(models):
+                raise ValueError(f"`{key}` needs model = {_either(models)}")
+        claims = self._claims()
+        for name, kind in FEATURES.items():
+            for key in given.keys() & kind.Keys.model_fields.keys():
+                if name in claims and not claims[name]:
+                    raise ValueError(f"`{key}` needs `{next(iter(kind.Keys.model_fields))}`")
 
 
 SHAPE_KEYS = [key for key, field in StreamSettings.model_fields.items() if SHAPE in field.metadata]
+
+
+def _models_for(key: str) -> list[str | None]:
+    """The estimators of the kinds of feature that have this key."""
+    return [kind.model for kind in FEATURES.values() if key in kind.Keys.model_fields]
 
 
 def _either(names: Any) -> str:

@@ -1,6 +1,5 @@
 """The stored formats: the entries of a state topic, and export files."""
 
 from processor.state.exports import load_model, read_models, write_models
-from processor.state.snapshots import ModelReader
 
-__all__ = ["ModelReader", "load_model", "read_models", "write_models"]
+__all__ = ["load_model", "read_models", "write_models"]

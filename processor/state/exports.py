@@ -1,6 +1,7 @@
 """Export files: one safetensors file with any number of one stream's models.
 
-Each array has a leading axis over the models. The array `catalog` holds the UTF-8 JSON of their
+Each array has a leading axis over the models or, where they differ in size, is named `N/NAME`.
+The array `catalog` holds the UTF-8 JSON of their
 keys and memories, which could outgrow the metadata. That has the format, the shape, and the other
 settings, by which the file predicts on its own.
 """
@@ -26,11 +27,12 @@ def write_models(path: Path | str, models: Iterable[Model]) -> None:
     if not models:
         raise DriftlineError("there is no model to export")
     blueprint = models[0].blueprint
-    states = np.stack([model.under(blueprint).state for model in models])
-    arrays = {
-        name: np.ascontiguousarray(array)
-        for name, array in blueprint.program.state.named(states).items()
-    }
+    states = [model.under(blueprint).state for model in models]
+    if blueprint.is_journaled:
+        arrays = {f"{n}/{name}": a for n, state in enumerate(states) for name, a in state.items()}
+    else:
+        stacked = blueprint.program.arrays(np.stack(states))
+        arrays = {name: np.ascontiguousarray(array) for name, array in stacked.items()}
     catalog = [{"key": model.key, "memory": snapshots.dump_memory(model)} for model in models]
     arrays["catalog"] = np.frombuffer(orjson.dumps(catalog), np.uint8)
     metadata = {"format": str(entries.FORMAT), **snapshots.describe(blueprint)}
@@ -80,11 +82,16 @@ def _read(path: Path | str) -> dict[str | None, Model]:
         metadata, arrays = format_1.metadata(metadata), format_1.arrays(arrays)
         catalog = list(map(format_1.model_facts, catalog))
     blueprint = snapshots.stored_blueprint(metadata["shape"], metadata["settings"])
-    layout = blueprint.program.state
-    if {name: array.shape[1:] for name, array in arrays.items()} != layout.shapes:
-        raise ValueError("its arrays do not match its settings")
-    columns = [arrays[name].reshape(len(catalog), -1) for name in layout.shapes]
+    apart: list[dict[str, np.ndarray]] = [{} for _ in catalog]
+    for name, array in arrays.items():
+        if blueprint.is_journaled:
+            number, _, name = name.partition("/")
+            apart[int(number)][name] = array
+        else:
+            for own, row in zip(apart, array, strict=True):
+                own[name] = row
+    adopt = blueprint.program.adopt
     return {
-        item["key"]: snapshots.checked_model(item["key"], blueprint, state, item["memory"])
-        for item, state in zip(catalog, np.hstack(columns, dtype=float), strict=True)
+        item["key"]: snapshots.checked_model(item["key"], blueprint, adopt(own), item["memory"])
+        for item, own in zip(catalog, apart, strict=True)
     }

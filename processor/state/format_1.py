@@ -46,6 +46,6 @@ def model_facts(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def event(old: dict[str, Any], body: memoryview, numbers: int) -> tuple[dict[str, Any], memoryview]:
-    """Its numbers stood before the forecast that it was served."""
+    """Its numbers stood before the forecast that it was served, which had no `rows_seen` last."""
     values = {"number": np.frombuffer(body, count=numbers).tolist(), "category": old["categories"]}
-    return old | {"inputs": values}, body[8 * numbers :]
+    return old | {"inputs": values}, memoryview(bytes(body[8 * numbers :]) + bytes(8))

@@ -4,8 +4,8 @@ The shape is those settings that give the arrays their meaning, less any at its 
 whose other settings differ, or that know of more settings, read one another's snapshots. Those
 other settings stand in an entry of their own, which only onlookers read.
 
-All models of a stream have the same safetensors header, and the data after it is the model's flat
-state. So the library writes and checks a header once, and each snapshot is then one copy.
+All small models of a stream have the same safetensors header, and the data after it is the model's
+flat state. So the library writes and checks a header once, and each snapshot is then one copy.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,6 @@ from typing import Any, final
 import numpy as np
 import orjson
 import safetensors.numpy
-from jaxtyping import Float
 from safetensors import SafetensorError
 
 from processor.learning.blueprint import Blueprint, Memory
@@ -24,7 +23,6 @@ from processor.settings import parse_settings
 from processor.settings.stream import SHAPE_KEYS, StreamSettings
 from processor.state import entries, format_1
 from processor.state.entries import Entry, StateSection
-from producers.errors import DriftlineError
 
 MODEL, SETTINGS = b"model", b"settings"
 
@@ -33,6 +31,9 @@ Active = tuple[int, int] | None  # the source partition that last taught a model
 
 def encode(model: Model, active: Active) -> bytes:
     facts = {"active": active, "memory": dump_memory(model)}
+    if model.blueprint.is_journaled:
+        metadata = {"shape": describe(model.blueprint)["shape"]}
+        return entries.pack(facts, safetensors.numpy.save(model.state, metadata))
     return entries.pack(facts, header(model.blueprint), model.state.data)
 
 
@@ -42,14 +43,16 @@ def decode(
     """Under the `blueprint`, which must have its shape, or else with these other `settings`."""
     end = 8 + int.from_bytes(entry.body[:8], "little")
     stored_header, data = bytes(entry.body[:end]), entry.body[end:]
-    if blueprint and stored_header == header(blueprint) and len(data) == blueprint.model_bytes:
+    is_flat = blueprint and not blueprint.is_journaled and len(data) == blueprint.model_bytes
+    if blueprint and is_flat and stored_header == header(blueprint):
         state = np.frombuffer(data).copy()
     else:
         metadata, places = _contents(stored_header, len(data), entry.format)
         stored = stored_blueprint(metadata["shape"], metadata.get("settings", settings))
         require_shape(stored, blueprint := blueprint or stored)
-        numbers = np.frombuffer(data)
-        arrays = {name: numbers[span].reshape(shape) for name, (span, shape) in places.items()}
+        arrays = {
+            name: np.ndarray(shape, dtype, data, at) for name, (shape, dtype, at) in places.items()
+        }
         state = blueprint.program.adopt(arrays)
     facts = format_1.model_facts(entry.facts) if entry.format == 1 else entry.facts
     model = checked_model(key, blueprint, state, facts["memory"])
@@ -88,10 +91,9 @@ def dump_memory(model: Model) -> dict[str, Any]:
     return {name: kind.dump_memory(own) for (name, kind), own in pairs if own is not None}
 
 
-def checked_model(
-    key: str | None, blueprint: Blueprint, state: Float[np.ndarray, " state"], stored: Mapping
-) -> Model:
-    if not np.isfinite(state).all():
+def checked_model(key: str | None, blueprint: Blueprint, state: Any, stored: Mapping) -> Model:
+    arrays = state.values() if blueprint.is_journaled else [state]
+    if not all(np.isfinite(array).all() for array in arrays):
         raise ValueError("it holds numbers that are not finite")
     memory: Memory = blueprint.empty_memory
     if blueprint.has_memory:
@@ -104,15 +106,15 @@ def checked_model(
 
 @lru_cache(maxsize=64)
 def _contents(stored_header: bytes, data_bytes: int, its_format: int) -> tuple[Any, Any]:
-    """A header's metadata, and the span and shape of each array in the numbers after it."""
+    """A header's metadata, and the shape, type and offset of each array in the data after it."""
     try:
-        safetensors.deserialize(stored_header + bytes(data_bytes))
+        blank = safetensors.numpy.load(stored_header + bytes(data_bytes))
     except SafetensorError as error:
         raise ValueError(f"its arrays are damaged ({error})") from None
     listed = orjson.loads(stored_header[8:])
     metadata = listed.pop("__metadata__")
     places = {
-        name: (slice(*(offset // 8 for offset in array["data_offsets"])), array["shape"])
+        name: (array["shape"], blank[name].dtype, array["data_offsets"][0])
         for name, array in listed.items()
     }
     if its_format == 1:
@@ -133,29 +135,3 @@ class SettingsInForce(StateSection):
         if self.is_due:
             self.is_due = False
             yield b"", entries.pack({}, describe(self._blueprint)["settings"].encode())
-
-
-@final
-class ModelReader:
-    """Follows one stream's state records, with no engine and no settings file."""
-
-    def __init__(self) -> None:
-        self._chunker = entries.Chunker()
-        self._settings: bytes | None = None
-
-    def add(self, key: bytes | None, value: bytes | None) -> tuple[str | None, bytes | None] | None:
-        """The key and snapshot that this record completes, if any. A deleted model has None."""
-        name, entry = self._chunker.join(key or b"", value) or (b"", None)
-        kind, item = entries.split_name(name)
-        if kind == SETTINGS:
-            self._settings = entry
-        return (item.decode() or None, entry) if kind == MODEL else None
-
-    def decode(self, key: str | None, snapshot: bytes) -> Model:
-        """A separate step, for those snapshots that are worth it."""
-        try:
-            settings = str(entries.unpack(self._settings).body, "utf-8") if self._settings else "{}"
-            return decode(key, entries.unpack(snapshot), settings=settings)[0]
-        except entries.DAMAGE as error:
-            name = entries.name_of(MODEL, (key or "").encode()).decode()
-            raise DriftlineError(f"the snapshot {name!r} is unreadable: {error}") from None

@@ -8,7 +8,7 @@ import orjson
 from pydantic import Field
 
 from processor import keys
-from processor.parts import Document, Identifier, LogLoss, Share, Task
+from processor.parts import Document, Identifier, LogLoss, RowsSeen, Share, Task
 from processor.refusals import Reason, RefusalError, quoted
 from producers.values import category, number, spelling
 
@@ -26,6 +26,7 @@ class PredictedClass(Document):
     id: Identifier | None = None
     label: Identifier
     probabilities: dict[str, Share]
+    rows_seen: RowsSeen
 
 
 class ClassTask(Task):

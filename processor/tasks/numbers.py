@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from processor import keys
-from processor.parts import Document, Identifier, LogLoss, Share, Task, scaler_arrays
+from processor.parts import Document, Identifier, LogLoss, RowsSeen, Share, Task, scaler_arrays
 from processor.refusals import MAX_LABEL, Reason, RefusalError, finite_number, quoted
 
 
@@ -26,6 +26,7 @@ class PredictedNumber(Document):
     lower: float
     """With `upper`, the 90% interval."""
     upper: float
+    rows_seen: RowsSeen
 
 
 class NumberTask(Task):

@@ -23,7 +23,7 @@ from processor.settings import StreamSettings
 from processor.state import entries, write_models
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
-from tests.support.engines import Driver, outcomes
+from tests.support.engines import Driver, arrays, outcomes
 from tests.support.outputs import assert_keeps
 
 quickly = settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -40,12 +40,16 @@ PLAIN = st.recursive(
 )
 
 
+def kinds_for(model):
+    return {name: kind for name, kind in FEATURES.items() if kind.model in (None, model)}
+
+
 def stream_of(task="regression", model="filter", codec="json"):
-    """It has a field of each kind, named after it."""
-    keys = {"task": task, "model": model, "format": codec, "features": list(FEATURES)}
-    for name, kind in FEATURES.items():
+    """It has a field of each kind that the estimator takes, named after it."""
+    keys = {"task": task, "model": model, "format": codec, "features": list(kinds_for(model))}
+    for name, kind in kinds_for(model).items():
         keys |= kind.example_keys(name)
-    return keys | dict(TASKS[task].example_keys) | {"label_timeout": 60}
+    return keys | dict(TASKS[task].example_keys) | {"label_timeout": 60, "id_field": "n"}
 
 
 def event(side, **more):
@@ -72,7 +76,7 @@ class TestEveryTaskUnderEveryEstimator:
         return driver
 
     def test_it_learns_and_its_outputs_fit_their_schemas(self, driver, task):
-        *_, report, prediction = driver.send(*lessons(task, 300), event(0, id="a"))
+        *_, report, prediction = driver.send(*lessons(task, 300), event(0, n="a"))
         loss = driver.models()[None].blueprint.program.scoreboard.loss
         assert report["metrics"]["recent"][loss] < 0.7 * report["baseline"]["recent"][loss]
         for output in (report, prediction):
@@ -80,12 +84,12 @@ class TestEveryTaskUnderEveryEstimator:
         (item,) = prediction["predictions"]
         TASKS[task].Predicted.model_validate(item, extra="forbid")
         longest = StreamSettings(**driver.stream).parts().task.longest_prediction()
-        assert len(json.dumps(item)) <= len(json.dumps(longest | {"id": "a"}))
+        assert len(json.dumps(item)) <= len(json.dumps(longest | {"id": "a", "rows_seen": 320}))
 
     def test_a_label_is_scored_on_a_forecast_that_knew_nothing_of_it(self, task, model):
         for label in TASKS[task].example_labels:
             late, instant = (Driver(stream_of(task, model)) for _ in range(2))
-            *_, after_asking = late.send(*lessons(task, 20), event(0, id=1), {"id": 1, "y": label})
+            *_, after_asking = late.send(*lessons(task, 20), event(0, n=1), {"n": 1, "y": label})
             *_, at_once = instant.send(*lessons(task, 20), event(0, y=label))
             assert at_once["metrics"]["batch"] == pytest.approx(after_asking["metrics"]["batch"])
 
@@ -93,14 +97,14 @@ class TestEveryTaskUnderEveryEstimator:
         before = driver.models()[None]
         outputs = driver.send(event(1), event(1, y=[]), event(1, y="no label"), b"junk")
         assert outcomes(outputs)[:3] == ["prediction", "invalid_label", "invalid_label"]
-        assert np.array_equal(driver.models()[None].state, before.state)
+        np.testing.assert_equal(arrays(driver.models()[None]), arrays(before))
         assert driver.models()[None].memory is before.memory
 
     def test_neither_the_cuts_between_polls_nor_restores_change_an_output(self, task, model):
         labels = TASKS[task].example_labels
         messages = []
         for n, lesson in enumerate(lessons(task, 12)):
-            messages += [lesson, event(n % 2, id=n), {"id": n - 2, "y": labels[n % 2]}]
+            messages += [lesson, event(n % 2, n=n), {"n": n - 2, "y": labels[n % 2]}]
         cut, outputs = Driver(stream_of(task, model)), []
         for first in range(0, len(messages), 5):
             outputs += cut.send(*messages[first : first + 5])
@@ -124,7 +128,7 @@ class TestEveryTaskUnderEveryEstimator:
         wild = [event(0, y=label) | {name: None} for name in FEATURES]
         wild += [event(0, y=label, number=size) for size in (1e300, -1e-300)]
         driver.send(*wild, *lessons(task, 3))
-        assert np.isfinite(driver.models()[None].state).all()
+        assert all(np.isfinite(each).all() for each in arrays(driver.models()[None]).values())
         assert driver.one(event(1))["type"] == "prediction"
 
 
@@ -145,7 +149,11 @@ def test_a_task_makes_finite_numbers_of_labels_or_refuses_them(name, raw):
 class TestEveryFeature:
     @staticmethod
     def made(name):
-        return StreamSettings(**stream_of()).parts().features[name]
+        return (
+            StreamSettings(**stream_of(model=FEATURES[name].model or "filter"))
+            .parts()
+            .features[name]
+        )
 
     @quickly
     @given(PLAIN)
@@ -174,7 +182,7 @@ class TestEveryFeature:
         memory = kind.remember(kind.empty_memory, values)
         assert repr(kind.dump_memory(kind.empty_memory)) == empty
         assert kind.remember(memory, values) is memory
-        assert not np.array_equal(*kind.encode(values, [memory] * 2))
+        assert not np.array_equal(*kind.encode(values, [memory] * 2), equal_nan=True)
         assert len(kind.names(memory)) == (sum(kind.levels) or kind.width)
 
 
@@ -200,11 +208,14 @@ class TestEverySection:
     @pytest.fixture
     def busy(self, kind):
         """A driver, and the section's records. A section that this leaves idle needs more here."""
-        driver = Driver(stream_of())
-        driver.send(*lessons("regression", 3), event(0, id=1), event(1, id=2), {"id": 2, "y": 1})
-        own = [record for record in driver.commit() if entries.split_name(record.key)[0] == kind]
-        assert own
-        return driver, own
+        for model in ESTIMATORS:
+            driver = Driver(stream_of(model=model))
+            driver.send(*lessons("regression", 3))
+            driver.commit()
+            driver.send(event(0, n=1), event(1, n=2), {"n": 2, "y": 1})
+            if own := [r for r in driver.commit() if entries.split_name(r.key)[0] == kind]:
+                return driver, own
+        pytest.fail("nothing was stored")
 
     def test_it_writes_only_what_has_changed(self, busy):
         driver, _ = busy
@@ -227,5 +238,5 @@ class TestEverySection:
         driver.state_log = [r._replace(value=after_reset(r.key, r.value)) for r in driver.state_log]
         driver.restart()
         assert driver.poll([Record("s", 0, 5, 0, None, b"junk")]) == []
-        report, letter = driver.send(event(0, y=1), {"id": 1, "y": 1})
+        report, letter = driver.send(event(0, y=1), {"n": 1, "y": 1})
         assert (report["step"], letter["reason"]) == (1, "orphan_label")

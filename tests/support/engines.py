@@ -59,8 +59,8 @@ class Driver:
                 answers.append(json.loads(output.value))
         return answers + (self.poll(forwarded) if forwarded else [])
 
-    def commit(self):
-        written = self.engine.snapshots()
+    def commit(self, whole=False):
+        written = self.engine.snapshots(whole)
         self.state_log += written
         return written
 
@@ -92,6 +92,10 @@ def batch(rows, seed=0, width=2):
     generator = np.random.default_rng(seed)
     x = generator.normal(size=(rows, width))
     return {"X": x.tolist(), "y": (x[:, 0] - 2 * x[:, 1] + generator.normal(size=rows)).tolist()}
+
+
+def arrays(model):
+    return model.blueprint.program.arrays(model.state)
 
 
 def outcomes(outputs):

@@ -17,12 +17,12 @@ import numpy as np
 from jaxtyping import Float
 
 from processor.board import OpenReader, Reader
+from processor.engine.reader import ModelReader
 from processor.engine.routing import field_key
 from processor.learning.model import Model
 from processor.messages.parser import Examples, Inputs
 from processor.refusals import RefusalError
 from processor.settings import Settings, StreamSettings
-from processor.state import ModelReader
 from producers.errors import DriftlineError
 from producers.records import Record
 
@@ -47,7 +47,12 @@ _Snapshot = tuple[str | None, bytes | None]
 def has_surface(settings: StreamSettings) -> bool:
     parts = settings.parts()
     columns = [bool(kind.levels) for kind in parts.features.values() for _ in range(kind.width)]
-    return columns == [False, False] and 0 < len(parts.task.classes) <= _MAX_CLASSES
+    is_stored_whole = not parts.estimator.journal_rows  # at every commit
+    return (
+        is_stored_whole
+        and columns == [False, False]
+        and 0 < len(parts.task.classes) <= _MAX_CLASSES
+    )
 
 
 @final

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from processor.engine import emitter
-from processor.learning.kernel import Kernel
+from processor.learning.kernel import FlatKernel
 from tests.support.engines import CLICKS, EXACT, Driver, batch, outcomes
 
 
@@ -51,7 +51,14 @@ def test_an_unlabelled_message_gets_the_predictive_distribution_and_changes_noth
     predictive = stats.norm(x @ mean, np.sqrt(1 + x @ covariance @ x))
     lower, upper = predictive.interval(0.9)
     assert answer == pytest.approx(
-        {"id": 7, "mean": x @ mean, "std": predictive.std(), "lower": lower, "upper": upper}
+        {
+            "id": 7,
+            "mean": x @ mean,
+            "std": predictive.std(),
+            "lower": lower,
+            "upper": upper,
+            "rows_seen": 5,
+        }
     )
     assert np.array_equal(driver.models()[None].state, before)
 
@@ -105,9 +112,9 @@ def test_a_report_too_large_for_a_record_summarises_its_coefficients(monkeypatch
 
 
 def test_a_poll_is_a_few_calls_of_a_few_kernels(monkeypatch):
-    calls, run = [], Kernel.start
+    calls, run = [], FlatKernel.start
     monkeypatch.setattr(
-        Kernel, "start", lambda self, call, **rest: calls.append(self) or run(self, call, **rest)
+        FlatKernel, "start", lambda self, *rest: calls.append(self) or run(self, *rest)
     )
     driver = Driver(EXACT, keyed=True)
     records = [driver.record(batch(2 + n % 7), key=f"k{n % 300}") for n in range(1000)]

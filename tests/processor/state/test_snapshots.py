@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 from processor.engine import Output
-from processor.state import ModelReader
+from processor.engine.reader import ModelReader
 from producers.errors import DriftlineError
 from tests.support.engines import CLICKS, EXACT, Driver, batch
 

@@ -1,0 +1,126 @@
+"""Sparse effects, dense filters and their blend, learned by `filters.auto.AutoLearner`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, final
+
+from pydantic import Field
+
+from processor.documents import Each
+from processor.parts import Document, Estimator, Feature, Task
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from filters.auto import AutoLearner
+    from filters.prequential import Scoreboard
+
+
+class Effect(Document):
+    """All that some fields add to the forecast, in the label's units or in log-odds."""
+
+    name: str
+    fields: list[str]
+    size: float | None
+    """Its standard deviation over recent rows."""
+    uncertainty: float | None
+
+
+@final
+class Auto(Estimator):
+    update = "r-vga"
+    row_counts = (1, 64, 1024)  # Each is slow to compile, and padding costs little.
+    growing = tuple(
+        "learner." + n for n in ("cells.owners", "cells.values", "memory.owners", "memory.values")
+    )
+
+    class Posterior(Document):
+        parameters: int = Field(ge=0, lt=2**53)
+        """The cells of sparse effects that are in use."""
+        names: None
+        mean: None
+        std: None
+        weights: None
+        mean_std: None
+        q: None
+        noise_variance: float | None
+        effects: list[Effect]
+        """The strongest, in order."""
+        members: dict[str, float | None]
+        """Each one's weight in the blend."""
+
+    def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None:
+        if task.learner_options.get("noise_variance", "auto") != "auto":
+            raise ValueError('`noise_variance` needs model = "filter"')
+        widths = defaultdict(int, {name: kind.width for name, kind in features.items()})
+        kind_of_label = "count" if task.least == 0 else "regression"
+        self._options: dict[str, Any] = {
+            "task": "multiclass" if task.classes else kind_of_label,
+            "classes": len(task.classes),
+            "numbers": widths["number"],
+            "categories": widths["id"],
+            "series": bool(widths["series"]),
+            "time": bool(widths["time"]),
+            "tokens": widths["text"],
+        }
+        self._task_name = settings.task
+        self._names = [
+            name or ""
+            for kind, feature in features.items()
+            if kind != "time"
+            for name in dict.fromkeys(feature.names(None))
+        ]
+        self.signature = (settings.task, *self._options.items())
+        self.arrays = self.forecast_arrays = None  # type: ignore[assignment]
+        # A few seconds of replay. A row's cost grows with its width and with the outputs.
+        self.journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
+
+    @cached_property
+    def learner(self) -> "AutoLearner":
+        from filters.auto import AutoLearner
+
+        return AutoLearner(**self._options)
+
+    @property
+    def parameters(self) -> int:
+        return 1024 + self.learner.width
+
+    @cached_property
+    def scoreboard(self) -> "Scoreboard":
+        from filters import Learner
+
+        return Learner(self._task_name, 1, classes=self._options["classes"] or 2).scoreboard
+
+    def forecast(self, state: Any, x: "Array", mask: "Array | None") -> Any:
+        return self.learner.forecast(state, x, mask)
+
+    def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
+        return self.learner.learn(state, x, y, mask, served)
+
+    def summarize(self, state: Any) -> Any:
+        return self.learner.summary(state), state.cells.filled
+
+    def describe(self, summaries: Any, memories: Sequence[Any], brief: bool) -> Document:
+        summary, cells = summaries
+        index, size, uncertainty = summary.effects
+        effects = [
+            Effect.model_construct(
+                name=Each([self._effects[at][0] for at in chosen]),
+                fields=Each([self._effects[at][1] for at in chosen]),
+                size=size[:, rank],
+                uncertainty=uncertainty[:, rank],
+            )
+            for rank, chosen in enumerate(index.astype(int).T.tolist())
+        ]
+        fields: dict[str, Any] = dict.fromkeys(self.Posterior.model_fields) | {
+            "parameters": cells.astype(int),
+            "noise_variance": summary.noise_variance,
+            "effects": effects,
+            "members": dict(zip(self.learner.member_names, summary.members.T, strict=True)),
+        }
+        return self.Posterior.model_construct(**fields)
+
+    @cached_property
+    def _effects(self) -> list[tuple[str, tuple[str, ...]]]:
+        return [(" × ".join(fields), fields) for fields in self.learner.effect_names(self._names)]

@@ -1,0 +1,88 @@
+"""The field that says when a row is for. `model = "auto"` works out the calendar from it.
+
+A row's value is the seconds since 1970 by the local wall clock, and whether that day is a holiday.
+"""
+
+import math
+from collections.abc import Container, Iterable, Sequence
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Literal, final
+from zoneinfo import ZoneInfo
+
+from processor import keys
+from processor.features.categories import is_gap
+from processor.features.numbers import Packed
+from processor.refusals import Reason, RefusalError, quoted
+from producers.values import number
+
+
+@final
+class Time(Packed):
+    model = "auto"
+    examples = ("2025-03-01T08:30:00+01:00", 1_760_000_000)
+    places_a_row = True
+
+    class Keys(keys.Keys):
+        time: Annotated[keys.FieldName | None, keys.SHAPE] = None
+        time_unit: Literal["s", "ms"] = "s"
+        timezone: str = "UTC"
+        holidays: str | None = None
+
+    def __init__(self, settings: Keys, fields: Sequence[str]) -> None:
+        super().__init__(settings, fields, width=2)
+        self._unit = settings.time_unit
+        self._holidays = _holidays(settings.holidays) if settings.holidays else ()
+        try:
+            self._zone = ZoneInfo(settings.timezone)
+        except (LookupError, ValueError, OSError):
+            example = 'such as "Europe/Berlin"'
+            raise ValueError(f"`timezone` must name an IANA zone, {example}") from None
+
+    @staticmethod
+    def claims(settings: Keys) -> Iterable[str]:
+        return [settings.time] if settings.time else []
+
+    @staticmethod
+    def example_keys(field: str) -> dict[str, Any]:
+        return {"time": field}
+
+    def is_gap(self, raw: Any) -> bool:
+        return is_gap(raw)
+
+    def read(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
+        return [self.row.pack(*self._calendar(raw)) for (raw,) in rows]
+
+    def names(self, memory: None) -> list[str]:
+        return [self.fields[0], "holiday"]
+
+    def _calendar(self, raw: Any) -> tuple[float, float]:
+        if is_gap(raw):
+            return math.nan, math.nan
+        try:
+            local = self._local(raw)
+        except (ValueError, OverflowError, OSError):
+            epoch = "seconds" if self._unit == "s" else "milliseconds"
+            hint = '; for milliseconds set time_unit = "ms"' * (self._unit == "s")
+            detail = f"{self.fields[0]!r} is {quoted(raw)}, not ISO 8601 or epoch {epoch}{hint}"
+            raise RefusalError(Reason.INVALID_FEATURE, detail) from None
+        return local.replace(tzinfo=UTC).timestamp(), float(local.date() in self._holidays)
+
+    def _local(self, raw: Any) -> datetime:
+        if isinstance(raw, bool):
+            raise ValueError
+        # Eight digits are a date. Python would take some longer epochs for dates too.
+        if isinstance(raw, str) and (len(raw := raw.strip()) == 8 or "-" in raw[1:] or "T" in raw):
+            moment = datetime.fromisoformat(f"{raw}-01" if len(raw) == len("2025-03") else raw)
+            return moment.astimezone(self._zone) if moment.tzinfo else moment
+        return datetime.fromtimestamp(number(raw) / (1000 if self._unit == "ms" else 1), self._zone)
+
+
+def _holidays(place: str) -> Container[date]:
+    import holidays
+
+    country, _, region = place.upper().partition("-")
+    try:
+        return holidays.country_holidays(country, subdiv=region or None)
+    except NotImplementedError:
+        example = 'such as "DE", or "US-CA" with a region'
+        raise ValueError(f"`holidays` must be a country's code, {example}") from None
