@@ -116,6 +116,8 @@ class Evaluator:
         if not (self._delay or has_keys) and None in columns[0]:
             labelled = [label is not None for label in columns[0]]
             columns = [list(itertools.compress(column, labelled)) for column in columns]
+        if not columns[0]:
+            return
         by_name = dict(zip(names, columns, strict=False))
         if self._delay or not self._engine.learn_columns(_STREAM, by_name):
             keys = columns[-1] if has_keys else [""] * len(columns[0])

@@ -149,3 +149,10 @@ def test_a_delayed_row_is_scored_on_what_was_known_when_it_came(problem_of, sale
     errors = np.subtract(served, [event["y"] for event in events])
     assert evaluation.scores.rows == 294
     assert evaluation.scores.metrics["total"]["mae"] == pytest.approx(np.abs(errors).mean())
+
+
+def test_a_whole_block_of_rows_may_lack_labels(problem_of, sales):
+    problem = problem_of(sales, exclude=("shop",))
+    # Row 7, which has no label, is alone between these two.
+    evaluation = Evaluator(problem).run(checkpoints=[7, 8])
+    assert [scores.rows for scores in evaluation.history] == [7, 7, 294]
