@@ -12,10 +12,10 @@ import typer
 from kafka import KafkaProducer
 
 from benchmarks import workloads
+from processor.cli.produce import paced
 from processor.runtime import TopicReader
 from processor.tools.broker import LocalBroker
 from producers.connection import Connection
-from producers.sending import paced
 
 WARM_UP_SECONDS = 10  # for the worker's compiler and the broker's
 

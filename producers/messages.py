@@ -29,6 +29,7 @@ class _Tabular(Protocol):
 
 Event: TypeAlias = Mapping[str, Any]
 Message: TypeAlias = Event | Sequence[Event] | _Tabular
+Keyed: TypeAlias = tuple[str | None, Message]
 
 
 class Batch(TypedDict):
@@ -51,6 +52,15 @@ def encode(message: Message) -> bytes:
         return orjson.dumps(_plain(_with_names(message), None))
     except (orjson.JSONEncodeError, RecursionError) as error:
         raise DriftlineError(f"the message cannot be written as JSON: {error}") from None
+
+
+def as_line(key: str | None, message: Message) -> bytes:
+    """What `driftline replay` reads."""
+    if key is None:
+        return encode(message) + b"\n"
+    if any(character in key for character in "\t\r\n"):
+        raise DriftlineError(f"the key {key!r} holds a tab or a line break, so it fits no line")
+    return b"%b\t%b\n" % (key.encode(), encode(message))
 
 
 def _may_hold_infinity(value: Any) -> bool:

@@ -7,9 +7,10 @@ go to Kafka or, as lines for `driftline replay`, to standard output.
 import dataclasses
 import inspect
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -27,12 +28,14 @@ from processor.cli.options import (
 )
 from processor.settings import load_settings
 from producers import Connection, DriftlineError, Producer
-from producers.sending import Keyed, as_line, over_keys, paced
+from producers.messages import Keyed, as_line
 from producers.synthetic import STREAMS, SyntheticStream
+from producers.synthetic.base import over_keys
 
 # An endless stream at full speed would fill the broker's disk.
 _ENDLESS_RATE = 10.0
 
+_Item = TypeVar("_Item")
 Topic = Annotated[str, typer.Option(help="The topic to send to.")]
 Rate = Annotated[
     float | None,
@@ -128,6 +131,18 @@ def file(
         _print_lines(feed.messages(batch_size), rate)
     else:
         _send(feed.messages(batch_size), rate, topic, connection, partitions)
+
+
+def paced(items: Iterable[_Item], rate: float | None) -> Iterator[_Item]:
+    """At most `rate` items a second. A stall is not made up for with a long burst."""
+    if not rate:
+        yield from items
+        return
+    due = time.monotonic()
+    for item in items:
+        time.sleep(max(0.0, due - time.monotonic()))
+        yield item
+        due = max(due + 1 / rate, time.monotonic() - 0.1)
 
 
 def _print_lines(messages: Iterable[Keyed], rate: float | None) -> None:

@@ -30,6 +30,7 @@ _SINGLE_NODE = {
     "node.id": "1",
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
     "log.dirs": "topics",
     "offsets.topic.replication.factor": "1",
     "offsets.topic.num.partitions": "1",
@@ -97,8 +98,6 @@ class LocalBroker:
     Args:
         port: For clients in plain text. The default is a free one.
         data: Where topics are kept. The default is a temporary folder, removed on exit.
-        listeners: Further listeners, from security protocol (`SSL`, `SASL_SSL`, `SASL_PLAINTEXT`)
-            to port. Each is named after its protocol.
         properties: Further server properties, which win over the built-in ones.
     """
 
@@ -107,11 +106,9 @@ class LocalBroker:
         port: int | None = None,
         data: Path | None = None,
         *,
-        listeners: Mapping[str, int] | None = None,
         properties: Mapping[str, str] | None = None,
     ) -> None:
         self.port = port or free_port()
-        self._listeners = {"PLAINTEXT": self.port, **(listeners or {})}
         self._properties = dict(properties or {})
         self._temporary = data is None
         scratch = Path(tempfile.gettempdir(), f"driftline-broker-{secrets.token_hex(8)}")
@@ -137,8 +134,7 @@ class LocalBroker:
         if self.running:
             return
         java = [find_java(), "-XX:+UseSerialGC", "-Xmx1g", "-cp", str(cached_jars() / "*")]
-        for port in self._listeners.values():
-            listen(LOOPBACK, port).close()
+        listen(LOOPBACK, self.port).close()
         try:
             self._prepare_folder()
             self._format_once(java)
@@ -182,15 +178,13 @@ class LocalBroker:
 
     def _server_properties(self) -> dict[str, str]:
         controller = f"{LOOPBACK}:{free_port()}"
-        public = ",".join(f"{name}://{LOOPBACK}:{port}" for name, port in self._listeners.items())
-        protocols = ",".join(f"{name}:{name}" for name in self._listeners)
+        public = f"PLAINTEXT://{self.bootstrap_servers}"
         return {
             **_SINGLE_NODE,
             # A static quorum stores no address with the data, so ports may change between runs.
             "controller.quorum.voters": f"1@{controller}",
             "listeners": f"{public},CONTROLLER://{controller}",
             "advertised.listeners": public,
-            "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
             **self._properties,
         }
 

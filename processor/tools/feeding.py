@@ -12,7 +12,7 @@ from typing import Any
 
 from processor.settings import Settings, StreamSettings
 from producers import DriftlineError
-from producers.sending import Keyed
+from producers.messages import Keyed
 from producers.tables import Table, TableOptions, read_header, read_table
 from producers.tables.names import fold, listing
 from producers.tables.table import Row, rows

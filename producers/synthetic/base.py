@@ -3,13 +3,13 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from producers.errors import DriftlineError
-from producers.messages import Batch
+from producers.messages import Batch, Keyed
 
 
 def parameter(default: Any, description: str, minimum: float = -np.inf) -> Any:
@@ -44,3 +44,16 @@ class SyntheticStream(ABC):
         for step in itertools.islice(itertools.count(), self.steps):
             features, labels = self.draw(step, random)
             yield {"X": features.tolist(), "y": labels.tolist()}
+
+
+def over_keys(stream: SyntheticStream, keys: int | None) -> Iterator[Keyed]:
+    """The stream's `steps` messages in all, from a copy per key with a seed of its own, in turn."""
+    if keys is None:
+        yield from ((None, message) for message in stream)
+        return
+    copies = (
+        (f"key-{number}", iter(replace(stream, seed=stream.seed + number)))
+        for number in range(keys)
+    )
+    for key, messages in itertools.islice(itertools.cycle(copies), stream.steps):
+        yield key, next(messages)

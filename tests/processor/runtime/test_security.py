@@ -60,7 +60,16 @@ def addresses(files):
             "scram-sha-512": scram,
         }.items():
             properties[f"listener.name.{listener}.{name}.sasl.jaas.config"] = module
-    with local_broker(listeners=listeners, properties=properties) as broker:
+    ports, controller = {"PLAINTEXT": free_port(), **listeners}, f"127.0.0.1:{free_port()}"
+    public = ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+    protocols = ",".join(f"{name}:{name}" for name in ports)
+    properties |= {
+        "controller.quorum.voters": f"1@{controller}",
+        "listeners": f"{public},CONTROLLER://{controller}",
+        "advertised.listeners": public,
+        "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
+    }
+    with local_broker(port=ports["PLAINTEXT"], properties=properties) as broker:
         connection = Connection(bootstrap_servers=broker.bootstrap_servers)
         with connection.connect(KafkaAdminClient) as admin:
             for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
