@@ -45,14 +45,16 @@ class Intervals(NamedTuple):
     size: Weights
     ends: Float[Array, "2"]  # below and above the mean, in sizes
     power: Scalar  # the mean square of an error in sizes
+    usual_log_std: Scalar  # of recent forecasts, standardised
     between_series: Scalar  # the variance of their standardised levels
     seen: Scalar
 
     @classmethod
     def normal(cls, groups: int) -> "Intervals":
         mean = np.append(np.ones(_KNOWN), np.zeros(_FITTED + groups))
-        size = Weights.independent(mean[None, None], np.full((1, len(mean)), _PRIOR))
-        return cls(size, jnp.full(2, _NORMAL_END, float), jnp.ones(()), jnp.ones(()), jnp.zeros(()))
+        size = Weights.independent(mean[None, None], _priors(len(mean)))
+        one, zero = jnp.ones(()), jnp.zeros(())
+        return cls(size, jnp.full(2, _NORMAL_END, float), one, zero, one, zero)
 
     def columns(
         self,
@@ -99,8 +101,7 @@ class Intervals(NamedTuple):
         curvature = 1 / (1 + seen.variance)
         surprise = jnp.minimum(error / _MEAN_SIZE, _MOST_SURPRISE) - 1
         size = self.size.updated(seen, surprise * curvature[None], curvature)
-        priors = np.full((1, len(columns)), _PRIOR)
-        size = size.drifted(jnp.full(priors.shape, _DRIFT**2), priors)
+        size = size.drifted(jnp.full((1, len(columns)), _DRIFT**2), _priors(len(columns)))
 
         # A step takes `delay` rows to show, and larger ones would swing.
         step = jnp.maximum(_END_STEP, lax.rsqrt(self.seen + 25)) / (1 + delay / 100)
@@ -108,7 +109,14 @@ class Intervals(NamedTuple):
         ends = jnp.clip(self.ends + step * (missed - _TAIL), 0.0, 50.0)
         rate = jnp.maximum(_RATE, 1 / (self.seen + 20))
         power = self.power + rate * (jnp.minimum(error, 30.0) ** 2 - self.power)
-        return Intervals(size, ends, jnp.maximum(power, 1e-6), self.between_series, self.seen + 1)
+        log_std = jnp.log(served.std) - jnp.log(labels.unit)
+        usual = self.usual_log_std + rate * (log_std - self.usual_log_std)
+        power = jnp.maximum(power, 1e-6)
+        return Intervals(size, ends, power, usual, self.between_series, self.seen + 1)
+
+    def calm_std(self, labels: Amounts) -> Scalar:
+        """The most that a forecast's standard deviation is, unless something is amiss."""
+        return 2 * labels.unit * _size(self.usual_log_std)
 
     def with_series(self, recalled: Recalled, labels: Amounts) -> "Intervals":
         """After seeing how far one more row's series lies from the mean of all."""
@@ -116,6 +124,13 @@ class Intervals(NamedTuple):
         rate = jnp.where(recalled.rows[1] > 0, jnp.maximum(_RATE, 1 / (self.seen + 20)), 0.0)
         between = self.between_series + rate * ((own - overall) ** 2 - self.between_series)
         return self._replace(between_series=between)
+
+
+def _priors(columns: int) -> Float[np.ndarray, "1 columns"]:
+    """What is unknown of a row is seldom seen, and a few cases must not explain it away."""
+    priors = np.full((1, columns), _PRIOR)
+    priors[0, 1:_KNOWN] = _PRIOR / 25
+    return priors
 
 
 def _size(log_size: Scalar) -> Scalar:

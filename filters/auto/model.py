@@ -145,7 +145,12 @@ class RowModel:
         self, state: AutoState, y: Scalar, served: AutoForecast
     ) -> tuple[AutoState, Array]:
         """Late labels repeat one another, and after an alarm those on their way are old news."""
-        delay = state.knowledge.blend.lateness.delay
+        delay, intervals = state.knowledge.blend.lateness.delay, state.knowledge.intervals
+        if intervals and isinstance(served, AutoRegressionForecast) and not self._columns.series:
+            # Intervals widen within a row or two of a shock, which would hide it. Among many
+            # series, those that it has not yet reached still show it.
+            assert isinstance(state.labels, Amounts)
+            served = served._replace(std=jnp.minimum(served.std, intervals.calm_std(state.labels)))
         news = jnp.minimum(served.surprise(y) - _SLACK, _MOST_SURPRISE) * lax.rsqrt(1 + delay)
         news = jnp.where(served.workings.step >= state.epoch + _WORTH_MEASURING, news, 0.0)
         resting = jnp.minimum(state.alarm + 1, 0.0)

@@ -4,7 +4,8 @@ A key picks a bucket of four slots, and a slot records whose it is, so two keys 
 one that has no slot reads zeros, which everywhere mean "nothing is known". Each use adds one to a
 slot's hold, up to a limit. A key that finds its bucket full takes the slot with the weakest hold if
 that was used only once, and otherwise wears it down by one. So a full table keeps the keys that
-recur, and those that stop coming give way in time, however long it runs.
+recur. One newcomer in four tries a slot at random instead, so keys that have stopped coming are
+worn down too, and give way in time.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from filters.auto.loops import at, put, taken
+from filters.auto.rows import combined
 
 WAYS = 4
 _MOST_HOLD = 16
@@ -35,12 +37,13 @@ class Table(NamedTuple):
     owners: UInt32[Array, "slots 2"]  # the key, and its hold: 0 in an empty slot
     values: Float[Array, "slots+1 width"]  # the last takes what finds no slot
     filled: Float[Array, ""]
+    turn: UInt32[Array, ""]  # counts writes, and seeds the random tries
 
     @classmethod
     def empty(cls, slots: int, width: int, dtype: Any) -> "Table":
         """`slots` is a power of two."""
         owners = jnp.zeros((slots, 2), jnp.uint32)
-        return cls(owners, jnp.zeros((slots + 1, width), dtype), jnp.zeros(()))
+        return cls(owners, jnp.zeros((slots + 1, width), dtype), jnp.zeros(()), jnp.uint32(0))
 
     @property
     def slots(self) -> int:
@@ -58,7 +61,9 @@ class Table(NamedTuple):
         # One minimum finds the key's own slot, or failing that the weakest.
         claims = jnp.where((owners[..., 0] == keys[:, None]) & (holds > 0), -1, holds)
         best = (claims * WAYS + ways).min(1)
-        slots, present = first + (best & (WAYS - 1)), best < 0
+        lot = (combined(self.turn, keys) % WAYS**2).astype(jnp.int32)
+        way = jnp.where((best >= WAYS) & (lot < WAYS), lot, best & (WAYS - 1))
+        slots, present = first + way, best < 0
         values = jnp.where(present[:, None], taken(self.values, slots), 0)
         return Found(keys, slots, taken(self.owners, slots), present, values)
 
@@ -80,7 +85,7 @@ class Table(NamedTuple):
 
         is_new = (hold == 0) & (jnp.arange(len(hold)) < count)
         owners, stored = lax.fori_loop(0, count, write, (self.owners, self.values))
-        return Table(owners, stored, self.filled + is_new.astype(float).sum())
+        return Table(owners, stored, self.filled + is_new.astype(float).sum(), self.turn + 1)
 
     def grown(self, slots: int) -> "Table":
         """The same contents in a larger table. It runs on the host, and compiles nothing."""
@@ -91,4 +96,4 @@ class Table(NamedTuple):
         owners = np.zeros((slots, 2), np.uint32)
         values = np.zeros((slots + 1, old.values.shape[1]), old.values.dtype)
         owners[moved], values[moved] = old.owners[used], old.values[used]
-        return Table(jnp.array(owners), jnp.array(values), self.filled)
+        return self._replace(owners=jnp.array(owners), values=jnp.array(values))
