@@ -25,6 +25,7 @@ CLICKS = {
     "categorical": {"region": 3},
     "label_timeout": 10,
 }
+SALES = {"task": "regression", "features": ["price"], "series": "item", "label_timeout": 1000}
 
 
 class Driver:

@@ -1,0 +1,133 @@
+"""Large models reach the state topic as a snapshot and a journal, and come back bit for bit."""
+
+import random
+
+import numpy as np
+import pytest
+
+from processor.engine.journal import Journal
+from processor.engine.reader import ModelReader
+from processor.learning.program import InPlaceProgram
+from producers.errors import DriftlineError
+from tests.support.engines import SALES, Driver, arrays, outcomes
+
+
+def sale(n, **more):
+    return {"price": 2 + n % 5 / 2, "item": f"item-{n % 7}", "y": 10 + n % 7 - n % 5} | more
+
+
+def live(driver):
+    """What compaction would leave."""
+    latest = {record.key: record.value for record in driver.state_log}
+    return {key: value for key, value in latest.items() if value is not None}
+
+
+def journal_keys(driver):
+    return [key for key in live(driver) if key.startswith(b"journal")]
+
+
+def assert_restores(driver):
+    before = {key: arrays(model) for key, model in driver.models().items()}
+    driver.restart()
+    np.testing.assert_equal({key: arrays(model) for key, model in driver.models().items()}, before)
+
+
+@pytest.fixture
+def driver():
+    driver = Driver(SALES)
+    driver.one(sale(0))
+    driver.commit()
+    return driver
+
+
+def test_a_commit_writes_the_new_messages_and_not_the_model(driver):
+    driver.send(*map(sale, range(5)), sale(5, y=None), b"junk")
+    written = driver.commit()
+    assert [record.key for record in written] == [b"settings", b"journal/0/", b"progress"]
+    assert len(written[1].value) < 500
+    assert_restores(driver)
+
+
+def test_late_labels_are_replayed_with_what_they_were_served(driver):
+    driver.send(*(sale(n, id=n, y=None) for n in range(20)))
+    driver.commit()
+    labels = [{"id": n, "y": n % 9, "item": "repeated"} for n in [*range(20), 30]]
+    assert set(outcomes(driver.send(sale(30, id=30, y=None), *labels)[1:])) == {"report"}
+    assert_restores(driver)
+
+
+def test_a_long_journal_gives_way_to_a_snapshot(driver):
+    budget = driver.models()[None].blueprint.parts.estimator.journal_rows + Journal.allowance
+    lengths = []
+    for first in range(0, budget + 4000, 2000):
+        driver.send(*map(sale, range(first, first + 2000)))
+        driver.commit()
+        lengths.append(len(journal_keys(driver)))
+    assert max(lengths) == budget // (2000 + Journal.entry_cost)
+    assert 0 in lengths
+    assert_restores(driver)
+
+
+def test_a_clean_stop_leaves_nothing_to_replay(driver):
+    driver.send(*map(sale, range(5)))
+    driver.commit()
+    driver.commit(whole=True)
+    assert journal_keys(driver) == []
+    assert driver.commit(whole=True) == []
+    assert_restores(driver)
+
+
+def test_a_table_grows_at_the_same_row_live_and_in_a_replay(driver):
+    chance, small = random.Random(0), driver.models()[None]
+    driver.send(*(sale(n, item=chance.getrandbits(40)) for n in range(400)))
+    assert sum(a.nbytes for a in arrays(driver.models()[None]).values()) > sum(
+        a.nbytes for a in arrays(small).values()
+    )
+    assert_restores(driver)
+    assert journal_keys(driver) == [b"journal/0/"]
+    assert small.summary()["step"] == 1  # The copy was not used up.
+
+
+def test_an_onlooker_sees_what_the_journal_adds(driver):
+    for first in (1, 6):
+        report = driver.send(*map(sale, range(first, first + 5)))[-1]
+        driver.commit()
+    reader = ModelReader()
+    *_, snapshot = filter(None, [reader.add(each.key, each.value) for each in driver.state_log])
+    summary = reader.decode(*snapshot).summary()
+    assert (summary["step"], summary["metrics"]["total"]) == (11, pytest.approx(report["metrics"]["total"]))
+
+
+def test_an_import_or_an_expiry_ends_the_journal():
+    driver = Driver(SALES, keyed=True, idle_timeout=10)
+    for n in range(3):
+        driver.poll([driver.record(sale(n), key=key) for key in "ab"])
+        driver.commit()
+        if n == 0:
+            early = driver.models()["a"]
+    assert len(journal_keys(driver)) == 4
+    driver.engine.put("s", early)
+    assert_restores(driver)
+    assert journal_keys(driver) == [b"journal/0/b", b"journal/1/b"]
+    driver.one(sale(0), key="a", time=60_000)
+    assert_restores(driver)
+    assert (journal_keys(driver), set(driver.models())) == ([], {"a"})
+
+
+def test_a_journal_with_a_gap_stops_the_restore(driver):
+    for n in range(2):
+        driver.one(sale(n))
+        driver.commit()
+    driver.state_log = [record for record in driver.state_log if record.key != b"journal/0/"]
+    with pytest.raises(DriftlineError, match="does not follow its snapshot"):
+        driver.restart()
+
+
+def test_a_model_that_is_no_longer_finite_starts_afresh_and_says_so(driver):
+    spoilt = driver.models()[None]
+    assert isinstance(spoilt.blueprint.program, InPlaceProgram)
+    spoilt.state["scores.sums"][:] = np.inf
+    driver.engine.put("s", spoilt)
+    letter, report = driver.send(sale(1), sale(2))
+    assert (letter["reason"], report["step"]) == ("non_finite_result", 1)
+    assert_restores(driver)
