@@ -30,43 +30,32 @@ _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
 class Connection(BaseModel):
     """Where the brokers are, and how to sign in."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True
+    )
 
-    bootstrap_servers: str = Field(
-        default="localhost:9092", description="One or more brokers, as `host:port,host:port`."
-    )
-    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
-        default="PLAINTEXT", description="The protocol of the broker's listener."
-    )
-    ssl_ca_file: Path | None = Field(
-        default=None, description="PEM file of the authorities to trust, in place of the system's."
-    )
-    ssl_certificate_file: Path | None = Field(
-        default=None,
-        description="PEM file of this client's certificate, where the broker asks for one.",
-    )
-    ssl_key_file: Path | None = Field(
-        default=None, description="PEM file of that certificate's key, unless both are in one file."
-    )
-    ssl_key_password: SecretStr | None = Field(
-        default=None, description="The password of that key."
-    )
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
-        default="PLAIN", description="How to sign in under the two SASL protocols."
-    )
-    sasl_username: str | None = Field(default=None, description="Whom to sign in as.")
-    sasl_password: SecretStr | None = Field(
-        default=None, description="Best given as `DRIFTLINE_KAFKA__SASL_PASSWORD`."
-    )
-    replication_factor: int | None = Field(
-        default=None,
-        ge=1,
-        le=32767,
-        description="Of the topics Driftline creates; else the broker's own.",
-    )
-    connect_timeout: float = Field(
-        default=10.0, gt=0, le=3600, description="Seconds to wait for a first answer from a broker."
-    )
+    bootstrap_servers: str = "localhost:9092"
+    """One or more brokers, as `host:port,host:port`."""
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    """The protocol of the broker's listener."""
+    ssl_ca_file: Path | None = None
+    """PEM file of the authorities to trust, in place of the system's."""
+    ssl_certificate_file: Path | None = None
+    """PEM file of this client's certificate, where the broker asks for one."""
+    ssl_key_file: Path | None = None
+    """PEM file of that certificate's key, unless both are in one file."""
+    ssl_key_password: SecretStr | None = None
+    """The password of that key."""
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """How to sign in under the two SASL protocols."""
+    sasl_username: str | None = None
+    """Whom to sign in as."""
+    sasl_password: SecretStr | None = None
+    """Best given as `DRIFTLINE_KAFKA__SASL_PASSWORD`."""
+    replication_factor: int | None = Field(default=None, ge=1, le=32767)
+    """Of the topics Driftline creates; else the broker's own."""
+    connect_timeout: float = Field(default=10.0, gt=0, le=3600)
+    """Seconds to wait for a first answer from a broker."""
 
     @classmethod
     def from_environment(cls, bootstrap_servers: str | None = None) -> Self:

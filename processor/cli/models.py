@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 models = typer.Typer(help="See, save, load and discard stored models.", no_args_is_help=True)
 
-Stream = Annotated[str, typer.Argument(help="One of its streams.", show_default=False)]
+StreamName = Annotated[str, typer.Argument(help="One of its streams.", show_default=False)]
 File = Annotated[Path, typer.Argument(help="A safetensors file.", show_default=False)]
-Keys = Annotated[
+OnlyKeys = Annotated[
     list[str] | None, typer.Option("--key", help="Only this key's model. May be repeated.")
 ]
 
@@ -50,7 +50,7 @@ def list_models(
 @models.command()
 def show(
     config: Config,
-    stream: Stream,
+    stream: StreamName,
     key: Annotated[str | None, typer.Option(help="Which model of a keyed stream.")] = None,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
@@ -70,9 +70,9 @@ def show(
 @models.command()
 def export(
     config: Config,
-    stream: Stream,
+    stream: StreamName,
     file: File,
-    keys: Keys = None,
+    keys: OnlyKeys = None,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Save a stream's models to a file, for `models import` or `driftline.load_model`."""
@@ -86,9 +86,9 @@ def export(
 @models.command("import")
 def import_models(
     config: Config,
-    stream: Stream,
+    stream: StreamName,
     file: File,
-    keys: Keys = None,
+    keys: OnlyKeys = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Also discard the stream's other models.")
     ] = False,
@@ -109,8 +109,8 @@ def import_models(
 @models.command()
 def reset(
     config: Config,
-    stream: Stream,
-    keys: Keys = None,
+    stream: StreamName,
+    keys: OnlyKeys = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even in a terminal.")] = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:

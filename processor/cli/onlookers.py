@@ -15,14 +15,16 @@ _RECENT_OFFSETS = 200
 OptionalConfig = Annotated[
     Path | None, typer.Argument(metavar="[CONFIG]", help="The settings file.", show_default=False)
 ]
-Name = Annotated[
+ApplicationName = Annotated[
     str | None,
     typer.Option(help="The application's name, in place of a settings file (default: driftline)."),
 ]
 
 
 def watch(
-    config: OptionalConfig = None, name: Name = None, bootstrap_servers: BootstrapServers = None
+    config: OptionalConfig = None,
+    name: ApplicationName = None,
+    bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Follow reports and dead letters: a live table in a terminal, a line for each in a pipe."""
     from processor.board import Board, output_topics
@@ -38,7 +40,7 @@ def watch(
 
 def dashboard(
     config: OptionalConfig = None,
-    name: Name = None,
+    name: ApplicationName = None,
     bootstrap_servers: BootstrapServers = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
     host: Annotated[
@@ -50,7 +52,7 @@ def dashboard(
 ) -> None:
     """Serve live charts of an application's models, and print the page's address."""
     from processor.board import Board, output_topics
-    from processor.http.dashboard import serve_dashboard
+    from processor.http.dashboard.server import serve_dashboard
     from processor.http.server import listen
     from processor.runtime import TopicReader
 

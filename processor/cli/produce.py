@@ -44,7 +44,7 @@ Rate = Annotated[
 Stdout = Annotated[
     bool, typer.Option("--stdout", help="Print lines for `driftline replay`; send nothing.")
 ]
-Keys = Annotated[
+KeyCount = Annotated[
     int | None, typer.Option(min=1, help="Take turns among this many keys, each its own stream.")
 ]
 
@@ -54,7 +54,7 @@ def _command_for(name: str, stream_type: type[SyntheticStream]) -> Command:
     def command(
         topic: Topic = name,
         rate: Rate = None,
-        keys: Keys = None,
+        keys: KeyCount = None,
         stdout: Stdout = False,
         bootstrap_servers: BootstrapServers = None,
         **parameters: Any,

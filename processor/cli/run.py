@@ -50,7 +50,7 @@ def run(
     _stop_on_signals(worker.stop)
     with ExitStack() as stack:
         if http_port is not None:
-            from processor.http.monitoring import serve_status
+            from processor.http.server import serve_status
 
             stack.enter_context(serve_status(worker.status, http_host, http_port))
         worker.run(until_idle)

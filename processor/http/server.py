@@ -1,13 +1,27 @@
-"""Listening on a port, and Starlette's routes served there by uvicorn from a thread."""
+"""Listening on a port, and Starlette's routes served there by uvicorn from a thread.
 
+The dashboard brings routes of its own. A worker's are here: `/metrics`, `/healthz` and `/readyz`.
+"""
+
+import logging
 import os
 import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client.exposition import choose_encoder
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
 
 from producers.errors import DriftlineError
+
+if TYPE_CHECKING:
+    from processor.runtime.status import Status
+
+log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 
@@ -50,3 +64,29 @@ def serving(
     finally:
         server.should_exit = True
         thread.join()
+
+
+@contextmanager
+def serve_status(status: "Status", host: str, port: int) -> Iterator[int]:
+    """Answer in the background until the block ends. Yields the port, for when 0 was asked for."""
+
+    def metrics(request: Request) -> Response:
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return Response(encode(status.registry), media_type=content_type)
+
+    routes = [
+        Route("/metrics", metrics),
+        Route("/healthz", lambda _: _text("alive") if status.is_alive else _text("stuck", 503)),
+        Route("/readyz", lambda _: _text(status.summary, 200 if status.is_ready else 503)),
+        Route("/{other:path}", lambda _: _text("Try /metrics, /healthz or /readyz.", 404)),
+    ]
+    listener = listen(host, port, "--http-port")
+    # Probes and Prometheus send host names of their own, and a stray request is not worth a line.
+    with listener, serving(routes, listener, ["*"], log_level="error"):
+        port = listener.getsockname()[1]
+        log.info("Serving /metrics, /healthz and /readyz on %s:%d.", host, port)
+        yield port
+
+
+def _text(line: str, code: int = 200) -> Response:
+    return PlainTextResponse(f"{line}\n", code)

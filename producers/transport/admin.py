@@ -15,7 +15,7 @@ from producers.records import Offsets, TopicPartition
 from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
 
 
-class Member(NamedTuple):
+class GroupMember(NamedTuple):
     member_id: str
     instance_id: str | None
     client_id: str
@@ -97,7 +97,7 @@ class Admin:
     def group_offsets(self, group: str) -> Offsets:
         return _plain(self._client.list_group_offsets(group)[group])
 
-    def group_members(self, group: str) -> list[Member]:
+    def group_members(self, group: str) -> list[GroupMember]:
         """A cluster that has only just started takes a moment to find its groups."""
         deadline = time.monotonic() + 5
         while True:
@@ -132,9 +132,9 @@ def _plain(answers: dict[Any, Any]) -> Offsets:
     return {TopicPartition(*partition): answer.offset for partition, answer in answers.items()}
 
 
-def _member(found: dict[str, Any]) -> Member:
+def _member(found: dict[str, Any]) -> GroupMember:
     topics = set(found["member_metadata"]["topics"] if found["member_metadata"] else ())
-    return Member(found["member_id"], found["group_instance_id"], found["client_id"], topics)
+    return GroupMember(found["member_id"], found["group_instance_id"], found["client_id"], topics)
 
 
 def _checked(topic: str) -> str:

@@ -16,7 +16,7 @@ from kafka.structs import MemberState
 from producers.connection import Connection
 from producers.errors import FencedInstanceError, TransportError
 from producers.records import Assignment, GroupOffset, Offsets, Record, TopicPartition
-from producers.transport.admin import Admin, Member
+from producers.transport.admin import Admin, GroupMember
 from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
 from producers.transport.internals import MendedConsumer
 
@@ -179,7 +179,7 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
             with suppress(TransportError):
                 self._admin.remove_member(self._group, member_id, self._instance_id)
 
-    def _holder_of_name(self) -> Member | None:
+    def _holder_of_name(self) -> GroupMember | None:
         members = self._admin.group_members(self._group)
         return next((each for each in members if each.instance_id == self._instance_id), None)
 

@@ -24,7 +24,7 @@ from rich.console import Console
 
 from processor.board import Board, OpenReader, output_topics
 from processor.engine import Engine, Record
-from processor.http.dashboard import DEFAULT_PORT, serve_dashboard
+from processor.http.dashboard.server import DEFAULT_PORT, serve_dashboard
 from processor.http.server import LOOPBACK, listen
 from processor.runtime import TopicReader
 from processor.runtime.topology import topics_removed_after

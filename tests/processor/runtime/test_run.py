@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from processor.http.monitoring import serve_status
+from processor.http.server import serve_status
 from processor.runtime import shards
 from processor.runtime.status import Status
 from producers.errors import DriftlineError

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from processor.board import Board
-from processor.http.dashboard import serve_dashboard
+from processor.http.dashboard.server import serve_dashboard
 from processor.http.server import LOOPBACK, free_port, listen
 from processor.settings import Settings
 from producers import Producer

@@ -5,7 +5,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from processor.board import Board
-from processor.http.dashboard import serve_dashboard
+from processor.http.dashboard.server import serve_dashboard
 from processor.http.server import LOOPBACK, listen
 from processor.settings import Settings
 from tests.support.commands import run_driftline
