@@ -16,7 +16,7 @@ from processor.documents import Each, render
 from processor.engine.runner import Job, Results
 from processor.learning.blueprint import Blueprint, with_ids
 from processor.messages.parser import Examples
-from processor.messages.schemas import SCHEMA, DeadLetter, Origin, Prediction, Report
+from processor.messages.schemas import SCHEMA, DeadLetter, Prediction, Report, Source
 from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
 from processor.settings import Settings
 from producers.records import Output, Record
@@ -148,12 +148,12 @@ class Emitter:
         return self._envelope(kind, [job.record for job in jobs], [job.key for job in jobs])
 
     def _envelope(self, kind: str, records: list[Record], keys: list[str | None]) -> dict[str, Any]:
-        names = (*Origin.model_fields, "timestamp")
+        names = (*Source.model_fields, "timestamp")
         columns: dict[str, Any] = {
             name: Each(list(map(attrgetter(name), records))) for name in names
         }
         shared = {"type": kind, "schema": SCHEMA, "stream": self._stream}
-        return shared | columns | {"key": Each(keys), "source": Origin.model_construct(**columns)}
+        return shared | columns | {"key": Each(keys), "source": Source.model_construct(**columns)}
 
     def _output(self, topic: str, key: str | None, value: bytes) -> Output:
         kafka_key = self._stream if key is None else f"{self._stream}/{key}"

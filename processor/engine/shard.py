@@ -15,9 +15,9 @@ from producers.errors import DriftlineError
 
 # By the kind of their entries, in the order in which a commit writes them.
 SECTIONS: dict[bytes, type[StateSection]] = {
-    SETTINGS: SettingsInForce,
     MODEL: Residents,
     b"event": WaitingEvents,
+    SETTINGS: SettingsInForce,
     b"progress": Progress,
 }
 

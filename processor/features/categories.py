@@ -28,10 +28,11 @@ _NO_CODE = -1
 class Vocabulary:
     """One model's `known` values of each field, as they were first written, and their `codes`."""
 
-    __slots__ = ("codes", "known")
+    __slots__ = ("codes", "is_literal", "known")
 
-    def __init__(self, known: Iterable[Sequence[str]]) -> None:
+    def __init__(self, known: Iterable[Sequence[str]], is_literal: bool = False) -> None:
         self.known = [list(values) for values in known]
+        self.is_literal = is_literal  # it hashes "1" and "1.0" apart, as format 1's models did
         # A stored model may know both "1" and "1.0", so a value as it is written comes first.
         self.codes = [
             {category(value): code for code, value in enumerate(values)}
@@ -101,7 +102,9 @@ class Categories(Feature):
             for field, value in enumerate(row):
                 has_room = len(grown.known[field]) < self._sizes[field]
                 if has_room and value is not None and grown.find(field, value) is None:
-                    grown = Vocabulary(memory.known) if grown is memory else grown
+                    grown = (
+                        Vocabulary(memory.known, memory.is_literal) if grown is memory else grown
+                    )
                     grown.add(field, value)
         return grown
 
@@ -127,13 +130,13 @@ class Categories(Feature):
     def load(self, stored: Sequence[str | None]) -> Texts:
         return tuple(stored)
 
-    def dump_memory(self, memory: Vocabulary) -> list[list[str]]:
-        return memory.known
+    def dump_memory(self, memory: Vocabulary) -> dict[str, Any]:
+        return {"known": memory.known, "is_literal": memory.is_literal}
 
-    def load_memory(self, stored: list[list[str]]) -> Vocabulary:
-        if any(len(known) > size for known, size in zip(stored, self._sizes, strict=True)):
+    def load_memory(self, stored: dict[str, Any]) -> Vocabulary:
+        if any(len(known) > size for known, size in zip(stored["known"], self._sizes, strict=True)):
             raise ValueError("it has more categories than its settings allow")
-        return Vocabulary(stored)
+        return Vocabulary(stored["known"], stored["is_literal"])
 
     def _text(self, raw: Any, field: str) -> str | None:
         if self.is_gap(raw):
@@ -155,4 +158,5 @@ class Categories(Feature):
         taken, size = len(memory.known[field]), self._sizes[field]
         if taken < size:
             return taken  # the next free one, which still has the prior
-        return size + zlib.crc32(category(value).encode()) % (self.levels[field] - size)
+        text = value if memory.is_literal else category(value)
+        return size + zlib.crc32(text.encode()) % (self.levels[field] - size)

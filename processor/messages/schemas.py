@@ -9,7 +9,7 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, PlainValidator, TypeAdapter
 
 from processor.estimators import ESTIMATORS
 from processor.parts import Document
@@ -37,7 +37,7 @@ else:
     _Posterior = _any_of(estimator.Posterior for estimator in ESTIMATORS.values())
 
 
-class BatchInput(Document, title="Batch"):
+class Batch(Document):
     """Rows for one model. Without labels it asks for predictions."""
 
     X: Annotated[list[Annotated[list[_Plain], Field(min_length=1)]], _ROWS]
@@ -57,7 +57,7 @@ EventInput = Annotated[
 ]
 
 
-class Origin(Document):
+class Source(Document):
     """Where the user's original record is."""
 
     topic: str
@@ -71,7 +71,7 @@ class Envelope(Document):
     stream: str
     key: str | None
     """The model's key. Null in a shared stream, and where no key could be read."""
-    source: Origin
+    source: Source
     timestamp: int = Field(ge=-1, lt=2**63)
     """Of the original record, in milliseconds since 1970."""
 
@@ -129,7 +129,8 @@ class DeadLetter(Envelope):
     """A message that was refused, whole."""
 
     type: Literal["dead_letter"]
-    reason: str = Field(json_schema_extra={"enum": list(Reason)})
+    # A reader takes any reason, since a newer Driftline may have more.
+    reason: Annotated[Reason, PlainValidator(str, json_schema_input_type=Reason)]
     detail: str
     """For people. Its wording may change."""
     value_base64: str | None
@@ -139,7 +140,7 @@ class DeadLetter(Envelope):
 
 
 MESSAGES: dict[str, TypeAdapter[Any]] = {
-    "input": TypeAdapter(BatchInput | EventInput | Annotated[list[EventInput], _ROWS]),
+    "input": TypeAdapter(Batch | EventInput | Annotated[list[EventInput], _ROWS]),
     "report": TypeAdapter(Report),
     "prediction": TypeAdapter(Prediction),
     "dead_letter": TypeAdapter(DeadLetter),

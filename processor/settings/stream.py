@@ -80,6 +80,14 @@ class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
         listed = tuple(f"x{n}" for n in range(width)) if isinstance(width, int) else width
         return listed + tuple(name for name in self._kinds() if name not in listed)
 
+    @property
+    def numeric_fields(self) -> tuple[str, ...]:
+        return tuple(name for name in self.fields if name not in self._kinds())
+
+    @property
+    def categorical_fields(self) -> tuple[str, ...]:
+        return tuple(name for name in self.fields if name in self.categorical)
+
     def parts(self) -> Parts:
         kinds, fields = self._kinds(), defaultdict(list)
         for field in self.fields:

@@ -42,7 +42,7 @@ def arrays(old: dict[str, _Item]) -> dict[str, _Item]:
 
 
 def model_facts(old: dict[str, Any]) -> dict[str, Any]:
-    return old | {"memory": {"category": old["categories"]} if old["categories"] else {}}
+    return old | {"memory": {"category": {"known": old["categories"], "is_literal": True}}}
 
 
 def event(old: dict[str, Any], body: memoryview, numbers: int) -> tuple[dict[str, Any], memoryview]:

@@ -27,6 +27,7 @@ from processor.state.entries import Entry, StateSection
 from producers.errors import DriftlineError
 
 MODEL, SETTINGS = b"model", b"settings"
+_UNKNOWN = '{"target":"(the label)"}'  # settings that suit any shape, even one with a feature `y`
 
 Active = tuple[int, int] | None  # the source partition that last taught a model, and its clock
 
@@ -37,7 +38,7 @@ def encode(model: Model, active: Active) -> bytes:
 
 
 def decode(
-    key: str | None, entry: Entry, blueprint: Blueprint | None = None, settings: str = "{}"
+    key: str | None, entry: Entry, blueprint: Blueprint | None = None, settings: str = _UNKNOWN
 ) -> tuple[Model, Active]:
     """Under the `blueprint`, which must have its shape, or else with these other `settings`."""
     end = 8 + int.from_bytes(entry.body[:8], "little")
@@ -154,7 +155,8 @@ class ModelReader:
     def decode(self, key: str | None, snapshot: bytes) -> Model:
         """A separate step, for those snapshots that are worth it."""
         try:
-            settings = str(entries.unpack(self._settings).body, "utf-8") if self._settings else "{}"
+            body = self._settings and entries.unpack(self._settings).body
+            settings = str(body, "utf-8") if body else _UNKNOWN
             return decode(key, entries.unpack(snapshot), settings=settings)[0]
         except entries.DAMAGE as error:
             name = entries.name_of(MODEL, (key or "").encode()).decode()

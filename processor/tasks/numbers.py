@@ -33,7 +33,8 @@ class NumberTask(Task):
     least: ClassVar[float] = -MAX_LABEL
 
     def labels(self, raw: list[Any]) -> list[float]:
-        if set(map(type, raw)) <= {float, int} and self.least <= min(raw) <= max(raw) <= MAX_LABEL:
+        are_numbers = raw and set(map(type, raw)) <= {float, int}
+        if are_numbers and self.least <= min(raw) <= max(raw) <= MAX_LABEL:
             return raw
         return list(map(self._label, raw))
 

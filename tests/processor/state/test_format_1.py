@@ -6,12 +6,15 @@ export of the same models, and what those models said when they were stored.
 
 import base64
 import json
+import zlib
 from pathlib import Path
 
 import pytest
 
 import processor
 from processor.engine import Output
+from processor.settings import parse_settings
+from processor.state import format_1
 from tests.support.engines import Driver
 from tests.support.outputs import assert_keeps
 
@@ -46,3 +49,19 @@ def test_offsets_waiting_events_and_their_traces_are_restored():
     report, letter = driver.poll([r._replace(offset=stored["offset"] + r.offset) for r in records])
     assert report["metrics"]["batch"]["nll"] == pytest.approx(stored["served_nll"], rel=1e-9)
     assert letter["reason"] == "duplicate_label"
+
+
+def test_a_stored_models_later_categories_keep_their_shared_columns():
+    stream = {"task": "regression", "features": ["size"], "categorical": {"size": 40}}
+    (feature,) = parse_settings({"streams": {"s": stream}}).stream("s").parts().features.values()
+    known = [[f"known {number}" for number in range(40)]]
+    old = feature.load_memory(format_1.model_facts({"categories": known})["memory"]["category"])
+    old = feature.load_memory(feature.dump_memory(old))
+    new = feature.remember(feature.empty_memory, zip(known[0]))
+    texts = [f"{number}.0" for number in range(20)]
+
+    def columns(memory, texts):
+        return feature.encode(list(zip(texts)), [memory] * len(texts)).ravel().tolist()
+
+    assert columns(old, texts) == [40 + zlib.crc32(text.encode()) % 10 for text in texts]
+    assert columns(new, texts) == columns(new, [str(number) for number in range(20)])

@@ -51,7 +51,7 @@ def rewritten(snapshot, **shape):
 def test_a_later_versions_new_setting_stops_nobody_unless_it_is_part_of_the_shape():
     driver, reader = Driver(EXACT), ModelReader()
     driver.one(batch(1))
-    settings, snapshot, _ = (record.value for record in driver.commit())
+    snapshot, settings, _ = (record.value for record in driver.commit())
     overwrite(driver, b"settings", settings.replace(b'"q":', b'"novelty":3,"q":'))
     overwrite(driver, b"model", rewritten(snapshot))
     driver.restart()
@@ -65,6 +65,15 @@ def test_a_later_versions_new_setting_stops_nobody_unless_it_is_part_of_the_shap
         driver.restart()
 
 
+def test_a_feature_may_have_the_default_targets_name():
+    driver, reader = Driver(EXACT, features=["x", "y"], target="height"), ModelReader()
+    driver.one({"x": 1, "y": 2, "height": 3})
+    snapshot = driver.commit()[0]
+    assert reader.decode(*reader.add(snapshot.key, snapshot.value)).summary()["rows_seen"] == 1
+    driver.restart(q=0.5)
+    assert driver.one({"x": 2, "y": 1, "height": 3})["rows_seen"] == 2
+
+
 def test_only_what_changed_is_written():
     driver = Driver(EXACT, keyed=True)
     driver.poll([driver.record(batch(1), key=key) for key in "abc"])
@@ -72,8 +81,8 @@ def test_only_what_changed_is_written():
     assert (driver.engine.snapshot_bytes(), driver.commit()) == (0, [])
     driver.one(batch(1), key="b")
     estimate, written = driver.engine.snapshot_bytes(), driver.commit()
-    assert [record.key for record in written] == [b"settings", b"model/b", b"progress"]
-    assert estimate == pytest.approx(len(written[1].value), rel=0.1)
+    assert [record.key for record in written] == [b"model/b", b"settings", b"progress"]
+    assert estimate == pytest.approx(len(written[0].value), rel=0.1)
 
 
 @pytest.mark.parametrize("q", [0.5, "auto"])
@@ -137,7 +146,7 @@ DAMAGE = {
 def test_an_unreadable_snapshot_stops_the_restore_until_it_is_replaced(damage, cause):
     driver = Driver(EXACT)
     driver.one(batch(1))
-    good = driver.commit()[1].value
+    good = driver.commit()[0].value
     overwrite(driver, b"model", damage(good))
     with pytest.raises(DriftlineError, match=f"stream 's', partition 0.*'model'.*{cause}"):
         driver.restart()
