@@ -33,7 +33,8 @@ class ModelReader:
     def decode(self, key: str | None, snapshot: bytes) -> Model:
         """The model of a key's latest snapshot, with all that its journal adds."""
         try:
-            settings = str(entries.unpack(self._settings).body, "utf-8") if self._settings else "{}"
+            body = self._settings and entries.unpack(self._settings).body
+            settings = str(body, "utf-8") if body else snapshots.ANY_SETTINGS
             model, _ = snapshots.decode(key, entries.unpack(snapshot), settings=settings)
             return self._brought_up_to_date(model) if model.blueprint.is_journaled else model
         except entries.DAMAGE as error:

@@ -16,10 +16,10 @@ from producers.errors import DriftlineError
 
 # By the kind of their entries, in the order in which a commit writes them.
 SECTIONS: dict[bytes, type[StateSection]] = {
-    SETTINGS: SettingsInForce,
     MODEL: Residents,
     JOURNAL: Journal,
     b"event": WaitingEvents,
+    SETTINGS: SettingsInForce,
     b"progress": Progress,
 }
 

@@ -80,6 +80,14 @@ class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
         claimed = dict.fromkeys(name for names in self._claims().values() for name in names)
         return listed + tuple(name for name in claimed if name not in listed)
 
+    @property
+    def numeric_fields(self) -> tuple[str, ...]:
+        return tuple(name for name in self.fields if name not in self._kinds())
+
+    @property
+    def categorical_fields(self) -> tuple[str, ...]:
+        return tuple(name for name in self.fields if name in self.categorical)
+
     def parts(self) -> Parts:
         claims, fields = self._claims(), self.fields
         claims[UNCLAIMED] = dict.fromkeys(set(fields).difference(*claims.values()))

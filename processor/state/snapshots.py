@@ -25,6 +25,7 @@ from processor.state import entries, format_1
 from processor.state.entries import Entry, StateSection
 
 MODEL, SETTINGS = b"model", b"settings"
+ANY_SETTINGS = '{"target":"(the label)"}'  # they suit any shape, even one with a feature `y`
 
 Active = tuple[int, int] | None  # the source partition that last taught a model, and its clock
 
@@ -38,7 +39,7 @@ def encode(model: Model, active: Active) -> bytes:
 
 
 def decode(
-    key: str | None, entry: Entry, blueprint: Blueprint | None = None, settings: str = "{}"
+    key: str | None, entry: Entry, blueprint: Blueprint | None = None, settings: str = ANY_SETTINGS
 ) -> tuple[Model, Active]:
     """Under the `blueprint`, which must have its shape, or else with these other `settings`."""
     end = 8 + int.from_bytes(entry.body[:8], "little")

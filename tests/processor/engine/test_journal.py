@@ -95,7 +95,10 @@ def test_an_onlooker_sees_what_the_journal_adds(driver):
     reader = ModelReader()
     *_, snapshot = filter(None, [reader.add(each.key, each.value) for each in driver.state_log])
     summary = reader.decode(*snapshot).summary()
-    assert (summary["step"], summary["metrics"]["total"]) == (11, pytest.approx(report["metrics"]["total"]))
+    assert (summary["step"], summary["metrics"]["total"]) == (
+        11,
+        pytest.approx(report["metrics"]["total"]),
+    )
 
 
 def test_an_import_or_an_expiry_ends_the_journal():

@@ -39,7 +39,10 @@ def test_a_time_is_read_by_the_streams_own_clock_and_calendar(written):
 
 def test_winter_dates_months_and_milliseconds():
     berlin = {"time": "t", "timezone": "Europe/Berlin", "holidays": "de-by"}
-    assert columns({"t": "2025-01-05T23:30Z"}, "time", **berlin) == [wall_clock(2025, 1, 6, 0, 30), 1]
+    assert columns({"t": "2025-01-05T23:30Z"}, "time", **berlin) == [
+        wall_clock(2025, 1, 6, 0, 30),
+        1,
+    ]
     assert columns({"t": "2025-02"}, "time", **berlin) == [wall_clock(2025, 2, 1), 0]
     # Python's ISO reader would take these digits for a day in 1701.
     in_ms = columns({"t": "1701011200000"}, "time", time="t", time_unit="ms")
@@ -65,7 +68,9 @@ def test_a_long_text_leaves_room_for_the_next_field():
         found = columns(event, "text", text=["subject", "body"])
         return {token for token in found if not math.isnan(token)}
 
-    both = tokens(subject=" ".join(f"{a}{b}x" for a in "abcdefghij" for b in "klmnopqrst"), body="Refund")
+    both = tokens(
+        subject=" ".join(f"{a}{b}x" for a in "abcdefghij" for b in "klmnopqrst"), body="Refund"
+    )
     assert tokens(body="refund") < both
     assert len(both) > 90
 
@@ -73,7 +78,9 @@ def test_a_long_text_leaves_room_for_the_next_field():
 def test_a_new_series_says_that_it_is_new_and_borrows_from_the_others():
     driver, random = Driver(SALES), np.random.default_rng(0)
     levels = 300 + 30 * random.normal(size=40)
-    sales = [{"price": 2, "item": n % 40, "y": levels[n % 40] + random.normal()} for n in range(800)]
+    sales = [
+        {"price": 2, "item": n % 40, "y": levels[n % 40] + random.normal()} for n in range(800)
+    ]
     driver.send(*sales)
     (old,), (new,) = (driver.one({"price": 2, "item": item})["predictions"] for item in (0, "new"))
     assert (old["rows_seen"], new["rows_seen"]) == (20, 0)

@@ -44,7 +44,10 @@ def test_a_killed_worker_and_a_stopped_one_lose_and_repeat_nothing(app, tmp_path
     assert journal() == []
     reports = app.reports()
     assert len(reports) == len(expected)
-    assert_keeps(reports, [{part: each[part] for part in ("step", "posterior", "metrics")} for each in expected])
+    assert_keeps(
+        reports,
+        [{part: each[part] for part in ("step", "posterior", "metrics")} for each in expected],
+    )
     run_driftline("models", "export", app.config, "s", tmp_path / "export")
     total = driftline.load_model(tmp_path / "export").summary()["metrics"]["total"]
     assert total == pytest.approx(expected[-1]["metrics"]["total"])
