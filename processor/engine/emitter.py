@@ -44,7 +44,8 @@ class Statistics:
 
     models: int = 0
     max_models: int = 0  # over the partitions held here
-    waiting: int = 0
+    waiting: int = 0  # for their labels
+    held: int = 0  # with their labels, until `learn_after`
     # The models' own recent loss, averaged over the latest messages.
     recent_loss: float = math.nan
     recent_baseline_loss: float = math.nan

@@ -94,7 +94,8 @@ class Engine:
             shards = list(stream.shards.values())
             stream.statistics.models = sum(len(shard.models.by_key) for shard in shards)
             stream.statistics.max_models = sum(shard.models.limit for shard in shards)
-            stream.statistics.waiting = sum(len(shard.waiting.events) for shard in shards)
+            stream.statistics.held = held = sum(shard.waiting.held_count for shard in shards)
+            stream.statistics.waiting = sum(len(shard.waiting.events) for shard in shards) - held
         return {name: stream.statistics for name, stream in self._streams.items()}
 
     def models(self, stream: str) -> Iterator[Model]:

@@ -1,19 +1,23 @@
 """Late labels: events that were answered wait here until their label comes, or their time is up.
 
-    an unlabelled event with an id ──add──▶ waiting ──settle──▶ a trace of its fate
+    an unlabelled event with an id ──add──▶ waiting ──────────────settle──▶ a trace of its fate
+                                               └──accept──▶ held ──┘
 
 A label `join`s its event to get the event's inputs and the forecast that it was served, so that it
-is learned as one row and scored on what was really said. A trace tells a late or duplicate label
-from an orphan, and keeps a row from being learned twice. Each event or trace is an entry of its own
-in the state topic, so a commit writes only those that changed.
+is learned as one row and scored on what was really said. If the event is younger than `learn_after`
+the two are held together, so that rows are learned in the order of their events, and not of their
+labels. A trace tells a late or duplicate label from an orphan, and keeps a row from being learned
+twice. Each event or trace is an entry of its own in the state topic, so a commit writes only those
+that changed.
 """
 
+import heapq
 import zlib
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 import orjson
@@ -34,19 +38,33 @@ Ticket = tuple[str | None, str]  # the model's key and the event's id
 
 class Fate(StrEnum):
     LABELLED = "labelled"
-    DEFAULTED = "defaulted"
+    CAME_LABELLED = "came labelled"  # and never waited
     TIMED_OUT = "timed out"
+    DEFAULTED = "defaulted"
     EVICTED = "evicted"
+    EVICTED_AND_DEFAULTED = "evicted and defaulted"
 
 
+WITH_DEFAULT = {Fate.TIMED_OUT: Fate.DEFAULTED, Fate.EVICTED: Fate.EVICTED_AND_DEFAULTED}
+_UNLEARNED = (None, *WITH_DEFAULT)
 _REFUSALS = {
     None: (Reason.ORPHAN_LABEL, "no event with this id is waiting"),
     Fate.LABELLED: (Reason.DUPLICATE_LABEL, "it has had its label already"),
-    Fate.DEFAULTED: (Reason.LATE_LABEL, "it timed out, and was learned with `default_label`"),
+    Fate.CAME_LABELLED: (Reason.DUPLICATE_LABEL, "it came with its label"),
     Fate.TIMED_OUT: (Reason.LATE_LABEL, "it timed out; see `label_timeout`"),
+    Fate.DEFAULTED: (Reason.LATE_LABEL, "it timed out, and was learned with `default_label`"),
     Fate.EVICTED: (Reason.LATE_LABEL, "it gave way to newer events; see `max_waiting`"),
+    Fate.EVICTED_AND_DEFAULTED: (
+        Reason.LATE_LABEL,
+        "it gave way to newer events, and was learned with `default_label`; see `max_waiting`",
+    ),
 }
 _WHAT_A_ROW_MEANS = ("task", "features", "categorical", "classes", "keyed", "key_field")
+
+
+class HeldLabel(NamedTuple):
+    value: float
+    source: Record  # without its value
 
 
 @dataclass(slots=True)
@@ -55,6 +73,16 @@ class WaitingEvent:
     source: Record  # without its value
     since: int
     inputs: Inputs
+    served: ServedEarlier
+    label: HeldLabel | None = None
+
+
+class JoinedRow(NamedTuple):
+    """A row of a labelled message, with what its event adds."""
+
+    ticket: Ticket | None
+    inputs: Inputs
+    label: float
     served: ServedEarlier
 
 
@@ -68,81 +96,118 @@ class WaitingEvents(StateSection):
         super().__init__(blueprint, partitions)
         self._event_bytes = 8 * (blueprint.program.width + blueprint.program.served.size) + 200
         affordable = min(self.default_limit, self.default_bytes // self._event_bytes)
-        self.limit = -(-(blueprint.settings.max_waiting or affordable) // partitions)
+        settings = blueprint.settings
+        # The events of a shared model are all in its one home.
+        homes = partitions if settings.has_keys else 1
+        self.limit = -(-(settings.max_waiting or affordable) // homes)
+        self._timeout = 1000 * (settings.label_timeout or np.inf)
+        self._ripe_age = 1000 * settings.learn_after
+        self._has_default = settings.default_label is not None
+        if self._has_default and self._ripe_age == self._timeout:
+            # Of events with one timestamp, the labelled ones must not go ahead of the defaulted.
+            self._ripe_age += 1
         meaning = [blueprint.shape[key] for key in _WHAT_A_ROW_MEANS]
         self._shape = zlib.crc32(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS))
         self.events: OrderedDict[Ticket, WaitingEvent] = OrderedDict()
         self._traces: OrderedDict[Ticket, tuple[int, Fate]] = OrderedDict()
         self._timeline: Timeline[Ticket] = Timeline()
+        # For each source partition, a heap of the sequences and tickets of its held events.
+        self._held: dict[int, list[tuple[int, Ticket]]] = defaultdict(list)
+        self.held_count = 0
         self._unanswered: list[tuple[WaitingEvent, Pending]] = []
         self._changed: set[Ticket] = set()
         self._sequence = 0
 
-    def add(self, job: Job, now: int) -> int:
+    def add(self, job: Job, now: int) -> None:
         """Have each row with an id wait for its answer, and then for its label.
 
-        Where that id is waiting already, the first is kept. Returns how many events gave way.
+        Where that id is waiting already, the first is kept. One that was learned stays settled.
         """
         self._refuse_overflow(job.inputs)
-        record = job.record
-        source = Record(record.topic, record.partition, record.offset, record.timestamp, None, None)
+        source = _without_value(job.record)
         for row, (ticket, inputs) in enumerate(_tickets(job.key, job)):
-            if ticket and ticket not in self.events:
+            if ticket and ticket not in self.events and self._fate(ticket) in _UNLEARNED:
                 self._sequence += 1
                 pending = Pending(job, row)
                 self.events[ticket] = WaitingEvent(self._sequence, source, now, inputs, pending)
                 self._unanswered.append((self.events[ticket], pending))
                 self._traces.pop(ticket, None)
-                self._timeline.add(ticket, record.partition, now)
+                self._timeline.add(ticket, source.partition, now)
                 self._changed.add(ticket)
-        excess = max(0, len(self.events) - self.limit)
-        for _ in range(excess):
-            self.settle([next(iter(self.events))], Fate.EVICTED)
-        return excess
 
     def keep_forecasts(self, by_job: Mapping[Job, Float[np.ndarray, "rows served"]]) -> None:
         for event, (job, row) in self._unanswered:
             event.served = by_job[job][row].tobytes()
         self._unanswered.clear()
 
-    def join(
-        self, key: str | None, examples: Examples
-    ) -> tuple[list[Inputs], list[ServedEarlier], list[Ticket]]:
-        """For each label its inputs and what it was served, and the tickets to `settle`.
-
-        It changes nothing, and refuses a label that has nothing to teach or would teach it twice.
-        """
-        all_inputs, served, settled = [], [], {}
-        for ticket, inputs in _tickets(key, examples):
-            event = None if ticket in settled else self.events.get(ticket)
-            if ticket and not event:
-                fate = (
-                    Fate.LABELLED if ticket in settled else self._traces.get(ticket, (0, None))[1]
-                )
-                if inputs is None or fate in (Fate.LABELLED, Fate.DEFAULTED):
+    def join(self, key: str | None, examples: Examples) -> list[JoinedRow]:
+        """It changes nothing, and refuses a label that would teach nothing, or a row twice."""
+        rows, joined = [], set()
+        labelled = zip(_tickets(key, examples), examples.labels or (), strict=True)
+        for (ticket, inputs), label in labelled:
+            event = self.events.get(ticket)
+            fate = Fate.LABELLED if ticket in joined or (event and event.label) else None
+            if ticket and (fate or not event):
+                fate = fate or self._fate(ticket)
+                # Events that never wait may share an id.
+                if inputs is None or fate not in (*_UNLEARNED, Fate.CAME_LABELLED):
                     reason, cause = _REFUSALS[fate]
                     raise RefusalError(reason, f"id {quoted(ticket[1])}: {cause}")
-            if event or ticket in self._traces:
-                settled[ticket] = True
-            all_inputs.append(event.inputs if event and inputs is None else inputs)
-            served.append(event.served if event else None)
-        return all_inputs, served, list(settled)
+            if event or fate in WITH_DEFAULT:
+                joined.add(ticket)
+            inputs = event.inputs if event and inputs is None else inputs
+            rows.append(JoinedRow(ticket, inputs, label, event.served if event else None))
+        return rows
 
-    def overdue(self, source: int, now: int) -> Iterator[Ticket]:
-        """The caller settles each before it asks for the next."""
-        timeout = self._blueprint.settings.label_timeout or np.inf
-        return self._timeline.older_than(source, now - 1000 * timeout)
+    def accept(
+        self, rows: Iterable[JoinedRow], record: Record, clocks: Mapping[int, int]
+    ) -> list[JoinedRow]:
+        """Hold those whose events are too young, and settle and return the others."""
+        ripe = []
+        for row in rows:
+            if ticket := row.ticket:
+                event = self.events.get(ticket)
+                if event and not self._is_ripe(event, clocks[event.source.partition]):
+                    event.inputs = row.inputs
+                    event.label = HeldLabel(row.label, _without_value(record))
+                    self._hold(ticket, event)
+                    self._changed.add(ticket)
+                    continue
+                if event or self._fate(ticket) in WITH_DEFAULT:
+                    self.settle(ticket, Fate.LABELLED)
+                elif self._has_default:  # which it would be taught, were it scored later
+                    self.settle(ticket, Fate.CAME_LABELLED)
+            ripe.append(row)
+        return ripe
 
-    def settle(self, tickets: Iterable[Ticket], fate: Fate) -> None:
-        for ticket in tickets:
-            if event := self.events.pop(ticket, None):
-                self._timeline.remove(ticket, event.source.partition)
-            self._sequence += 1
-            self._traces.pop(ticket, None)
-            self._traces[ticket] = (self._sequence, fate)
-            self._changed.add(ticket)
-            while len(self._traces) > self.limit:
-                self._changed.add(self._traces.popitem(last=False)[0])
+    def due(self, source: int, now: int) -> Iterator[Ticket]:
+        """The overdue events and the ripe held ones, oldest first. Settle each before the next."""
+        yield from self._timeline.older_than(source, now - self._timeout)
+        held = self._held[source]
+        while held and self._is_ripe(self.events[ticket := held[0][1]], now):
+            yield ticket
+
+    @property
+    def is_overfull(self) -> bool:
+        return len(self.events) > self.limit
+
+    def surplus(self) -> Iterator[Ticket]:
+        """The events that must give way, oldest first. Settle each before the next."""
+        while self.is_overfull:
+            yield next(iter(self.events))
+
+    def settle(self, ticket: Ticket, fate: Fate) -> None:
+        if event := self.events.pop(ticket, None):
+            self._timeline.remove(ticket, event.source.partition)
+            if event.label:  # Whatever ends a hold ends the oldest first.
+                heapq.heappop(self._held[event.source.partition])
+                self.held_count -= 1
+        self._sequence += 1
+        self._traces.pop(ticket, None)
+        self._traces[ticket] = (self._sequence, fate)
+        self._changed.add(ticket)
+        while len(self._traces) > self.limit:
+            self._changed.add(self._traces.popitem(last=False)[0])
 
     def load(self, item: bytes, entry: Entry | None) -> None:
         key, event_id = orjson.loads(item)
@@ -162,6 +227,8 @@ class WaitingEvents(StateSection):
         self._traces = OrderedDict(sorted(self._traces.items(), key=lambda item: item[1]))
         for ticket, event in self.events.items():
             self._timeline.add(ticket, event.source.partition, event.since)
+            if event.label:
+                self._hold(ticket, event)
 
     def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
         changed, self._changed = self._changed, set()
@@ -178,6 +245,16 @@ class WaitingEvents(StateSection):
 
     def model_keys(self) -> Iterable[str | None]:
         return {key for key, _ in self.events}
+
+    def _fate(self, ticket: Ticket) -> Fate | None:
+        return trace[1] if (trace := self._traces.get(ticket)) else None
+
+    def _is_ripe(self, event: WaitingEvent, now: int) -> bool:
+        return now - event.since >= self._ripe_age
+
+    def _hold(self, ticket: Ticket, event: WaitingEvent) -> None:
+        heapq.heappush(self._held[event.source.partition], (event.sequence, ticket))
+        self.held_count += 1
 
     def _refuse_overflow(self, inputs: Sequence[Inputs]) -> None:
         """An overflow shows only once the kernel has run, by when the event would be waiting."""
@@ -197,6 +274,8 @@ class WaitingEvents(StateSection):
             "since": event.since,
             "inputs": {name: kind.dump(value) for (name, kind), value in kinds},
         }
+        if event.label:
+            facts |= {"label": event.label.value, "label_source": event.label.source[:4]}
         return entries.pack(facts, event.served or b"")
 
     def _decode(self, entry: Entry) -> WaitingEvent:
@@ -206,15 +285,22 @@ class WaitingEvents(StateSection):
         if entry.format == 1:
             numbers = kinds["number"].width if "number" in kinds else 0
             facts, served = format_1.event(facts, served, numbers)
-        topic, partition, offset, timestamp = facts["source"]
         return WaitingEvent(
             facts["sequence"],
-            Record(topic, partition, offset, timestamp, None, None),
+            _without_value(facts["source"]),
             facts["since"],
             tuple(kind.load(facts["inputs"][name]) for name, kind in kinds.items()),
             # Other settings may have served another kind of forecast, which is of no use now.
             bytes(served) if len(served) == 8 * self._blueprint.program.served.size else None,
+            HeldLabel(float(facts["label"]), _without_value(facts["label_source"]))
+            if "label" in facts
+            else None,
         )
+
+
+def _without_value(record: Sequence[Any]) -> Record:
+    topic, partition, offset, timestamp = record[:4]
+    return Record(topic, partition, offset, timestamp, None, None)
 
 
 def _tickets(key: str | None, rows: Examples | Job) -> Iterator[tuple[Any, Any]]:

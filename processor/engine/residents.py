@@ -109,13 +109,16 @@ class Residents(StateSection):
     def model_of(item: bytes) -> str | None:
         return item.decode() or None
 
-    def _create(self, key: str | None) -> Resident:
-        if len(self.by_key) >= self.limit:
+    def require_room(self, key: str | None) -> None:
+        if key not in self.by_key and len(self.by_key) >= self.limit:
             raise RefusalError(
                 Reason.MODEL_LIMIT,
                 f"this partition already holds its share of `max_models`, {self.limit:,}; "
                 "raise that setting, or set `idle_timeout` to forget idle keys",
             )
+
+    def _create(self, key: str | None) -> Resident:
+        self.require_room(key)
         self._created += 1
         self.by_key[key] = Resident(self._blueprint.program.prior, self._blueprint.empty_memory)
         return self.by_key[key]

@@ -6,14 +6,14 @@
 `Stream.process` shows these stages in order. Each returns values, and none calls an earlier one.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, final
 
 import numpy as np
 
 from processor.engine import routing
 from processor.engine.emitter import Emitter
-from processor.engine.late_labels import Fate
+from processor.engine.late_labels import WITH_DEFAULT, Fate, Ticket
 from processor.engine.runner import Job, Runner
 from processor.engine.shard import Shard
 from processor.features import UNCLAIMED
@@ -27,7 +27,7 @@ from producers.records import Output, Record
 @final
 class Stream:
     # One record can end more waits than a transaction could report on.
-    most_timeouts, most_numbers_in_their_reports = 1000, 2**18
+    most_endings, most_numbers_in_their_reports = 1000, 2**18
 
     def __init__(self, settings: Settings, name: str, partitions: int) -> None:
         self.name, self.partitions, self.settings = name, partitions, settings.streams[name]
@@ -42,26 +42,28 @@ class Stream:
             None if default is None else self.blueprint.parts.task.labels([default])
         )
         reports = self.most_numbers_in_their_reports // self.blueprint.program.summary.size
-        self._timeouts_left = self._timeouts_at_once = max(1, min(reports, self.most_timeouts))
+        self._endings_left = self._endings_at_once = max(1, min(reports, self.most_endings))
 
     def process(self, records: Iterable[Record]) -> tuple[list[Output], bool]:
         """The outputs, in the order of their causes, and whether they are all there are."""
         parser, key_field = self.blueprint.parser, self.settings.key_field
         uses_kafka_key = self.settings.keyed and not key_field
         has_timeouts = self.settings.label_timeout or self.settings.idle_timeout
-        self._timeouts_left, finished = self._timeouts_at_once, True
+        self._endings_left, finished = self._endings_at_once, True
         agenda: list[Job | Output] = []  # each output, or the job that leads to it
 
         for arrived in records:
             shard = self.shards[arrived.partition]
+            # A pause can leave too many waiting, and so can a lower `max_waiting`.
+            if shard.waiting.is_overfull and not (finished := self._evict(shard, agenda)):
+                break
             if arrived.offset < shard.progress.offsets.get(arrived.topic, 0):
                 continue  # the restored state has had it already
             is_forwarded = arrived.topic == self.repartition_topic
             record = routing.original(arrived) if is_forwarded else arrived
             now = shard.tick(record.partition, record.timestamp)
-            if has_timeouts:
-                timed_out, finished = self._let_time_run_out(shard, record.partition, now)
-                agenda += timed_out
+            if has_timeouts or shard.waiting.held_count:
+                finished = self._let_time_run_out(shard, record.partition, now, agenda)
                 if not finished:
                     break
             shard.skip_to(arrived.topic, arrived.offset + 1)
@@ -79,9 +81,12 @@ class Stream:
                     agenda.append(away)
                     continue
                 # Join labels.
-                agenda.append(self._join(shard, record, key, parser.parse(message), now))
+                if job := self._join(shard, record, key, parser.parse(message), now):
+                    agenda.append(job)
             except RefusalError as refusal:
                 agenda.append(self._emitter.dead_letter(record, key, refusal))
+            if shard.waiting.is_overfull and not (finished := self._evict(shard, agenda)):
+                break
 
         # Featurize, forecast and learn; and emit.
         runner = Runner(self.blueprint)
@@ -131,42 +136,65 @@ class Stream:
         self.statistics.forwarded += 1
         return forwarded
 
-    def _join(self, shard: Shard, record: Record, key: str | None, rows: Examples, now: int) -> Job:
-        """A request's events start to wait, and labels find theirs. A refusal changes nothing."""
+    def _join(
+        self, shard: Shard, record: Record, key: str | None, rows: Examples, now: int
+    ) -> Job | None:
+        """A request's events start to wait, and labels find theirs. A refusal changes nothing.
+
+        There is no job yet where every label is held.
+        """
         inputs: Any = rows.inputs
-        if not rows.labels:
+        labels, served = rows.labels, []
+        if not labels:
             self._emitter.require_room(rows)
             job = Job(record, key, shard.models.for_predicting(key), inputs, None, rows.ids)
             if rows.ids and self.settings.label_timeout:
-                self.statistics.evicted_events += shard.waiting.add(job, now)
+                shard.waiting.add(job, now)
             return job
-        inputs, served, tickets = shard.waiting.join(key, rows) if rows.ids else (inputs, (), ())
+        if rows.ids:
+            joined = shard.waiting.join(key, rows)
+            shard.models.require_room(key)
+            if not (ripe := shard.waiting.accept(joined, record, shard.progress.clocks)):
+                return None
+            _, inputs, labels, served = map(list, zip(*ripe, strict=True))
         model = shard.models.for_learning(key, record.partition, now)
-        if tickets:
-            shard.waiting.settle(tickets, Fate.LABELLED)
-        return Job(record, key, model, inputs, rows.labels, served=served)
+        return Job(record, key, model, inputs, labels, served=served)
 
     def _let_time_run_out(
-        self, shard: Shard, source: int, now: int
-    ) -> tuple[list[Job | Output], bool]:
-        """Also says whether no event is left overdue. Each record earns the right to one more."""
-        steps: list[Job | Output] = []
-        for ticket in shard.waiting.overdue(source, now):
-            if not self._timeouts_left:
-                return steps, False
-            self._timeouts_left -= 1
-            self.statistics.label_timeouts += 1
-            key, event, fate = ticket[0], shard.waiting.events[ticket], Fate.TIMED_OUT
-            if labels := self._default_labels:
-                try:
-                    model = shard.models.for_learning(key, source, now)
-                    steps.append(
-                        Job(event.source, key, model, [event.inputs], labels, served=[event.served])
-                    )
-                    fate = Fate.DEFAULTED
-                except RefusalError as refusal:
-                    steps.append(self._emitter.dead_letter(event.source, key, refusal))
-            shard.waiting.settle([ticket], fate)
-        self._timeouts_left += 1
+        self, shard: Shard, source: int, now: int, agenda: list[Job | Output]
+    ) -> bool:
+        """Says whether it finished. Each record earns the right to end one more wait."""
+        if not self._end_waits(shard, shard.waiting.due(source, now), Fate.TIMED_OUT, agenda):
+            return False
+        self._endings_left += 1
         self.statistics.expired_models += shard.models.expire(source, now)
-        return steps, True
+        return True
+
+    def _evict(self, shard: Shard, agenda: list[Job | Output]) -> bool:
+        return self._end_waits(shard, shard.waiting.surplus(), Fate.EVICTED, agenda)
+
+    def _end_waits(
+        self, shard: Shard, tickets: Iterator[Ticket], cause: Fate, agenda: list[Job | Output]
+    ) -> bool:
+        """Each is learned with its held label, or else any default. Says whether it finished."""
+        for ticket in tickets:
+            if not self._endings_left:
+                return False
+            self._endings_left -= 1
+            key, event = ticket[0], shard.waiting.events[ticket]
+            self.statistics.evicted_events += cause is Fate.EVICTED
+            self.statistics.label_timeouts += cause is Fate.TIMED_OUT and not event.label
+            record, labels, fate = event.source, self._default_labels, cause
+            if event.label:
+                record, labels = event.label.source, [event.label.value]
+            if labels:
+                source = event.source.partition
+                try:
+                    model = shard.models.for_learning(key, source, shard.progress.clocks[source])
+                    job = Job(record, key, model, [event.inputs], labels, served=[event.served])
+                    agenda.append(job)
+                    fate = Fate.LABELLED if event.label else WITH_DEFAULT[cause]
+                except RefusalError as refusal:
+                    agenda.append(self._emitter.dead_letter(record, key, refusal))
+            shard.waiting.settle(ticket, fate)
+        return True

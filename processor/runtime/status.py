@@ -4,6 +4,7 @@ The worker's own thread writes the `Status`, and the web server's threads read i
 """
 
 import logging
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -39,6 +40,7 @@ _GAUGES = {
     "models": ("models", "Models held by this worker."),
     "max_models": ("max_models", "Models that this worker's partitions may hold."),
     "waiting_labels": ("waiting", "Events that wait for their label."),
+    "held_labels": ("held", "Labelled events that are held until learn_after."),
     "recent_loss": ("recent_loss", "Recent MAE, or NLL for classes."),
     "recent_baseline_loss": ("recent_baseline_loss", "The same loss of the naive forecast."),
 }
@@ -53,6 +55,8 @@ class Phase(StrEnum):
 
 @final
 class Status(Collector):
+    seconds_between_warnings = 600.0
+
     def __init__(self, streams: Iterable[str], stuck_after: float) -> None:
         self._stuck_after = stuck_after
         self.phase = Phase.STARTING
@@ -60,6 +64,7 @@ class Status(Collector):
         self._outage: str | None = None
         self.streams: Mapping[str, Statistics] = {name: Statistics() for name in streams}
         self.lag: Offsets = {}
+        self._warned: dict[str, tuple[int, float]] = {}  # of how many evictions, and when
 
         prometheus_client.disable_created_metrics()
         self.registry = registry = CollectorRegistry()
@@ -97,6 +102,23 @@ class Status(Collector):
     @property
     def summary(self) -> str:
         return self.phase if self.broker_is_reachable else "waiting for Kafka"
+
+    def update(self, streams: Mapping[str, Statistics]) -> None:
+        """Take the engine's counts, and warn now and then while a stream evicts events."""
+        self.streams, now = streams, time.monotonic()
+        for name, statistics in streams.items():
+            evicted, (told, when) = (
+                statistics.evicted_events,
+                self._warned.get(name, (0, -math.inf)),
+            )
+            if evicted > told and now - when >= self.seconds_between_warnings:
+                self._warned[name] = evicted, now
+                log.warning(
+                    "Stream %r is at `max_waiting`, and %d event(s) have stopped waiting early. "
+                    "Each is learned with its held label or with `default_label`, if it has one, "
+                    "and a label that comes later is refused. Raise `max_waiting`.",
+                    *(name, evicted),
+                )
 
     def lose_broker(self, cause: str) -> None:
         if cause != self._outage:

@@ -177,7 +177,7 @@ class _Session:
         wanted = self._topology.shards(assignment.partitions)
         self._shards.keep_only(wanted)
         self._shards.restore(wanted, self._consumer, tick)
-        self._status.streams = self._engine.statistics()
+        self._status.update(self._engine.statistics())
         self._consumer.resume_at(_plain(self._shards.group_offsets()))
         names = ", ".join(f"{stream}[{partition}]" for stream, partition in sorted(wanted))
         log.info("Working on %s.", names or "nothing: every partition has another worker")
@@ -244,7 +244,7 @@ class _Session:
             writer.write([*outputs, *snapshots], self._topology.partitions)
             writer.commit((assignment, offsets))
         self._committed = _plain(offsets)
-        self._status.streams = self._engine.statistics()
+        self._status.update(self._engine.statistics())
         self._status.snapshot_bytes.inc(sum(len(each.value or b"") for each in snapshots))
         # A journaled model's snapshot is rare, and waiting would not make it rarer.
         recurring = (each for each in snapshots if each.topic not in self._engine.journaled_topics)

@@ -9,7 +9,7 @@ from processor import keys
 from processor.codecs import CODECS
 from processor.estimators import ESTIMATORS
 from processor.features import FEATURES, UNCLAIMED
-from processor.keys import SHAPE, FieldName, Natural, Positive
+from processor.keys import SHAPE, FieldName, Natural, NonNegative, Positive
 from processor.parts import Part, Parts
 from processor.refusals import MAX_PARAMETERS, TOO_MANY_PARAMETERS, RefusalError
 from processor.tasks import TASKS
@@ -59,6 +59,7 @@ class _LateLabelKeys(keys.Keys):
     id_field: FieldName = "id"
     label_timeout: Positive | None = None
     default_label: keys.Label | None = None
+    learn_after: NonNegative = 0
     max_waiting: Natural | None = None
 
 
@@ -131,6 +132,8 @@ class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
             raise ValueError(f"the target {self.target!r} cannot also be the `key_field`")
         if self.label_timeout and self.id_field in (*fields, self.target):
             raise ValueError(f"the `id_field` {self.id_field!r} cannot be a feature or the target")
+        if self.learn_after > (self.label_timeout or 0):
+            raise ValueError("`learn_after` needs a `label_timeout` that is at least as long")
         if self.default_label is not None:
             if self.label_timeout is None:
                 raise ValueError("`default_label` needs `label_timeout`")

@@ -9,6 +9,8 @@ from tests.support.engines import CLICKS, Driver, outcomes
 LIMITS = {"keyed": True, "max_models": 4, "idle_timeout": 12, "max_waiting": 6, "report_every": 2}
 STREAMS = {
     "late labels, with every limit in play": CLICKS | LIMITS | {"default_label": 0},
+    "held labels, and evictions": CLICKS | LIMITS | {"default_label": 0, "learn_after": 4},
+    "held until the timeout": CLICKS | {"default_label": 0, "learn_after": 10},
     "a network": CLICKS | {"task": "regression", "hidden": [4]},
 }
 
@@ -27,7 +29,9 @@ def traffic(driver, count=400):
                 event(n),
                 event(n),
                 [event(n), event(-n)],
+                event(earlier),
                 {"id": earlier, "y": chance.randrange(2)},
+                [{"id": earlier, "y": chance.randrange(2)}, event(None) | {"y": 0}],
                 event(earlier) | {"y": 1},
                 [event(None) | {"y": chance.randrange(2)} for _ in range(chance.randint(1, 4))],
                 b"junk",

@@ -57,6 +57,8 @@ def test_the_environment_overrides_the_file_and_a_flag_overrides_both(load, monk
         (MINIMAL + "target = 'b'", "cannot also be one of the `features`"),
         (MINIMAL + "categorical = ['größen']", "did you mean 'größe'"),
         (MINIMAL + "default_label = 0", "needs `label_timeout`"),
+        (MINIMAL + "learn_after = 5", "`learn_after` needs a `label_timeout`"),
+        (MINIMAL + "learn_after = 5\nlabel_timeout = 4", "at least as long"),
         (MINIMAL + "classes = [1, 2]", "`classes` needs task"),
         (MINIMAL + "topic = 'driftline.metrics'", "which this application writes"),
         (MINIMAL + "time = 't'\nhidden = [4]", '`hidden` needs model = "filter"'),
