@@ -1,5 +1,7 @@
 """`driftline evaluate`"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -50,10 +52,14 @@ def evaluate(
     delay: Annotated[
         int, typer.Option(metavar="ROWS", min=0, help="Each label arrives this many rows late.")
     ] = 0,
+    warm_up: Annotated[
+        int, typer.Option(metavar="ROWS", min=0, help="Learn this many rows before scoring any.")
+    ] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     plot: Annotated[Path | None, _output("PNG", "Draw the scores over time.")] = None,
     write_config: Annotated[Path | None, _output("TOML", "Write settings for `run`.")] = None,
     export: Annotated[Path | None, _output("FILE", "Save the model, for `models import`.")] = None,
+    predictions: Annotated[Path | None, _output("JSONL", "Write what each row was served.")] = None,
     **reading: Any,
 ) -> None:
     """Predict each row of a table, then learn from it. Needs no broker and no settings."""
@@ -63,7 +69,7 @@ def evaluate(
     from processor.tools.feeding import choose_stream
 
     widths = _widths(hidden)
-    _check_outputs([path, config], plot, write_config, export)
+    _check_outputs([path, config], plot, write_config, export, predictions)
     options = table_options(target, reading)
     if config:
         if task or hidden or options.categorical or options.features:
@@ -80,7 +86,8 @@ def evaluate(
 
     from processor.tools.evaluation import summary
 
-    evaluation = _run(problem, widths, delay, with_history=plot is not None)
+    with _writing(predictions), predictions.open("wb") if predictions else nullcontext() as served:
+        evaluation = _run(problem, widths, delay, warm_up, served, with_history=plot is not None)
     tell(summary.omissions(evaluation))
     if as_json:
         typer.echo(orjson.dumps(summary.as_json(evaluation)))
@@ -89,7 +96,8 @@ def evaluate(
     _write(evaluation, plot, write_config, export)
 
 
-def _run(problem: "Problem", hidden: list[int], delay: int, with_history: bool) -> "Evaluation":
+def _run(problem: "Problem", *setting: Any, with_history: bool) -> "Evaluation":
+    """`setting` is the rest of what an `Evaluator` is made of."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -98,7 +106,7 @@ def _run(problem: "Problem", hidden: list[int], delay: int, with_history: bool) 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("compiling", total=None)
-        evaluator = Evaluator(problem, hidden, delay)
+        evaluator = Evaluator(problem, *setting)
         progress.update(bar, description="learning", total=problem.table.rows)
         checkpoints = evenly_spaced(problem.table) if with_history else ()
         return evaluator.run(checkpoints, lambda rows: progress.advance(bar, rows))
@@ -129,16 +137,26 @@ def _write(
 ) -> None:
     from processor.state import write_models
 
-    try:
-        if config:
+    if config:
+        with _writing(config):
             config.write_text(evaluation.problem.settings_text(evaluation.keys), encoding="utf-8")
-        if export:
+    if export:
+        with _writing(export):
             write_models(export, evaluation.models)
-        if plot:
-            from processor.tools.evaluation.plot import draw
+    if plot:
+        from processor.tools.evaluation.plot import draw
 
+        with _writing(plot):
             draw(evaluation, plot)
+
+
+@contextmanager
+def _writing(path: Path | None) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise DriftlineError(f"cannot write {error.filename}: {error.strerror}") from None
-    for written in filter(None, (config, export, plot)):
-        typer.echo(f"wrote {written}", err=True)
+        if path is None:
+            raise
+        raise DriftlineError(f"cannot write {path}: {error.strerror}") from None
+    if path:
+        typer.echo(f"wrote {path}", err=True)

@@ -66,6 +66,15 @@ class Model:
         state = self.state if old is new else new.adopt(old.arrays(self.state))
         return Model(self.key, blueprint, state, self.memory)
 
+    def without_scores(self) -> "Model":
+        """The same model, with metrics that start from the next row."""
+        program = self.blueprint.program
+        state, empty = program.tree(self.state), program.tree(program.prior).tally
+        state = state._replace(tally=empty._replace(history=state.tally.history))
+        return Model(
+            self.key, self.blueprint, program.adopt(program.state.leaves(state)), self.memory
+        )
+
     def __repr__(self) -> str:
         return f"<Model {self.settings.task}, key={self.key!r}>"
 

@@ -45,7 +45,7 @@ def draw(evaluation: Evaluation, path: Path) -> None:
         if listed:
             _coefficients(axes["coefficients"], posterior)
         axes["total"].legend()
-        axes["second"].set_xlabel("rows learned")
+        axes["second"].set_xlabel("rows scored")
         problem = evaluation.problem
         figure.suptitle(printable(f"{problem.table.path.name}: predicting {problem.target.name}"))
         figure.savefig(path, dpi=120)

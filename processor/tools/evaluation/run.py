@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, final
+from typing import IO, Any, NamedTuple, final
 
 import orjson
 
@@ -21,7 +21,14 @@ _STREAM = "table"
 _NEVER = 2**40
 
 Averages = dict[str, float | None]
-_Keyed = tuple[str | None, dict[str, Any]]
+_Row = tuple[int, str | None, dict[str, Any]]  # its number, its key and its event
+
+
+class _Message(NamedTuple):
+    key: str | None
+    event: dict[str, Any]
+    row: int
+    counts: bool = True  # if refused; not so a request that only `predictions` calls for
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,13 @@ class PooledScores:
     baseline_name: str
 
 
+class FirstRows(NamedTuple):
+    """The scores of the first rows, and the `warm_up` that would leave them all out."""
+
+    warm_up: int
+    scores: PooledScores
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """`history` has the scores at each checkpoint, and at the end."""
@@ -41,8 +55,10 @@ class Evaluation:
     problem: Problem
     keys: dict[str, Any]  # the settings with which a live stream gets these scores
     delay: int
+    warm_up: int
     models: list[Model]
     history: list[PooledScores]
+    first_rows: FirstRows | None
     refused: int
     first_refusal: str | None
 
@@ -63,98 +79,160 @@ class Evaluation:
 
 @final
 class Evaluator:
-    """Compiles when it is made, and runs once. With a delay, labels arrive as real late labels."""
+    """Compiles when it is made, and runs once.
+
+    With a delay, labels arrive as real late labels. The first `warm_up` rows are learned and not
+    scored. Each row's prediction is written to `predictions` as a line of JSON.
+    """
 
     rows_at_once = 2048
+    most_first_rows = 100
 
-    def __init__(self, problem: Problem, hidden: Sequence[int] = (), delay: int = 0) -> None:
-        self._problem, self._delay = problem, delay
+    def __init__(
+        self,
+        problem: Problem,
+        hidden: Sequence[int] = (),
+        delay: int = 0,
+        warm_up: int = 0,
+        predictions: IO[bytes] | None = None,
+    ) -> None:
+        if warm_up >= problem.table.rows:
+            raise DriftlineError(
+                f"--warm-up leaves none of the {problem.table.rows:,} rows to score"
+            )
+        self._problem, self._delay, self._warm_up = problem, delay, warm_up
+        self._predictions = predictions
         self._keys = problem.stream_keys(hidden, delay)
         self._live = Blueprint(self._settings().stream(_STREAM))
         # No reports are needed, and nothing times out, since the clock stands still.
         settings = self._settings(topic=_STREAM, report_every=_NEVER, max_waiting=delay + 1)
-        self._engine, self._dead_letters = Engine(settings), settings.dead_letters_topic
+        self._engine, self._topics = Engine(settings), settings
         self._engine.warm_up()
-        self._offsets, self._row_numbers = itertools.count(), itertools.count()
-        self._labels_due: deque[_Keyed | None] = deque()
+        self._offset = 0
+        self._labels_due: deque[_Message | None] = deque()
+        self._unscored: dict[str | None, int] = {}  # by key
         self._refused, self._first_refusal = 0, None
 
     def run(
         self, checkpoints: Collection[int] = (), advance: Callable[[int], None] = lambda rows: None
     ) -> Evaluation:
         """`checkpoints` are counts of the table's rows. `advance` is told of those done."""
-        table, history, done = self._problem.table, [], 0
-        columns = [self._problem.target, *table.features, *filter(None, [table.key])]
-        for chunk in table.chunks(columns):
-            end = done + len(chunk[0])
-            stops = {*range(done, end, self.rows_at_once), *checkpoints, end}
-            for first, stop in itertools.pairwise(sorted(s for s in stops if done <= s <= end)):
-                self._feed([column[first - done : stop - done] for column in chunk])
-                advance(stop - first)
-                if stop in checkpoints:
-                    history.append(pool(self._engine.models(_STREAM)))
-            done = end
-        while self._labels_due:
-            count = min(self.rows_at_once, len(self._labels_due))
-            self._send(filter(None, [self._labels_due.popleft() for _ in range(count)]))
+        table, history, start = self._problem.table, [], None
+        lag = min(self._delay, table.rows)
+        # Those that are answered before any label has come are among the first rows.
+        first_rows = lag + min(self.most_first_rows, table.rows // 10)
+        warm = self._warm_up and self._warm_up + lag  # when the warm-up's last label has come
+        for done in self._steps(lag, {*checkpoints, warm, first_rows + lag}, advance):
+            if done == warm:
+                self._restart_scores()
+            elif done > warm and done in checkpoints:
+                history.append(self._scores())
+            if done == first_rows + lag and done > warm:
+                start = FirstRows(first_rows, self._scores())
         models = [model.under(self._live) for model in self._engine.models(_STREAM)]
-        history.append(pool(models))
+        history.append(pool(models, self._unscored))
         if not history[-1].rows:
             cause = self._first_refusal or "none has both a target and a key"
-            raise DriftlineError(f"{table.path}: no row could be learned: {cause}")
-        refusals = self._refused, self._first_refusal
-        return Evaluation(self._problem, self._keys, self._delay, models, history, *refusals)
+            what = "no row after the warm-up" if self._warm_up else "no row"
+            raise DriftlineError(f"{table.path}: {what} could be learned: {cause}")
+        setting = self._problem, self._keys, self._delay, self._warm_up
+        return Evaluation(*setting, models, history, start, self._refused, self._first_refusal)
+
+    def _steps(self, lag: int, stops: set[int], advance: Callable[[int], None]) -> Iterator[int]:
+        """Counts the rows sent, and then `lag` more, in which only labels come."""
+        table, done = self._problem.table, 0
+
+        def spans(end: int) -> Iterator[tuple[int, int]]:
+            edges = {*range(done, end, self.rows_at_once), *stops, end}
+            return itertools.pairwise(sorted(edge for edge in edges if done <= edge <= end))
+
+        columns = [self._problem.target, *table.features, *filter(None, [table.key])]
+        for chunk in table.chunks(columns):
+            for first, stop in spans(done + len(chunk[0])):
+                self._feed([column[first - done : stop - done] for column in chunk], first)
+                advance(stop - first)
+                yield stop
+            done += len(chunk[0])
+        for first, stop in spans(done + lag):
+            self._send(filter(None, [self._labels_due.popleft() for _ in range(first, stop)]))
+            yield stop
 
     def _settings(self, **changes: Any) -> Settings:
         streams = {_STREAM: self._keys | changes}
         return parse_settings({"streams": streams}, str(self._problem.table.path))
 
-    def _feed(self, columns: list[list[Any]]) -> None:
-        """The labels, each feature and any keys. A row with no label or no key is skipped."""
-        stream, has_keys = self._live.settings, self._problem.table.key is not None
-        names = [stream.target, *stream.fields, *filter(None, [stream.key_field])]
-        if not (self._delay or has_keys) and None in columns[0]:
-            labelled = [label is not None for label in columns[0]]
-            columns = [list(itertools.compress(column, labelled)) for column in columns]
-        if not columns[0]:
-            return
-        by_name = dict(zip(names, columns, strict=False))
-        if self._delay or not self._engine.learn_columns(_STREAM, by_name):
-            keys = columns[-1] if has_keys else [""] * len(columns[0])
-            events = (
-                dict(zip(by_name, row, strict=True)) for row in zip(*by_name.values(), strict=True)
-            )
-            rows = (
-                None if key is None or event[stream.target] is None else (key, event)
-                for key, event in zip(keys, events, strict=True)
-            )
-            self._send(self._delayed(rows) if self._delay else filter(None, rows))
+    def _scores(self) -> PooledScores:
+        return pool(self._engine.models(_STREAM), self._unscored)
 
-    def _delayed(self, rows: Iterable[_Keyed | None]) -> Iterator[_Keyed]:
+    def _restart_scores(self) -> None:
+        for model in list(self._engine.models(_STREAM)):
+            self._unscored[model.key] = model.summary()["rows_seen"]
+            self._engine.put(_STREAM, model.without_scores())
+
+    def _feed(self, columns: list[list[Any]], first_row: int) -> None:
+        """The labels, each feature and any keys. A row with no key is skipped."""
+        stream, table = self._live.settings, self._problem.table
+        names = [stream.target, *stream.fields, *filter(None, [stream.key_field])]
+        by_name = dict(zip(names, columns, strict=False))
+        if not (self._delay or self._predictions or table.key) and self._learn_at_once(by_name):
+            return
+        keys = columns[-1] if table.key else [""] * len(columns[0])
+        events = (
+            dict(zip(by_name, row, strict=True)) for row in zip(*by_name.values(), strict=True)
+        )
+        rows = zip(itertools.count(first_row), keys, events)
+        self._send(self._delayed(rows) if self._delay else self._undelayed(rows))
+
+    def _learn_at_once(self, columns: dict[str, list[Any]]) -> bool:
+        labelled = [label is not None for label in columns[self._live.settings.target]]
+        if not all(labelled):
+            columns = {name: list(itertools.compress(c, labelled)) for name, c in columns.items()}
+        return not any(labelled) or self._engine.learn_columns(_STREAM, columns)
+
+    def _undelayed(self, rows: Iterable[_Row]) -> Iterator[_Message]:
+        """A request changes no model, so one before each row shows what that row is scored on."""
+        target = self._live.settings.target
+        for row, key, event in rows:
+            is_labelled = event[target] is not None
+            if key is not None and self._predictions:
+                yield _Message(key, event | {target: None}, row, counts=False)
+            if key is not None and is_labelled:
+                yield _Message(key, event, row)
+
+    def _delayed(self, rows: Iterable[_Row]) -> Iterator[_Message]:
         """Row i asks for its prediction, and then the label of row i - delay arrives."""
         stream = self._live.settings
         repeated = [*filter(None, [stream.id_field, stream.key_field])]
-        for row, number in zip(rows, self._row_numbers, strict=False):
-            if row:
-                key, event = row
-                event[stream.id_field] = number
-                label = {name: event[name] for name in repeated}
-                row = key, label | {stream.target: event.pop(stream.target)}
-                yield key, event
-            self._labels_due.append(row)
+        for row, key, event in rows:
+            label, late = event.pop(stream.target), None
+            if key is not None and label is not None:
+                event[stream.id_field] = row
+                late = _Message(key, {n: event[n] for n in repeated} | {stream.target: label}, row)
+            if late or (key is not None and self._predictions):
+                yield _Message(key, event, row, counts=late is not None)
+            self._labels_due.append(late)
             if len(self._labels_due) > self._delay and (due := self._labels_due.popleft()):
                 yield due
 
-    def _send(self, events: Iterable[_Keyed]) -> None:
-        encode = self._live.parts.codec.encode
+    def _send(self, messages: Iterable[_Message]) -> None:
+        encode, sent = self._live.parts.codec.encode, dict(enumerate(messages, self._offset))
+        self._offset += len(sent)
         records = [
             Record(_STREAM, 0, offset, 0, key.encode() if key else None, encode(event))
-            for (key, event), offset in zip(events, self._offsets, strict=False)
+            for offset, (key, event, _, _) in sent.items()
         ]
+        refusals, answers = self._topics.dead_letters_topic, self._topics.predictions_topic
         for output in self._engine.process(records):
-            if output.topic == self._dead_letters and output.value:
-                self._refused += 1
-                self._first_refusal = self._first_refusal or orjson.loads(output.value)["detail"]
+            if output.topic == refusals and output.value:
+                letter = orjson.loads(output.value)
+                if sent[letter["source"]["offset"]].counts:
+                    self._refused += 1
+                    self._first_refusal = self._first_refusal or letter["detail"]
+            elif self._predictions and output.topic == answers and output.value:
+                answer = orjson.loads(output.value)
+                line = {"row": sent[answer["source"]["offset"]].row} | answer["predictions"][0]
+                line.pop("id", None)  # it is the row's number, and no id of the table's
+                self._predictions.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
 
 
 def evenly_spaced(table: Table) -> set[int]:
@@ -164,10 +242,10 @@ def evenly_spaced(table: Table) -> set[int]:
     return {table.rows * point // points for point in range(1, points)}
 
 
-def pool(models: Iterable[Model]) -> PooledScores:
+def pool(models: Iterable[Model], unscored: Mapping[str | None, int]) -> PooledScores:
     """Every row counts equally, whichever model it went to."""
     summaries = [model.summary() for model in models]
-    rows = [summary["rows_seen"] for summary in summaries]
+    rows = [summary["rows_seen"] - unscored.get(summary["key"], 0) for summary in summaries]
     names = {summary["baseline"]["name"] for summary in summaries}
 
     def spans(part: str) -> dict[str, Averages]:

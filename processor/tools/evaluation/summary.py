@@ -73,7 +73,8 @@ def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
     copies = f", one for each of {len(evaluation.models):,} values of {key.name!r}" if key else ""
     yield "model", f"{model}{copies}"
     when = f"{evaluation.delay:,} rows before" if evaluation.delay else "before"
-    yield "rows", f"{evaluation.scores.rows:,}, each predicted {when} its label was learned"
+    after = f" after a warm-up of {evaluation.warm_up:,}" if evaluation.warm_up else ""
+    yield "rows", f"{evaluation.scores.rows:,}{after}, each predicted {when} its label was learned"
 
 
 def _verdict(evaluation: Evaluation) -> str:
@@ -86,10 +87,25 @@ def _verdict(evaluation: Evaluation) -> str:
     # With large labels, the first rows alone can outweigh all the others.
     if recent < 0.8 * total:
         verdict += f" Over the last few hundred rows it is {_compared(recent)} it."
+    if evaluation.first_rows and _dominates(evaluation.first_rows.scores, scores, loss):
+        rows = evaluation.first_rows.warm_up
+        verdict += f" The first {rows:,} rows hold most of the error: --warm-up {rows} skips them."
     worth_a_network = (
         min(total, recent) > 0.95 and "hidden" not in evaluation.keys and scores.rows >= 500
     )
     return verdict + (" A network may do better: --hidden 16." if worth_a_network else "")
+
+
+def _dominates(first: PooledScores, whole: PooledScores, loss: str) -> bool:
+    """Whether few rows have over half of the loss, or of the squared error."""
+    if not 0 < first.rows <= whole.rows / 4:
+        return False
+    theirs, everyones = first.metrics["total"], whole.metrics["total"]
+    return any(
+        ((theirs.get(name) or 0) / overall) ** power * first.rows > whole.rows / 2
+        for name, power in ((loss, 1), ("rmse", 2))
+        if (overall := everyones.get(name))
+    )
 
 
 def _ratio(scores: PooledScores, span: str, loss: str) -> float | None:

@@ -1,3 +1,4 @@
+import io
 import json
 import tomllib
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from processor.engine import Engine, Record
 from processor.settings import parse_settings
 from processor.tools.evaluation.run import Evaluator
-from processor.tools.evaluation.summary import as_json, omissions
+from processor.tools.evaluation.summary import as_json, as_text, omissions
 from processor.tools.feeding import feed_for_stream
 from producers import DriftlineError
 from producers.tables import TableOptions
@@ -156,3 +157,47 @@ def test_a_whole_block_of_rows_may_lack_labels(problem_of, sales):
     # Row 7, which has no label, is alone between these two.
     evaluation = Evaluator(problem).run(checkpoints=[7, 8])
     assert [scores.rows for scores in evaluation.history] == [7, 7, 294]
+
+
+def served(problem, **setting):
+    file = io.BytesIO()
+    evaluation = Evaluator(problem, predictions=file, **setting).run()
+    return evaluation, list(map(json.loads, file.getvalue().splitlines()))
+
+
+@pytest.mark.parametrize("delay", [0, 25, 1000])
+@pytest.mark.parametrize("options", [{"exclude": ("shop",)}, {"key": "shop"}, {}], ids=str)
+def test_the_predictions_are_those_that_were_scored(problem_of, sales, options, delay):
+    problem = problem_of(sales, **options)
+    evaluation, items = served(problem, delay=delay)
+    assert evaluation.scores == Evaluator(problem, delay=delay).run().scores
+    assert [item["row"] for item in items] == list(range(300))
+    assert items[0].keys() - {"rows_seen"} == {"row", "mean", "std", "lower", "upper"}
+    labels = np.array([row.label for row in rows(problem.table)], float)
+    errors = np.abs(labels - [item["mean"] for item in items])
+    assert evaluation.scores.metrics["total"]["mae"] == pytest.approx(np.nanmean(errors))
+
+    warm = Evaluator(problem, delay=delay, warm_up=40).run().scores
+    assert warm.rows == 255
+    assert warm.metrics["total"]["mae"] == pytest.approx(np.nanmean(errors[40:]))
+
+
+def test_a_refused_row_has_no_prediction_and_is_counted_once(problem_of):
+    evaluation, items = served(problem_of("a,b,y\n1.5,2,1.5\n,,2.5\n2.5,1,3.5\n"))
+    assert ([item["row"] for item in items], evaluation.refused) == ([0, 2], 1)
+
+
+def test_a_warm_up_is_suggested_where_it_helps(problem_of, sales):
+    def verdict(evaluation):
+        return as_text(evaluation).renderables[-1].plain
+
+    random = np.random.default_rng(0)
+    lines = [f"{a},{b},{1e6 + a + 0.1 * noise}" for a, b, noise in random.normal(size=(1000, 3))]
+    problem = problem_of("\n".join(["a,b,y", *lines]))
+    assert "--warm-up 100 " in verdict(Evaluator(problem).run())
+    warm = Evaluator(problem, warm_up=100).run()
+    assert warm.scores.metrics["total"]["rmse"] == pytest.approx(0.1, rel=0.1)
+    assert "--warm-up" not in verdict(warm)
+    assert "--warm-up" not in verdict(Evaluator(problem_of(sales, exclude=("shop",))).run())
+    with pytest.raises(DriftlineError, match="none of the 1,000 rows"):
+        Evaluator(problem, warm_up=1000)
