@@ -7,6 +7,7 @@ the "recent" rows, whose weights fade, and the "total". A `Tally` holds the sums
 
 import abc
 import math
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
@@ -93,11 +94,16 @@ class Scoreboard(eqx.Module):
         kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
         return tally._replace(sums=tally.sums * kept[:, None, None], weights=tally.weights * kept)
 
-    def scores(self, tally: Tally) -> Scores:
+    def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
+        """Unless they are wanted `in_full`, a scoreboard may leave out those that take long."""
         means = self._finish(tally.sums / tally.weights[:, None, None])
         _, first, second = tally.sums[-1, :, self.fields.index(self.loss)]
         baseline = jnp.where(second < first, means[:, 2], means[:, 1])
         return Scores(means[:, 0], baseline, (second < first).astype(int))
+
+    def pooled(self, tallies: Iterable[Tally]) -> dict[str, Any]:
+        """For several models together, those of their scores that are no means over rows."""
+        return {}
 
     @abc.abstractmethod
     def _empty_history(self) -> History: ...
@@ -180,12 +186,16 @@ class ClassScoreboard(Scoreboard):
         """The last label, the rate of repeats, and the share of each class."""
         return jnp.concatenate([history[:1], history[1:] / history[2:].sum()])
 
-    def _score(self, forecast: Any, naive: Naive, y: PerRow) -> Float[Array, "n 3 3"]:
+    def naive_probabilities(self, naive: Naive) -> Float[Array, "n 2 classes"]:
         last, rate, shares = naive[:, 0], naive[:, 1:2], naive[:, 2:]
         repeat = jnp.where(self._one_hot(last) > 0, rate, (1 - rate) / (self.classes - 1))
-        probabilities = jnp.stack([forecast.probabilities, shares, repeat], axis=1)
+        return jnp.stack([shares, repeat], axis=1)
+
+    def _score(self, forecast: Any, naive: Naive, y: PerRow) -> Float[Array, "n 3 3"]:
+        theirs = self.naive_probabilities(naive)
+        probabilities = jnp.concatenate([forecast.probabilities[:, None], theirs], axis=1)
         truth = self._one_hot(y)[:, None]
-        naive_nll = -jnp.log((probabilities[:, 1:] * truth).sum(-1))
+        naive_nll = -jnp.log((theirs * truth).sum(-1))
         nll = jnp.concatenate([forecast.nll(y)[:, None], naive_nll], axis=1)
         correct = probabilities.argmax(-1) == y[:, None].astype(int)
         # With two classes the usual Brier score counts only one of them.

@@ -167,6 +167,11 @@ class Task(Part, ABC):
     def __init__(self, settings: Any) -> None:
         self.target: str = settings.target
 
+    @staticmethod
+    def scoreboard(learners: Any) -> Any:
+        """What keeps its `Metrics`, given the learner's own scoreboard."""
+        return learners
+
     @abstractmethod
     def labels(self, raw: list[Any]) -> list[float]:
         """Each as the number that a model learns from, or a `RefusalError`."""

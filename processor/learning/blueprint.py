@@ -26,8 +26,9 @@ Memory = tuple[Any, ...]  # what one model keeps for each kind of feature
 
 # Streams that learn alike share their compiled code.
 @lru_cache(maxsize=64)
-def _program(estimator: Estimator, width: int) -> Program:
-    return (InPlaceProgram if estimator.journal_rows else FlatProgram)(estimator, width)
+def _program(estimator: Estimator, width: int, scoreboard: Any) -> Program:
+    kind = InPlaceProgram if estimator.journal_rows else FlatProgram
+    return kind(estimator, width, scoreboard)
 
 
 @lru_cache(maxsize=256)
@@ -52,7 +53,8 @@ class Blueprint:
         self.is_journaled = self.parts.estimator.journal_rows > 0
         self.has_memory = any(memory is not None for memory in self.empty_memory)
         try:
-            self.program = _program(self.parts.estimator, sum(f.width for f in self._features))
+            width = sum(feature.width for feature in self._features)
+            self.program = _program(self.parts.estimator, width, self.parts.task.scoreboard)
         except ValueError as error:
             raise DriftlineError(str(error)) from None
         self.model_bytes = 8 * self.program.state.size

@@ -127,7 +127,8 @@ class Kernel(ABC):
             choose = partial(jax.vmap(jnp.where), mask & (served_at != FRESH))
             served = jax.tree.map(choose, earlier, served)
         state = program.learn(state, x, y, mask, served, call.report_every)
-        summary = jnp.concatenate([jnp.ones(1), program.summary.flatten(program.summarize(state))])
+        numbers = program.summarize(state, in_full=state.step % call.report_every == 0)
+        summary = jnp.concatenate([jnp.ones(1), program.summary.flatten(numbers)])
         summaries = _put(cursor.summaries, summary[None], cursor.job)
         return _Cursor(cursor.job + 1, self._may_go_on(state), summaries, cursor.served), state
 

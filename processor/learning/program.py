@@ -9,7 +9,7 @@ a snapshot is a copy. A large one is its arrays by name, which the kernel update
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, final
 
@@ -39,6 +39,10 @@ _ARRAYS = {
     "scores.sums": "tally.sums",
     "scores.weights": "tally.weights",
     "scores.history": "tally.history",
+    "scores.bins.forecast": "tally.bins.forecast",
+    "scores.bins.negatives": "tally.bins.negatives",
+    "scores.bins.positives": "tally.bins.positives",
+    "scores.naive_bins": "tally.naive_bins",
     "step": "step",
     "rows_seen": "rows_seen",
     "drift": "drift",
@@ -107,9 +111,9 @@ class Layout:
 
 
 class Program(ABC):
-    def __init__(self, estimator: Estimator, width: int) -> None:
+    def __init__(self, estimator: Estimator, width: int, scoreboard: Callable[[Any], Any]) -> None:
         self.estimator, self.learner, self.width = estimator, estimator.learner, width
-        self.scoreboard = estimator.scoreboard
+        self.scoreboard = scoreboard(estimator.scoreboard)
         names = estimator.arrays and _ARRAYS | under("learner", estimator.arrays)
         self.state = Layout(jax.eval_shape(self._initial_state), names)
 
@@ -157,13 +161,13 @@ class Program(ABC):
         )
 
     def is_finite(self, state: ModelState) -> Bool[Array, ""]:
-        scores = (jnp.isfinite(leaf).all() for leaf in state.tally)
+        scores = (jnp.isfinite(leaf).all() for leaf in state.tally[:3])  # the rest is bounded
         return jnp.stack([self.learner.is_finite(state.learner), *scores]).all()
 
-    def summarize(self, state: ModelState) -> Summary:
+    def summarize(self, state: ModelState, in_full: Any = True) -> Summary:
         counts = state.step, state.tally.weights[0], state.rows_seen, state.drift
         posterior = self.estimator.summarize(state.learner)
-        return Summary(*counts, posterior, self.scoreboard.scores(state.tally))
+        return Summary(*counts, posterior, self.scoreboard.scores(state.tally, in_full))
 
     def adopt(self, arrays: Arrays) -> Any:
         """The state in stored arrays. Any that this version has added start at their prior."""

@@ -22,6 +22,13 @@ class ClassMetrics(Document):
     brier: float | None = Field(title="Brier score")
 
 
+class BinaryMetrics(ClassMetrics):
+    auc: Share | None = Field(None, title="area under the ROC curve")
+    average_precision: Share | None = Field(None, title="average precision")
+    calibration_error: Share | None = Field(None, title="calibration error")
+    """The mean gap between forecast and outcome, over ten equal groups of rows by forecast."""
+
+
 class PredictedClass(Document):
     id: Identifier | None = None
     label: Identifier
@@ -30,7 +37,8 @@ class PredictedClass(Document):
 
 
 class ClassTask(Task):
-    Metrics, Predicted = ClassMetrics, PredictedClass
+    Metrics: ClassVar[type[Document]] = ClassMetrics
+    Predicted = PredictedClass
     most_classes = 1000
     forecast_arrays: ClassVar = {
         "forecast.member_probabilities": "member_probabilities",
@@ -89,6 +97,7 @@ class ClassTask(Task):
 
 @final
 class Binary(ClassTask):
+    Metrics = BinaryMetrics
     most_classes = 2
     example_labels = (0, 1)
 
@@ -96,6 +105,12 @@ class Binary(ClassTask):
         super().__init__(settings)
         if len(self.classes) != 2:
             raise ValueError('a binary stream has two `classes`; for more, use task = "multiclass"')
+
+    @staticmethod
+    def scoreboard(learners: Any) -> Any:
+        from filters.ranking import BinaryScoreboard
+
+        return BinaryScoreboard(learners)
 
 
 @final

@@ -244,6 +244,7 @@ def evenly_spaced(table: Table) -> set[int]:
 
 def pool(models: Iterable[Model], unscored: Mapping[str | None, int]) -> PooledScores:
     """Every row counts equally, whichever model it went to."""
+    models = list(models)
     summaries = [model.summary() for model in models]
     rows = [summary["rows_seen"] - unscored.get(summary["key"], 0) for summary in summaries]
     names = {summary["baseline"]["name"] for summary in summaries}
@@ -255,7 +256,20 @@ def pool(models: Iterable[Model], unscored: Mapping[str | None, int]) -> PooledS
         }
 
     name = names.pop() if len(names) == 1 else "best per key"
-    return PooledScores(sum(rows), spans("metrics"), spans("baseline"), name)
+    scores = PooledScores(sum(rows), spans("metrics"), spans("baseline"), name)
+    if len(models) > 1:
+        _pool_ranks(models, scores)
+    return scores
+
+
+def _pool_ranks(models: Sequence[Model], scores: PooledScores) -> None:
+    """Replace the scores that are no means over rows. The baselines keep too little for that."""
+    program = models[0].blueprint.program
+    tallies = (program.tree(model.state).tally for model in models)
+    for name, (_, *values) in program.scoreboard.pooled(tallies).items():
+        for span, value in zip(("recent", "total"), values, strict=True):
+            scores.metrics[span][name] = None if math.isnan(value) else float(value)
+            scores.baseline[span][name] = None
 
 
 def _pool_metrics(parts: Sequence[dict[str, Any]], rows: Sequence[int]) -> Averages:

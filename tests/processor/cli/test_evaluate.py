@@ -25,7 +25,8 @@ def test_a_table_gives_scores_a_picture_and_a_warm_start(tmp_path):
     files = ("--plot", plot, "--write-config", config, "--export", export)
     result = json.loads(evaluate(PHISHING.path, "--target", "is_phishing", "--json", *files).stdout)
     assert result["rows"] == 1250
-    assert result["metrics"].keys() == result["baseline"].keys() == {"nll", "accuracy", "brier"}
+    names = {"nll", "accuracy", "brier", "auc", "average_precision", "calibration_error"}
+    assert result["metrics"].keys() == result["baseline"].keys() == names
     assert result["metrics"]["accuracy"] > 0.88 > 0.6 > result["baseline"]["accuracy"]
     assert imread(plot).std() > 0.05
 

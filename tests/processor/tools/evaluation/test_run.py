@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 from processor.engine import Engine, Record
 from processor.settings import parse_settings
@@ -201,3 +202,17 @@ def test_a_warm_up_is_suggested_where_it_helps(problem_of, sales):
     assert "--warm-up" not in verdict(Evaluator(problem_of(sales, exclude=("shop",))).run())
     with pytest.raises(DriftlineError, match="none of the 1,000 rows"):
         Evaluator(problem, warm_up=1000)
+
+
+def test_keyed_probabilities_are_ranked_across_the_keys(problem_of):
+    random = np.random.default_rng(0)
+    x, shop = random.standard_normal(100), np.arange(100) % 2
+    y = (x + 2 * shop + random.standard_normal(100) > 1).astype(int)
+    rows = (f"{a},{'ns'[key]},{label}\n" for a, key, label in zip(x, shop, y, strict=True))
+    problem = problem_of("x,shop,y\n" + "".join(rows), key="shop")
+    evaluation = Evaluator(problem).run()
+    reports = live(evaluation, labelled_events(problem))
+    miss = np.array([report["metrics"]["batch"]["calibration_error"] for report in reports])
+    given = np.where(y, 1 - miss, miss)
+    assert evaluation.scores.metrics["total"]["auc"] == pytest.approx(roc_auc_score(y, given))
+    assert evaluation.scores.baseline["total"]["auc"] is None

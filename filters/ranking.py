@@ -1,0 +1,182 @@
+"""How well probabilities rank two classes, and how true they are, in bounded memory.
+
+The area under the ROC curve and the average precision need all forecasts in order, so they are no
+running sums. Fixed bins will not do either: a rare class's forecasts may all fall in one. So the
+`Bins` follow the data, as in Ben-Haim and Tom-Tov's streaming histogram. Each row gets a bin of its
+own, and then the two neighbours that matter least are merged, which forgets their rows' order.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from filters.arrays import Flag, Mask, PerRow, Scalar, computed_once
+from filters.prequential import HALF_LIFE, WINDOWS, ClassScoreboard, History, Naive, Scores, Sums
+from filters.prequential import Tally as ClassTally
+
+FIELDS = ("auc", "average_precision", "calibration_error")
+_BINS = 64  # a power of two
+_GROUPS = 10  # of equally many rows, in each of which forecasts are compared with labels
+_KEPT = np.array([1.0, 0.5 ** (1 / HALF_LIFE), 1.0])  # of each window, from one row to the next
+_TINY = 1e-300
+
+
+class Bins(NamedTuple):
+    """In rising order: the mean forecast of some rows, and how many were of each class.
+
+    While the first bin is empty nothing has been forgotten, and each other holds one forecast.
+    """
+
+    forecast: Float[Any, "*batch bins"]
+    negatives: Float[Any, "*batch bins"]
+    positives: Float[Any, "*batch bins"]
+
+    def scores(self) -> Float[Any, "*batch 3"]:
+        """The `FIELDS`, in NumPy or in JAX. The first two are NaN without both classes."""
+        forecast, negatives, positives = self
+        xp, rows = forecast.__array_namespace__(), negatives + positives
+        negatives_from, positives_from = _sums_from(xp.stack([negatives, positives]))
+        rows_from = negatives_from + positives_from
+        all_negatives, all_positives = negatives_from[..., :1], positives_from[..., :1]
+        both = (all_negatives > 0) & (all_positives > 0)
+        shares = positives / xp.where(both, all_positives, xp.nan)
+        beaten = 1 - (negatives_from - negatives / 2) / xp.maximum(all_negatives, _TINY)
+        # Tied rows all pass a threshold together. Of merged ones, half lie below a given row.
+        below = xp.where(rows[..., :1] > 0, 0.5, 0.0) * (1 - 1 / xp.maximum(rows, 1.0))
+        precision = (positives_from - below * positives) / (rows_from - below * rows + _TINY)
+
+        # A bin that straddles two groups gives each its part.
+        all_rows = xp.where(rows_from[..., 0] > 0, rows_from[..., 0], xp.nan)
+        cuts = xp.linspace(0 * all_rows, all_rows, _GROUPS + 1, axis=-1)[..., None]
+        above = xp.clip(rows_from[..., None, :] - cuts, 0, rows[..., None, :])
+        excess = (above * (positives / (rows + _TINY) - forecast)[..., None, :]).sum(-1)
+        error = xp.abs(xp.diff(excess)).sum(-1) / all_rows
+        scores = (shares * beaten).sum(-1), (shares * precision).sum(-1), error
+        return xp.clip(xp.stack(scores, axis=-1), 0, 1)
+
+    def faded(self, kept: Float[Any, "*#batch 1"]) -> "Bins":
+        return Bins(self.forecast, kept * self.negatives, kept * self.positives)
+
+    def with_row(self, forecast: Scalar, y: Scalar) -> "Bins":
+        """For one window."""
+        place = jnp.arange(_BINS + 1) - (self.forecast <= forecast).sum()
+        grown = [
+            computed_once(_spliced(place, jnp.pad(part, (0, 1)), new, jnp.pad(part, (1, 0))))
+            for part, new in zip(self, (forecast, 1 - y, y), strict=True)
+        ]
+        low, high = Bins(*(part[:-1] for part in grown)), Bins(*(part[1:] for part in grown))
+        negatives, positives = low.negatives + high.negatives, low.positives + high.positives
+        gap, low_rows = high.forecast - low.forecast, low.negatives + low.positives
+        mean = low.forecast + gap * (1 - low_rows / (negatives + positives + _TINY))
+
+        # Each class weighs the same in all, so that a rare one is resolved as finely as the other.
+        share = negatives * (1 / (self.negatives.sum() + 1))
+        share += positives * (1 / (self.positives.sum() + 1))
+        # The gap in logits has a small say, or a few stray forecasts would take the bins of a
+        # tight bunch. Equal forecasts merge first, and then empty bins go.
+        middle = low.forecast + gap / 2
+        cost = jnp.where(low_rows > 0, share**4 * gap / (middle * (1 - middle) + _TINY), _TINY)
+        place = jnp.arange(_BINS) - _cheapest(cost)
+        parts = zip(low, (mean, negatives, positives), high, strict=True)
+        return Bins(*(_spliced(place, *part) for part in parts))
+
+
+def _sums_from(counts: Float[Any, "*batch bins"]) -> Float[Any, "*batch bins"]:
+    """Each count plus all after it. XLA's own running sum is several times slower."""
+    if isinstance(counts, np.ndarray):
+        return np.flip(np.flip(counts, -1).cumsum(-1), -1)
+    columns = jnp.moveaxis(counts, -1, 0)
+    _, sums = jax.lax.scan(lambda a, b: (a + b, a + b), 0 * columns[0], columns, reverse=True)
+    return jnp.moveaxis(sums, 0, -1)
+
+
+def _spliced(place: Int[Array, " bins"], before: Array, at: Array, after: Array) -> Array:
+    return jnp.where(place < 0, before, jnp.where(place == 0, at, after))
+
+
+def _cheapest(costs: Float[Array, " bins"]) -> Int[Array, ""]:
+    """XLA vectorises no argmin. Costs sort as their bits do, and the last few can hold an index."""
+    bits = jax.lax.bitcast_convert_type(costs, jnp.int64)
+    return (bits & -_BINS | jnp.arange(_BINS)).min() & _BINS - 1
+
+
+class Tally(NamedTuple):
+    """A class scoreboard's tally, the model's bins, and those of the two naive forecasts.
+
+    A naive forecast only says which class is likelier, so its two bins part at ½. They hold the sum
+    of its forecasts, and then the rows of each class.
+    """
+
+    sums: Sums
+    weights: Float[Array, " windows"]
+    history: History
+    bins: Bins
+    naive_bins: Float[Array, "3 windows baselines 2"]
+
+
+@final
+class BinaryScoreboard:
+    """A `ClassScoreboard` for two classes, with the `FIELDS` after its own."""
+
+    def __init__(self, board: ClassScoreboard) -> None:
+        self._board, self.baselines, self.loss = board, board.baselines, board.loss
+        self.fields = (*board.fields, *FIELDS)
+
+    def init(self) -> Tally:
+        bins = Bins(*jnp.zeros((3, len(WINDOWS), _BINS)))
+        return Tally(*self._board.init(), bins, jnp.zeros((3, len(WINDOWS), 2, 2)))
+
+    def naive(self, tally: Tally, rows: int) -> Naive:
+        return self._board.naive(ClassTally(*tally[:3]), rows)
+
+    def add(
+        self, tally: Tally, forecast: Any, y: PerRow, mask: Mask, naive: Naive, checked: bool = True
+    ) -> Tally:
+        """Labels are 0 or 1, and rows of padding come last."""
+        ours = forecast.probabilities[:, 1]
+        theirs = self._board.naive_probabilities(naive)[:, :, 1]
+
+        def add_row(row: Any, both: tuple[Bins, Array]) -> tuple[Bins, Array]:
+            bins = both[0].faded(_KEPT[:, None])
+            bins = jax.vmap(lambda window: window.with_row(ours[row], y[row]))(bins)
+            side = (theirs[row, :, None] > 0.5) == jnp.array([[False, True]])
+            amounts = jnp.stack(jnp.broadcast_arrays(theirs[row], 1 - y[row], y[row]))
+            added = jnp.where(side[None], amounts[:, :, None], 0.0)
+            return bins, _KEPT[None, :, None, None] * both[1] + added[:, None]
+
+        both = jax.lax.fori_loop(0, mask.sum(), add_row, (tally.bins, tally.naive_bins))
+        sums = self._board.add(ClassTally(*tally[:3]), forecast, y, mask, naive, checked)
+        return Tally(*sums, *both)
+
+    def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
+        kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
+        bins = Bins(*(kept[:, None] * part for part in tally.bins))
+        sums = self._board.start_batch(ClassTally(*tally[:3]), when)
+        return Tally(*sums, bins, kept[None, :, None, None] * tally.naive_bins)
+
+    def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
+        """The `FIELDS` take a while, so they are NaN unless wanted `in_full`."""
+        model, baseline, better = self._board.scores(ClassTally(*tally[:3]))
+
+        def from_bins() -> Float[Array, "2 windows 3"]:
+            sums, negatives, positives = tally.naive_bins[:, :, better]
+            naive = sums / (negatives + positives + _TINY), negatives, positives
+            naive_bins = Bins(*(jnp.pad(part, ((0, 0), (1, 0))) for part in naive))
+            return jnp.stack([tally.bins.scores(), naive_bins.scores()])
+
+        ours, theirs = jax.lax.cond(in_full, from_bins, lambda: jnp.full((2, 3, 3), jnp.nan))
+        return Scores(jnp.hstack([model, ours]), jnp.hstack([baseline, theirs]), better)
+
+    def pooled(self, tallies: Iterable[Tally]) -> dict[str, Float[np.ndarray, " windows"]]:
+        """Ranks reach across the models. In every window each counts by all of its rows."""
+        tallies = jax.device_get(list(tallies))
+        parts = [t.bins.faded(t.weights[-1] / (t.weights[:, None] + _TINY)) for t in tallies]
+        scores = []
+        for forecast, *counts in np.concatenate(parts, axis=-1).swapaxes(0, 1):
+            values, index = np.unique(forecast, return_inverse=True)
+            scores.append(Bins(values, *(np.bincount(index, each) for each in counts)).scores())
+        return dict(zip(FIELDS, np.transpose(scores), strict=True))

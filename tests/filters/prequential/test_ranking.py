@@ -1,0 +1,106 @@
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+
+from filters.prequential import ClassScoreboard
+from filters.ranking import BinaryScoreboard
+
+BOARD, ROWS = BinaryScoreboard(ClassScoreboard()), 50_000
+Z = np.random.default_rng(0).standard_normal(ROWS)
+TREND = np.linspace(-5, 2, ROWS)
+# What is forecast, and the true probability.
+STREAMS = {
+    "overconfident": (expit(2 * Z), expit(1.5 * Z)),
+    "rare": (expit(1.5 * Z - 7.3), expit(1.5 * Z - 7.3)),
+    "rare and clear": (expit(4 * Z - 12.7), expit(4 * Z - 12.7)),
+    "rare and bunched": (0.002 + 1e-6 * Z, expit(1.5 * Z - 7.3)),
+    "bunched after a wild start": (np.r_[expit(Z[:200]), 0.3 + 1e-6 * Z[200:]], expit(Z)),
+    "drifting": (expit(Z / 10 + TREND), expit(Z + TREND)),
+    "sorted": (expit(np.sort(Z)), expit(np.sort(Z))),
+}
+
+
+@jax.jit
+def _add(tally, p, y, rows):
+    forecast = SimpleNamespace(probabilities=jnp.column_stack([1 - p, p]), nll=jnp.zeros_like)
+    mask = jnp.arange(ROWS) < rows
+    return BOARD.add(BOARD.start_batch(tally), forecast, y, mask, BOARD.naive(tally, ROWS))
+
+
+def add(p, y, tally=None):
+    padded = (np.pad(np.asarray(part, float), (0, ROWS - len(p))) for part in (p, y))
+    return jax.device_get(_add(tally or BOARD.init(), *padded, len(p)))
+
+
+scores = jax.jit(BOARD.scores)
+
+
+def labels(truth):
+    return np.random.default_rng(1).random(len(truth)) < truth
+
+
+def exact(p, y, weights=None):
+    order, weights = np.argsort(p), np.ones(len(p)) if weights is None else weights
+    mass, excess = (np.r_[0, part[order].cumsum()] for part in (weights, weights * (y - p)))
+    tenths = np.interp(np.linspace(0, mass[-1], 11), mass, excess)
+    return np.array(
+        [
+            metrics.roc_auc_score(y, p, sample_weight=weights),
+            metrics.average_precision_score(y, p, sample_weight=weights),
+            np.abs(np.diff(tenths)).sum() / mass[-1],
+        ]
+    )
+
+
+def assert_close(found, expected):
+    np.testing.assert_array_less(np.abs(found - expected), [0.003, 0.02, 0.003])
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_long_streams_agree_with_scikit_learn(name):
+    p, y = STREAMS[name][0], labels(STREAMS[name][1])
+    assert_close(scores(add(p, y)).model[2, 3:], exact(p, y))
+
+
+def test_few_rows_are_exact_in_every_window():
+    p, y = expit(Z[:60]), labels(expit(Z[:60]))
+    found = scores(add(p[40:], y[40:], add(p[:40], y[:40]))).model[:, 3:]
+    fading = 0.5 ** (np.arange(60)[::-1] / 200)
+    np.testing.assert_allclose(found, [exact(p[40:], y[40:]), exact(p, y, fading), exact(p, y)])
+
+
+def test_recent_rows_are_resolved_far_from_the_old_ones():
+    p = np.r_[expit(Z[:-3000]), 0.01 + 1e-5 * Z[-3000:]]
+    y, fading = labels(expit(Z)), 0.5 ** (np.arange(ROWS)[::-1] / 200)
+    assert_close(scores(add(p, y)).model[1, 3:], exact(p, y, fading))
+
+
+def test_ties_are_exact_however_many_the_rows():
+    p, y = expit(np.round(Z)), labels(expit(Z))
+    np.testing.assert_allclose(scores(add(p, y)).model[2, 3:5], exact(p, y)[:2])
+
+
+def test_one_class_has_no_ranking():
+    np.testing.assert_allclose(scores(add([0.25], [1])).model[0, 3:], [np.nan, np.nan, 0.75])
+    assert np.isnan(scores(BOARD.init()).model).all()
+
+
+def test_the_baseline_is_ranked_by_the_class_that_it_favours():
+    y, tally = np.repeat([0, 1, 0, 1], 8), None
+    for label in y:
+        tally = add([0.5], [label], tally)
+    found = scores(tally)
+    assert BOARD.baselines[found.baseline_index] == "last"
+    np.testing.assert_allclose(found.baseline[2, 3:5], exact(np.r_[0.0, y[:-1]], y)[:2])
+
+
+def test_pooled_models_are_ranked_together():
+    p = expit(Z + np.repeat([-2, 0, 1, 2], ROWS // 4))
+    y = labels(p)
+    pooled = BOARD.pooled(map(add, np.split(p, 4), np.split(y, 4)))
+    assert_close(np.array([windows[2] for windows in pooled.values()]), exact(p, y))
