@@ -22,6 +22,7 @@ from processor.settings import Settings
 from producers.records import Record
 
 MAX_COEFFICIENTS = 8
+_MAX_EFFECTS, _MAX_MEMBERS = 12, 16
 _HEAD_START = 1.5
 _PREVIEW = 300
 HISTORY = 500
@@ -51,6 +52,8 @@ class Point(NamedTuple):
     q: float | None
     mean_std: float | None
     coefficients: list[tuple[str, float, float]]  # name, mean, standard deviation
+    effects: list[tuple[str, float, float | None]]  # name, size, uncertainty; the strongest first
+    members: dict[str, float]  # their weights in a blend
     batch_nll: float | None
     nll: float | None
     total_nll: float | None
@@ -63,6 +66,8 @@ class Point(NamedTuple):
     total_baseline_score: float | None
     baseline_name: str | None
     coverage: float | None
+    auc: float | None
+    total_auc: float | None
 
 
 def _parse_output(value: bytes | None) -> Report | DeadLetter | None:
@@ -79,6 +84,8 @@ def point_of(report: Report, before: Iterable[Point] = ()) -> Point:
     metrics, baseline, posterior = report.metrics, report.baseline, report.posterior
     score = "accuracy" if hasattr(metrics.total, "accuracy") else "mae"
     shown = {name for point in before for name, *_ in point.coefficients}
+    effects = getattr(posterior, "effects", [])[:_MAX_EFFECTS]
+    members = islice(getattr(posterior, "members", {}).items(), _MAX_MEMBERS)
     return Point(
         step=report.step,
         rows_seen=report.rows_seen,
@@ -88,6 +95,8 @@ def point_of(report: Report, before: Iterable[Point] = ()) -> Point:
         q=posterior.q,
         mean_std=posterior.mean_std,
         coefficients=_clearest_coefficients(posterior, shown),
+        effects=[(each.name, each.size, each.uncertainty) for each in effects if each.size],
+        members={name: round(weight or 0.0, 4) for name, weight in members},
         batch_nll=metrics.batch.nll,
         nll=metrics.recent.nll,
         total_nll=metrics.total.nll,
@@ -100,6 +109,8 @@ def point_of(report: Report, before: Iterable[Point] = ()) -> Point:
         total_baseline_score=getattr(baseline.total, score, None),
         baseline_name=baseline.name,
         coverage=getattr(metrics.recent, "coverage", None),
+        auc=getattr(metrics.recent, "auc", None),
+        total_auc=getattr(metrics.total, "auc", None),
     )
 
 

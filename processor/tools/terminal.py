@@ -19,7 +19,9 @@ _BARS = "▁▂▃▄▅▆▇█"
 _TREND = 24
 _REDRAW_SECONDS = 0.2
 _WIDE = 100
-_FRAME_LINES = 9  # The table's head and foot, coefficients, and the count of models.
+_FRAME_LINES = 9  # The table's head and foot, what was learned, and the count of models.
+_LEARNED_LINES = 3
+_SHOWN_EFFECTS, _SHOWN_MEMBERS = 6, 3
 
 
 def watch(board: Board, reader: Reader, done: Callable[[], bool] = lambda: False) -> None:
@@ -60,6 +62,7 @@ def _line(output: Report | DeadLetter) -> str:
         "nll": point.nll,
         point.score_name.lower(): point.score,
         "baseline": point.baseline_score,
+        "auc": point.auc,
         "coverage": point.coverage,
         "q": point.q,
     }
@@ -77,7 +80,8 @@ def render(board: Board, width: int, height: int) -> RenderableType:
             notes.insert(0, _text(f"  Showing {len(models)} of {total:,} models.", "dim"))
     if not models:
         return Group(*notes)
-    table = _table("step", "loss", "score", "naive", "q")
+    optional = _known(models, "auc", "q")
+    table = _table("step", "loss", "score", "naive", *optional)
     table.add_column(f"loss, last {_TREND} reports" if width >= _WIDE else "trend", no_wrap=True)
     for name, points in models:
         now = points[-1]
@@ -87,17 +91,19 @@ def render(board: Board, width: int, height: int) -> RenderableType:
             _figure(now.nll),
             f"{now.score_name} {_figure(now.score)}",
             _figure(now.baseline_score),
-            _figure(now.q),
+            *(_figure(getattr(now, field)) for field in optional),
             _trend(points if width >= _WIDE else points[-_TREND // 2 :]),
         )
-    return Group(table, *_coefficients(models), *notes)
+    return Group(table, *_learned(models), *notes)
 
 
 def summary(board: Board) -> RenderableType:
     """Each model's scores over all its rows."""
-    table = _table("messages", "rows", "loss per row", "score", "naive")
     with board.lock:
         models = list(_models(board, 1))
+    optional = _known(models, "total_auc")
+    titles = (field.removeprefix("total_") for field in optional)
+    table = _table("messages", "rows", "loss per row", "score", "naive", *titles)
     for name, [*_, last] in models:
         table.add_row(
             name,
@@ -106,8 +112,9 @@ def summary(board: Board) -> RenderableType:
             _figure(last.total_nll),
             f"{last.score_name} {_figure(last.total_score)}",
             _figure(last.total_baseline_score),
+            *(_figure(getattr(last, field)) for field in optional),
         )
-    return Group(table, *_coefficients(models)) if models else Group()
+    return Group(table, *_learned(models)) if models else Group()
 
 
 def _table(*figures: str) -> Table:
@@ -122,13 +129,37 @@ def _models(board: Board, per_stream: int) -> Iterator[tuple[Text, list[Point]]]
             yield _text(_model_name(name, key)), stream.models.latest(key, _TREND)
 
 
-def _coefficients(models: Sequence[tuple[Text, list[Point]]]) -> Iterator[Text]:
-    linear = [(name, points[-1]) for name, points in models if points[-1].coefficients]
-    for name, point in linear[:3]:
-        terms = "  ".join(f"{n} {mean:.3g}±{2 * std:.2g}" for n, mean, std in point.coefficients)
-        text = _text(f"  {name.plain}, ±2σ:  {terms}")
-        text.no_wrap = len(linear) > 1  # One model alone has room for more lines.
+def _known(models: Sequence[tuple[Text, list[Point]]], *fields: str) -> list[str]:
+    """Those that some model has a value for, so that no column is empty."""
+    return [f for f in fields if any(getattr(points[-1], f) is not None for _, points in models)]
+
+
+def _learned(models: Sequence[tuple[Text, list[Point]]]) -> Iterator[Text]:
+    """The first models' coefficients or effects and then, if there is room, their blends."""
+    lines = [
+        f"  {name.plain}, {words}"
+        for describe in (_terms, _blend)
+        for name, points in models
+        if (words := describe(points[-1]))
+    ]
+    for line in lines[:_LEARNED_LINES]:
+        text = _text(line)
+        text.no_wrap = len(lines) > 1 and len(models) > 1  # One alone has room for more lines.
         yield text
+
+
+def _terms(point: Point) -> str:
+    if point.effects:
+        strongest = point.effects[:_SHOWN_EFFECTS]
+        return "effects:  " + ",  ".join(f"{name} {size:.3g}" for name, size, _ in strongest)
+    terms = "  ".join(f"{name} {mean:.3g}±{2 * std:.2g}" for name, mean, std in point.coefficients)
+    return terms and f"±2σ:  {terms}"
+
+
+def _blend(point: Point) -> str:
+    heaviest = sorted(point.members.items(), key=lambda member: -abs(member[1]))[:_SHOWN_MEMBERS]
+    weights = ",  ".join(f"{name} {weight:.2f}" for name, weight in heaviest)
+    return weights and f"blend:  {weights}"
 
 
 def _notes(board: Board) -> Iterator[Text]:

@@ -43,6 +43,25 @@ def report(step=1, key=None, stream="sales", names=("price", "size"), mean=None,
     }
 
 
+def auto_report(step=1, effects=("price", "price × store"), members=("steady", "network")):
+    """Of a binary stream under model = "auto"."""
+    scores = {"nll": 0.2, "accuracy": 0.95, "brier": 0.04, "auc": 0.875}
+    posterior = dict.fromkeys(report()["posterior"]) | {
+        "parameters": 700,
+        "effects": [
+            {"name": name, "fields": [name], "size": 3 / rank, "uncertainty": 0.4}
+            for rank, name in enumerate(effects, start=1)
+        ],
+        "members": dict(zip(members, (-0.25, 1.25), strict=True)),
+    }
+    return report(step, stream="claims") | {
+        "update": "r-vga",
+        "posterior": posterior,
+        "metrics": {"batch": scores, "recent": scores, "total": scores},
+        "baseline": {"name": "shares", "recent": scores, "total": scores},
+    }
+
+
 def dead_letter(detail="not JSON", key=None, stream="sales", value=b"{"):
     return {
         "type": "dead_letter",

@@ -10,7 +10,7 @@ from processor.http.server import free_port
 from processor.settings import Settings
 from processor.tools import terminal
 from tests.support.commands import run_driftline, start_driftline
-from tests.support.outputs import as_record, dead_letter, report
+from tests.support.outputs import as_record, auto_report, dead_letter, report
 
 ODD = "[b]\x1b[2J\n"
 ODD_SHOWN = r"[b]\x1b[2J\n"
@@ -31,6 +31,14 @@ def test_the_table_shows_scores_coefficients_and_drift():
         line.split() for line in shown.splitlines()
     ]
     assert "price 1.5±0.5  size 1.5±0.5" in shown
+
+
+def test_auto_shows_its_effects_blend_and_auc_and_no_empty_column():
+    shown = screen([auto_report()], width=80)
+    head, _, row = [line.split() for line in shown.splitlines() if line.strip()][:3]
+    assert (head[4:], row[-2]) == (["naive", "auc", "trend"], "0.875")
+    assert "effects:  price 3,  price × store 1.5" in shown
+    assert "blend:  network 1.25,  steady -0.25" in shown
 
 
 def test_an_empty_board_says_what_it_waits_for():

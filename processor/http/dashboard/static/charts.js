@@ -1,6 +1,10 @@
-// The charts of a model's history. Each takes its points, oldest first, and describes a card.
+// The charts of a model's history. Each takes its points, oldest first, and describes a card,
+// or gives null where the model has nothing to show in it.
 
 import { colour, faded, line, seriesColour } from "./plot.js";
+import { plain } from "./text.js";
+
+const SHOWN_MEMBERS = 4;
 
 export const column = (points, field) => points.map((point) => point[field]);
 
@@ -61,9 +65,28 @@ function besideBaseline(points, title, field, y = {}) {
 }
 
 function single(points, title, field, color) {
+  if (points.at(-1)[field] === null) return null;
   const trace = line(title, column(points, "step"), column(points, field), color);
   const filled = { ...trace, fill: "tozeroy", fillcolor: faded(color, 0.1) };
   return overSteps(points, { title, traces: [filled], y: { rangemode: "nonnegative" } });
+}
+
+// The members that have weighed most over these points. Weights may be negative, so they do not stack.
+function blend(points) {
+  const names = Object.keys(points.at(-1).members);
+  if (!names.length) return null;
+  const weights = (name) => points.map(({ members }) => members[name] ?? 0);
+  const heft = (name) => weights(name).reduce((sum, weight) => sum + Math.abs(weight), 0);
+  const heaviest = [...names].sort((a, b) => heft(b) - heft(a)).slice(0, SHOWN_MEMBERS);
+  // In the report's order, so that two which swap ranks keep their colours.
+  const shown = names.filter((name) => heaviest.includes(name));
+  const steps = column(points, "step");
+  return overSteps(points, {
+    title: "Weights in the blend",
+    legend: shown.map((name, at) => [name, seriesColour(at)]),
+    traces: shown.map((name, at) => line(plain(name), steps, weights(name), seriesColour(at), { width: 1.5 })),
+    y: { ...bulkRange(shown.flatMap(weights), [0, ...shown.map((name) => weights(name).at(-1))]), hoverformat: ".2f" },
+  });
 }
 
 export const CHARTS = {
@@ -75,6 +98,22 @@ export const CHARTS = {
   loss: (points) => besideBaseline(points, "Log loss per row", "nll"),
 
   drift: (points) => single(points, "Drift rate q", "q", seriesColour(3)),
+
+  members: blend,
+
+  auc(points) {
+    if (points.at(-1).total_auc === null) return null;
+    const [steps, recent, overall] = ["step", "auc", "total_auc"].map((field) => column(points, field));
+    return overSteps(points, {
+      title: "Area under the ROC curve",
+      legend: [["recent", seriesColour(0)], ["overall", colour("naive"), "dashed"]],
+      traces: [
+        line("overall", steps, overall, colour("naive"), { width: 1.5, dash: "4px,3px" }),
+        line("recent", steps, recent, seriesColour(0)),
+      ],
+      y: { ...bulkRange(recent, [0.5, recent.at(-1), overall.at(-1)]), hoverformat: ".3f", maxallowed: 1.01 },
+    });
+  },
 
   coverage(points) {
     if (points.at(-1).score_name === "accuracy") return null;

@@ -1,4 +1,5 @@
-// A linear model's coefficients. Each has its own units, and so a small panel of its own.
+// What a model has learned. A linear model's coefficients each have their own units, and so a small
+// panel of their own. The effects of `auto` share the forecast's units, and so one scale.
 
 import { bulkRange, column, overSteps } from "./charts.js";
 import { axis, colour, faded, line, seriesColour } from "./plot.js";
@@ -7,6 +8,7 @@ import { figure, plain } from "./text.js";
 const NAME_LENGTH = 22;
 
 const isNarrow = () => innerWidth < 600;
+const shortened = (name, length) => (name.length > length ? `${name.slice(0, length - 1)}…` : name);
 
 // Of a wide model only the clearest coefficients are kept, so one may have come in only lately.
 function historyOf(points, name) {
@@ -31,9 +33,8 @@ function band(history, name, color) {
 }
 
 function heading([name, mean, std], id) {
-  const short = name.length > NAME_LENGTH ? `${name.slice(0, NAME_LENGTH - 1)}…` : name;
   const now = isNarrow() ? "" : `  ${figure(mean)} ± ${figure(2 * std)}`;
-  const text = `<span style="color:${colour("text")}">${plain(short)}</span>${now}`;
+  const text = `<span style="color:${colour("text")}">${plain(shortened(name, NAME_LENGTH))}</span>${now}`;
   const corner = { xref: `x${id} domain`, yref: `y${id} domain`, x: 0, y: 1, xanchor: "left", yanchor: "bottom" };
   return { text, ...corner, showarrow: false };
 }
@@ -61,4 +62,34 @@ export function coefficientsChart(points) {
     chart.layout.annotations.push(heading(coefficients[index], id));
   });
   return chart;
+}
+
+export function effectsChart(points) {
+  const { effects, score_name: score } = points.at(-1);
+  if (!effects.length) return null;
+  const places = effects.map((_, place) => place);
+  const color = seriesColour(0);
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    x: effects.map(([, size]) => size),
+    y: places,
+    width: 0.6,
+    marker: { color: faded(color, 0.75) },
+    text: effects.map(([, size]) => figure(size)),
+    textposition: "outside",
+    cliponaxis: false,
+    hoverinfo: "text",
+    hovertext: effects.map(([name, size, doubt]) => `${plain(shortened(name, 60))}<br>size ${figure(size)}, uncertainty ${figure(doubt)}`),
+  };
+  const names = effects.map(([name]) => plain(shortened(name, isNarrow() ? 30 : 48)));
+  return {
+    title: "The strongest effects",
+    legend: [[`σ, in ${score === "accuracy" ? "log-odds" : "the label's units"}`, color, "dot"]],
+    traces: [bars],
+    layout: { hovermode: "y" },
+    x: { range: [0, 1.25 * Math.max(...bars.x)], showgrid: true, nticks: 5 },
+    // A few bars are no thicker than many.
+    y: { range: [Math.max(effects.length, 6) - 0.5, -0.5], tickvals: places, ticktext: names, tickfont: { color: colour("text") }, showgrid: false },
+  };
 }

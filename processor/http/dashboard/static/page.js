@@ -1,7 +1,7 @@
 // Asks the server for the chosen model again and again, so a lost connection needs no mending.
 
 import { CHARTS, rates, throughputChart } from "./charts.js";
-import { coefficientsChart } from "./coefficients.js";
+import { coefficientsChart, effectsChart } from "./coefficients.js";
 import { showDeadLetters, showModel } from "./panels.js";
 import { draw } from "./plot.js";
 import { surfaceChart } from "./surface.js";
@@ -9,6 +9,7 @@ import { byId, counted, element, fill, setText } from "./text.js";
 
 // The stream and key, kept in the address so that a view can be shared.
 let chosen = new URLSearchParams(location.search);
+let showsClassifier = false;
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -55,12 +56,14 @@ function showView(view) {
   showChoices(view);
   showDeadLetters(view);
   byId("model").hidden = !view.points.length;
+  showsClassifier = view.points.at(-1)?.score_name === "accuracy";
   if (!view.points.length) return;
   remember(view.stream, view.key);
   const throughput = rates(view.throughput);
   showModel(view, throughput.at(-1));
   for (const [id, chart] of Object.entries(CHARTS)) draw(id, chart(view.points));
   draw("coefficients", coefficientsChart(view.points));
+  draw("effects", effectsChart(view.points));
   draw("throughput", throughputChart(throughput));
 }
 
@@ -79,7 +82,7 @@ async function refresh(route, show) {
 const refreshView = () => refresh("view", showView);
 
 async function refreshSurface() {
-  if (byId("model").hidden || byId("uncertainty").hidden) return; // Only classifiers have one.
+  if (!showsClassifier) return;
   await refresh("surface", (surface) => draw("surface", surfaceChart(surface)));
   if (byId("surface").hidden) await sleep(400);
 }

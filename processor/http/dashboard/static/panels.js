@@ -4,15 +4,19 @@ import { byId, count, counted, element, figure, fill, percent, setText } from ".
 
 const UPDATES = { ridge: "ridge update", "r-vga": "R-VGA update" };
 
+function thirdFigure(now, classifies) {
+  if (!classifies) return ["Interval coverage", percent(now.coverage), "target 90%"];
+  if (now.total_auc !== null) return ["Recent AUC", figure(now.auc), `overall ${figure(now.total_auc)}`];
+  return ["Overall accuracy", percent(now.total_score), `naive ${percent(now.total_baseline_score)}`];
+}
+
 function figures(now, [messages, rows]) {
   const classifies = now.score_name === "accuracy";
   const score = classifies ? percent : figure;
   return [
     [classifies ? "Recent accuracy" : "Recent error", score(now.score), `naive ${score(now.baseline_score)}`],
     ["Recent log loss", figure(now.nll), now.baseline_nll === null ? "nats a row" : `naive ${figure(now.baseline_nll)}`],
-    classifies
-      ? ["Overall accuracy", percent(now.total_score), `naive ${percent(now.total_baseline_score)}`]
-      : ["Interval coverage", percent(now.coverage), "target 90%"],
+    thirdFigure(now, classifies),
     ["Rows learned", count(now.rows_seen), counted(now.step, "message")],
     ["Rows a second", count(rows), counted(Math.round(messages), "message")],
   ];
@@ -26,7 +30,9 @@ function tile([name, value, aside]) {
 export function showModel({ stream, key, points }, rate) {
   const now = points.at(-1);
   const task = now.score_name === "accuracy" ? "Classification" : "Regression";
-  const kind = [task, counted(now.parameters, "parameter"), UPDATES[now.update] ?? now.update];
+  const members = Object.keys(now.members).length;
+  const method = members ? `a blend of ${counted(members, "member")}` : (UPDATES[now.update] ?? now.update);
+  const kind = [task, counted(now.parameters, "parameter"), method];
   setText(byId("model-name"), key === null ? stream : `${stream} / ${key}`);
   setText(byId("model-kind"), `${kind.join(" · ")} · every row is scored before it is learned`);
   fill(byId("figures"), figures(now, rate), tile);

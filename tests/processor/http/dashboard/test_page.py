@@ -14,7 +14,7 @@ from producers import Producer
 from producers.connection import Connection
 from producers.synthetic import MoonsStream
 from tests.support.commands import start_driftline, wait_until
-from tests.support.outputs import as_record, dead_letter, report
+from tests.support.outputs import as_record, auto_report, dead_letter, report
 
 MARKUP = '<img src=x onerror="console.error(1)"><a href="/x">y</a>'
 SETTINGS = """
@@ -109,7 +109,7 @@ def board_of(*outputs):
 
 
 def serve(board, port=0):
-    # These boards hold no classifier, so the page asks for no topic.
+    # Only a classifier's surface would need a topic.
     return serve_dashboard(board, None, listen(LOOPBACK, port))
 
 
@@ -127,6 +127,27 @@ def test_users_text_stays_text_and_fits_a_phone(page):
         page.locator("#coefficients .nsewdrag").first.hover(force=True)
         expect(page.locator("#coefficients .hoverlayer")).to_contain_text("<img")
         assert page.locator("main img, main a, nav img").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.errors == []
+
+
+def test_auto_shows_effects_members_and_auc_as_text_with_no_empty_card(page):
+    long = MARKUP + "w" * 300
+    reports = [auto_report(n, [long, "b"], [long, "network"]) for n in range(1, 4)]
+    page.set_viewport_size({"width": 360, "height": 1800})
+    page.route("**/api/surface*", lambda route: route.fulfill(body="null"))
+    with serve(board_of(*reports)) as address:
+        page.goto(address)
+        wait_until(lambda: plotted(page, "throughput", ".length"))
+        cards = page.locator("#charts .card:visible").evaluate_all("all => all.map(c => c.id)")
+        assert cards == ["effects", "score", "loss", "auc", "members", "throughput"]
+        assert plotted(page, "effects", "[0].x") == [3, 1.5]
+        assert plotted(page, "members", ".map(line => line.y.at(-1))") == [-0.25, 1.25]
+        assert plotted(page, "auc", ".at(-1).y") == [0.875] * 3
+        expect(page.locator("#figures")).to_contain_text("Recent AUC0.875")
+        expect(page.locator("#effects .ytick").first).to_contain_text(MARKUP[:15])
+        expect(page.locator("#members .legend")).to_contain_text(MARKUP)
+        assert page.locator("main img, main a").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.errors == []
 
