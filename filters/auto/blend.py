@@ -29,8 +29,8 @@ from filters.auto.tuning import Tuning
 NAIVE = ("mean label", "usual label", "latest labels")
 
 _CORRECTION_PRIOR = 0.02  # of the level, and of the weight of a recent error
-_NAIVE_SHARE = 0.3  # of the mixture at first, for the mean label: most signal is imagined
-_SHARED = 1e-4  # of the mixture, spread evenly after each row
+_NAIVE_SHARE = 0.6  # of the mixture at first, for the mean label: most signal is imagined
+_SHARED = 2e-5  # of the mixture, spread evenly after each row
 _DELAY_RATE, _REPETITION_RATE = 0.02, 0.001
 _MOST_LOSS = 50.0
 
@@ -129,7 +129,7 @@ class Blend(NamedTuple):
         # Shares that are used late must move slowly even if errors are independent.
         pace = lax.rsqrt(jnp.sqrt(1 + lateness.delay)) / lateness.repetition
         shares = self.shares * jnp.exp(-pace * losses)
-        shared = jnp.maximum(_SHARED, 0.1 / (self.seen + 6)) / (1 + lateness.delay)
+        shared = jnp.maximum(_SHARED, 0.02 / (self.seen + 6)) / (1 + lateness.delay)
         shares = (1 - shared) * shares / shares.sum() + shared / len(shares)
         return Blend(stacks, noise, shares, served_noise, lateness, self.seen + 1)
 

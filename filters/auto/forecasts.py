@@ -26,6 +26,7 @@ class Workings(NamedTuple):
     recalled: Recalled
     similar: Float[Array, "*rows outputs"]  # the neighbours' mean label
     similar_residual: Float[Array, "*rows outputs"]
+    unusual: Float[Array, "*rows numbers"]  # the gaps from the series' usual numbers
     opinions: Opinions
     size_columns: Float[Array, "*rows columns"]  # of `Intervals`; none for classes
 

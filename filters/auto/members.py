@@ -49,6 +49,7 @@ class Inputs(NamedTuple):
     labels: Labels
     recalled: Recalled
     similar: Float[Array, " outputs"]  # the neighbours' mean label
+    unusual: Float[Array, " usual"]
     epoch: Array
 
 
@@ -68,7 +69,7 @@ class Reading(NamedTuple):
 
 
 class Members:
-    """The dense columns are: 1, numbers, waves, text length, memory, padding, hidden units."""
+    """Dense columns: 1, numbers, waves, text length, unusual, memory, padding, hidden units."""
 
     def __init__(
         self,
@@ -89,6 +90,8 @@ class Members:
         self.terms = Terms(columns, (2 * groups + 1) * self._has_memory, scale, tuning)
         self.numbers = min(columns.numbers, tuning.most_dense)
         plain = 1 + self.numbers + len(WAVES) * columns.time + (columns.tokens > 0)
+        self.usual = min(columns.numbers, tuning.most_usual) * columns.series
+        plain += self.usual
         remembered = (groups * (len(LABEL_RATES) + len(RESIDUAL_RATES)) + 1) * self._has_memory
         self._used = plain + remembered
         self._width = _rounded_up(self._used + tuning.hidden)
@@ -223,6 +226,7 @@ class Members:
         ]
         if len(row.tokens):
             parts.append(to_all(jnp.log(1 + row.has_token.astype(float).sum())[None] - 3))
+        parts.append(to_all(inputs.unusual))
         if self._has_memory:
             means = jnp.append(inputs.recalled.labels, inputs.similar)[:, None]
             logs, plain = labels.log_score(means)[:, 0], tamed(labels.score(means))[:, 0]

@@ -5,6 +5,8 @@ averages of its labels, which stand in for the lags and rolling means that one w
 engineer. It also averages the errors of the plainest member: yesterday's demand says little until
 yesterday's weather is taken out of it. A group without labels borrows those of the group above.
 
+A series also remembers its usual numbers, since a price matters by how far it is from the usual.
+
 *Neighbours* are the latest rows, weighted by a kernel (1 + d)⁻⁴ of their distance d to this one.
 Each field's weight in that distance is learned by the gradient of the neighbours' own error.
 
@@ -19,14 +21,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, UInt32
 
-from filters.arrays import Scalar, computed_once
+from filters.arrays import Scalar, blocks, computed_once
 from filters.auto.loops import at, put
-from filters.auto.table import Table
+from filters.auto.rows import Key, combined
+from filters.auto.table import Found, Table
 
 LABEL_RATES = (1.0, 0.2, 0.02)
 RESIDUAL_RATES = (1.0, 0.1)
 LAST, RECENT, USUAL = range(3)
-_ERROR_RATE = 0.1
+_ERROR_RATE = _NUMBER_RATE = 0.1
 
 _TOTAL_WEIGHT = 8.0  # of all fields in the distance, at first
 _BASE_WEIGHT = 1e-4  # the kernel's at d = 9: with no row nearer, neighbours say little
@@ -90,6 +93,27 @@ def remember(
 def _unpacked(values: Float[Array, "groups width"]) -> Recalled:
     averages = values[:, 2:].reshape(len(values), len(LABEL_RATES) + len(RESIDUAL_RATES), -1)
     return Recalled(values[:, 0], values[:, 1], *jnp.split(averages, [len(LABEL_RATES)], axis=1))
+
+
+def unusual(
+    table: Table, series: Key, scores: Float[Array, " numbers"]
+) -> Float[Array, " numbers"]:
+    """How far standardised numbers are from those usual in a series. 0 for NaN, or a new series."""
+    found, gaps = _gaps(table, series, scores)
+    return jnp.where(found.present[:, None], gaps, 0.0).ravel()[: len(scores)]
+
+
+def accustomed(table: Table, series: Key, scores: Float[Array, " numbers"]) -> Table:
+    found, gaps = _gaps(table, series, scores)
+    rates = jnp.where(found.present, _NUMBER_RATE, 1.0)[:, None]
+    return table.written(found, found.values.astype(float) + rates * gaps, len(gaps))
+
+
+def _gaps(table: Table, series: Key, scores: Array) -> tuple[Found, Float[Array, "slots width"]]:
+    """The numbers take as many slots as they need, in a table of any width."""
+    rows = blocks(scores, table.values.shape[1])
+    found = table.find(combined(series, np.arange(len(rows))))
+    return found, jnp.nan_to_num(rows - found.values.astype(float))
 
 
 class Query(NamedTuple):

@@ -98,7 +98,10 @@ class RowModel:
         _, nearby = self._nearby(state, row, recalled, unseen=jnp.zeros(()))
         score, similar_residual = jnp.split(nearby.means, 2)
         similar = labels.mean_of_score(score)
-        inputs = Inputs(row, state.scales, labels, recalled, similar, _key(state.epoch))
+        unusual = jnp.zeros(0)
+        if self._members.usual:
+            unusual = memory.unusual(state.cells, groups[1], self._usual_scores(state, row))
+        inputs = Inputs(row, state.scales, labels, recalled, similar, unusual, _key(state.epoch))
         reading = self._members.read(known.beliefs, state.cells, inputs)
 
         multiplies = jnp.asarray(self._members.multiplies)
@@ -111,7 +114,9 @@ class RowModel:
         mean, opinions = known.blend.forecast(
             experts, _corrections(recalled, similar_residual), labels
         )
-        workings = Workings(state.step, recalled, similar, similar_residual, opinions, jnp.zeros(0))
+        workings = Workings(
+            state.step, recalled, similar, similar_residual, unusual, opinions, jnp.zeros(0)
+        )
         rows_seen = recalled.rows[self._own]
         if not isinstance(labels, Amounts) or known.intervals is None:
             p = jnp.clip(mean, 1e-12, 1 - 1e-12)
@@ -216,18 +221,22 @@ class RowModel:
         recalled = recalled._replace(
             labels=jnp.where(is_current, recalled.labels, labels.base[None, None])
         )
-        inputs = Inputs(row, state.scales, labels, recalled, similar, _key(state.epoch))
+        inputs = Inputs(
+            row, state.scales, labels, recalled, similar, workings.unusual, _key(state.epoch)
+        )
         reading = self._members.read(known.beliefs, state.cells, inputs)
         moments = self.effects.observe(known.moments, known.beliefs, reading, labels.seen)
         beliefs, cells = self._members.learn(known.beliefs, state.cells, reading, labels, outputs)
+        groups = self._groups(state, row)
+        if self._members.usual:
+            # They share the table of cells, whose slots are smaller than the memory's.
+            cells = memory.accustomed(cells, groups[1], self._usual_scores(state, row))
 
         multiplies = jnp.asarray(self._members.multiplies)
         plainest = labels.member_opinions(reading.mean, reading.variance, multiplies)[0]
         residual = labels.residual(outputs, labels.mean_of_opinion(plainest))
         error = jnp.abs(outputs - jnp.where(is_current, _mean(served), labels.base)).sum()
-        remembered = memory.remember(
-            state.memory, self._groups(state, row), outputs, residual, error
-        )
+        remembered = memory.remember(state.memory, groups, outputs, residual, error)
 
         query, nearby = self._nearby(
             state, row, recalled, jnp.maximum(state.step - workings.step, 0)
@@ -251,6 +260,10 @@ class RowModel:
         query = Query(computed_once(point.astype(jnp.float32)), jnp.asarray(caps, jnp.float32))
         base = jnp.append(labels.plain_score(labels.base), jnp.zeros(self._outputs))
         return query, state.knowledge.neighbours.near(query, base, unseen)
+
+    def _usual_scores(self, state: AutoState, row: Row) -> Float[Array, " usual"]:
+        scores = tamed(state.scales.logarithmic(row.numbers))
+        return jnp.where(jnp.isnan(row.numbers), jnp.nan, scores)[: self._members.usual]
 
     def _groups(self, state: AutoState, row: Row) -> Array:
         return combined(combined(_key(state.epoch), np.arange(len(row.groups))), row.groups)

@@ -13,6 +13,7 @@ The clock and the label memory count as numbers here. Each term learns its prior
 many that do not matter shrink away, and it does no harm that the crosses are picked blindly.
 """
 
+import heapq
 import itertools
 import random
 from typing import NamedTuple
@@ -126,11 +127,15 @@ class Terms:
         ) -> dict[int, float]:
             return {f: draw.choice(bins) if f < self.numeric else 1.0 for f in fields}
 
-        fields = range(self.text)
+        # Crossed with anything, the time of year would learn this week's level, and never recur.
+        time_of_year = self.memory.start - 1 if self._columns.time else None
+        fields = [field for field in range(self.text) if field != time_of_year]
         if len(fields) < 2:
             return []
-        pairs = sorted(itertools.combinations(fields, 2), key=lateness)
-        crosses = [binned(pair, (_PAIR_BIN,)) for pair in pairs[: int(_PAIR_SHARE * count)]]
+        pairs = heapq.nsmallest(
+            int(_PAIR_SHARE * count), itertools.combinations(fields, 2), lateness
+        )
+        crosses = [binned(pair, (_PAIR_BIN,)) for pair in pairs]
         odds = [0.2 if field in self.memory else 1.0 for field in fields]
         while len(crosses) < count:
             picked = draw.choices(fields, odds, k=draw.randint(2, _MOST_CROSSED))

@@ -35,7 +35,7 @@ AMOUNT_MEMBERS = (
     Member("recent effects", 0.1, 0.0, 0.001, keeps=0.995),
     Member("multiplied effects", 0.03, 0.0003, 0.003, 0.999, logarithms=True, multiplies=True),
     Member("drifting line", 1.0, 0.003, 0.01),
-    Member("network", 0.1, 0.0003, 0.001),
+    Member("network", 0.1, 0.0003, 0.001, logarithms=True),
 )
 CLASS_MEMBERS = (
     Member("steady effects", 0.01, keeps=1.0, remembers=False),
@@ -57,19 +57,21 @@ class Tuning:
 
     crosses: int = 64
     """How many terms cross two to four fields."""
-    main_variance: float = 0.5
+    main_variance: float = 0.4
     """What the terms of single fields share at first."""
-    cross_variance: float = 0.25
+    cross_variance: float = 0.12
     """What the crosses share at first."""
     token_variance: float = 0.3
     """That of a word's effect at first."""
-    prior_rate: float = 0.3
+    prior_rate: float = 0.35
     """Adagrad's step for the logarithm of a term's prior variance."""
     most_curves: int = 48
     """With more numbers than this, each gets one set of bins in place of its curves."""
 
     most_dense: int = 128
     """Further numbers share the dense columns."""
+    most_usual: int = 16
+    """Of this many numbers, a series remembers the usual values."""
     hidden: int = 12
     """The network's units."""
     most_hidden_inputs: int = 40
