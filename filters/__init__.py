@@ -9,11 +9,10 @@ Importing this package switches JAX to float64: in float32 a covariance soon sto
 import jax
 
 from filters.filter import Filter
-from filters.learner import Learner
+from filters.learner import Learner, State
 from filters.models import ACTIVATIONS
-from filters.posterior import Posterior
-from filters.state import State
 from filters.tasks import ClassForecast, Forecast, RegressionForecast
+from filters.tuning.bank import Posterior
 
 jax.config.update("jax_enable_x64", True)
 

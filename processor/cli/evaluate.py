@@ -1,71 +1,94 @@
 """`driftline evaluate`"""
 
-from enum import StrEnum
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
 
-from processor.cli import table_options as reading
+from processor.cli.options import (
+    READING,
+    StreamOfConfig,
+    TablePath,
+    split_commas,
+    table_options,
+    taking,
+    tell,
+)
+from processor.settings import load_settings
+from processor.tasks import TASKS
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
-    from processor.tools.evaluation.inference import Problem
+    from processor.tools.evaluation.problem import Problem
     from processor.tools.evaluation.run import Evaluation
-
-
-class Task(StrEnum):
-    REGRESSION = "regression"
-    BINARY = "binary"
-    MULTICLASS = "multiclass"
 
 
 def _output(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, dir_okay=False, rich_help_panel="Files")
 
 
+@taking(READING)
 def evaluate(
-    path: reading.File,
-    target: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
-    task: Annotated[Task | None, typer.Option(help="Default: told by the target's values.")] = None,
+    path: TablePath,
+    target: Annotated[
+        str | None, typer.Option(metavar="COL", help="The column to predict.")
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="|".join(TASKS), help="Default: told by the target's values."),
+    ] = None,
     hidden: Annotated[
         list[str] | None,
         typer.Option(metavar="16,16", help="Widths of hidden layers (default: a linear model)."),
     ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="TOML", help="Try these settings, in place of inferring some."),
+    ] = None,
+    stream: StreamOfConfig = None,
     delay: Annotated[
         int, typer.Option(metavar="ROWS", min=0, help="Each label arrives this many rows late.")
+    ] = 0,
+    warm_up: Annotated[
+        int, typer.Option(metavar="ROWS", min=0, help="Learn this many rows before scoring any.")
     ] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     plot: Annotated[Path | None, _output("PNG", "Draw the scores over time.")] = None,
     write_config: Annotated[Path | None, _output("TOML", "Write settings for `run`.")] = None,
     export: Annotated[Path | None, _output("FILE", "Save the model, for `models import`.")] = None,
-    features: reading.Features = None,
-    exclude: reading.Exclude = None,
-    categorical: reading.Categorical = None,
-    key: reading.Key = None,
-    missing: reading.Missing = None,
-    decimal: reading.Decimal = None,
-    encoding: reading.Encoding = None,
-    columns: reading.Columns = None,
+    predictions: Annotated[Path | None, _output("JSONL", "Write what each row was served.")] = None,
+    **reading: Any,
 ) -> None:
     """Predict each row of a table, then learn from it. Needs no broker and no settings."""
     from rich.console import Console
 
-    from processor.tools.evaluation.inference import infer_problem
+    from processor.tools.evaluation.problem import given_problem, infer_problem
+    from processor.tools.feeding import choose_stream
 
     widths = _widths(hidden)
-    _check_outputs(path, plot, write_config, export)
-    options = reading.gather(
-        target, features, exclude, categorical, key, missing, decimal, encoding, columns
-    )
-    problem = infer_problem(path, options, task and task.value)
-    reading.tell(problem.notes)
+    _check_outputs([path, config], plot, write_config, export, predictions)
+    options = table_options(target, reading)
+    if config:
+        if task or hidden or options.categorical or options.features:
+            raise DriftlineError("with --config, set the task, features and model in that file")
+        chosen = choose_stream(load_settings(config), stream, topic=None)
+        problem = given_problem(path, options, chosen)
+    elif stream:
+        raise DriftlineError("--stream names a stream of --config, which is missing")
+    elif task in (None, *TASKS):
+        problem = infer_problem(path, options, task)
+    else:
+        raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
+    tell(problem.notes)
 
     from processor.tools.evaluation import summary
 
-    evaluation = _run(problem, widths, delay, with_history=plot is not None)
-    reading.tell(summary.omissions(evaluation))
+    with _writing(predictions), predictions.open("wb") if predictions else nullcontext() as served:
+        evaluation = _run(problem, widths, delay, warm_up, served, with_history=plot is not None)
+    tell(summary.omissions(evaluation))
     if as_json:
         typer.echo(orjson.dumps(summary.as_json(evaluation)))
     else:
@@ -73,7 +96,8 @@ def evaluate(
     _write(evaluation, plot, write_config, export)
 
 
-def _run(problem: "Problem", hidden: list[int], delay: int, with_history: bool) -> "Evaluation":
+def _run(problem: "Problem", *setting: Any, with_history: bool) -> "Evaluation":
+    """`setting` is the rest of what an `Evaluator` is made of."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -82,24 +106,24 @@ def _run(problem: "Problem", hidden: list[int], delay: int, with_history: bool) 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("compiling", total=None)
-        evaluator = Evaluator(problem, hidden, delay)
-        progress.update(bar, description="learning", total=problem.table.rows - problem.target.gaps)
+        evaluator = Evaluator(problem, *setting)
+        progress.update(bar, description="learning", total=problem.table.rows)
         checkpoints = evenly_spaced(problem.table) if with_history else ()
         return evaluator.run(checkpoints, lambda rows: progress.advance(bar, rows))
 
 
 def _widths(hidden: list[str] | None) -> list[int]:
-    widths = reading.split_commas(hidden)
+    widths = split_commas(hidden)
     if not all(width.isdecimal() and int(width) for width in widths):
         raise DriftlineError("--hidden takes layer widths, such as 16 or 32,16")
     return list(map(int, widths))
 
 
-def _check_outputs(table: Path, plot: Path | None, *others: Path | None) -> None:
+def _check_outputs(inputs: list[Path | None], plot: Path | None, *others: Path | None) -> None:
     """Before the run, which may be long."""
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise DriftlineError("--plot takes a file that ends in .png, .svg or .pdf")
-    taken = {table.resolve()}
+    taken = {each.resolve() for each in inputs if each}
     for output in filter(None, (plot, *others)):
         if not output.parent.is_dir():
             raise DriftlineError(f"cannot write {output}: there is no such folder")
@@ -112,18 +136,27 @@ def _write(
     evaluation: "Evaluation", plot: Path | None, config: Path | None, export: Path | None
 ) -> None:
     from processor.state import write_models
-    from processor.tools.evaluation.config import settings_text
 
-    try:
-        if config:
-            config.write_text(settings_text(evaluation), encoding="utf-8")
-        if export:
+    if config:
+        with _writing(config):
+            config.write_text(evaluation.problem.settings_text(evaluation.keys), encoding="utf-8")
+    if export:
+        with _writing(export):
             write_models(export, evaluation.models)
-        if plot:
-            from processor.tools.evaluation.plot import draw
+    if plot:
+        from processor.tools.evaluation.plot import draw
 
+        with _writing(plot):
             draw(evaluation, plot)
+
+
+@contextmanager
+def _writing(path: Path | None) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise DriftlineError(f"cannot write {error.filename}: {error.strerror}") from None
-    for written in filter(None, (config, export, plot)):
-        typer.echo(f"wrote {written}", err=True)
+        if path is None:
+            raise
+        raise DriftlineError(f"cannot write {path}: {error.strerror}") from None
+    if path:
+        typer.echo(f"wrote {path}", err=True)

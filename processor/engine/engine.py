@@ -1,12 +1,13 @@
 """All the streams of an application behind one door."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from processor.engine.forwarding import home
+from processor.engine.emitter import Statistics
+from processor.engine.routing import home
 from processor.engine.shard import Shard
-from processor.engine.statistics import Statistics
 from processor.engine.stream import Stream
-from processor.learning.model import Model, adapt
+from processor.learning.model import Model
 from processor.settings import Settings
 from producers.errors import DriftlineError
 from producers.records import Output, Record
@@ -28,19 +29,23 @@ class Engine:
                 raise DriftlineError(f"streams.{name}: {error}") from None
             if not partitions:
                 self.open(name, 0)
+        streams = self._streams.values()
+        self.journaled_topics = {s.state_topic for s in streams if s.blueprint.is_journaled}
 
     def warm_up(self) -> None:
         """Compile for single events. Larger messages compile when the first of their size comes."""
         for stream in self._streams.values():
             kernel = stream.blueprint.kernel(1)
-            kernel(kernel.empty_call())
+            kernel.start(kernel.empty_call(), [stream.blueprint.program.prior])()
 
     def open(self, stream: str, partition: int) -> Shard:
         """An empty shard, in place of any earlier one for that partition."""
-        return self._streams[stream].open(partition)
+        target = self._streams[stream]
+        target.shards[partition] = Shard(stream, partition, target.partitions, target.blueprint)
+        return target.shards[partition]
 
     def close(self, stream: str, partition: int) -> None:
-        self._streams[stream].close(partition)
+        self._streams[stream].shards.pop(partition, None)
 
     def process(self, records: Iterable[Record]) -> list[Output]:
         """The reports, predictions, dead letters and forwarded records for a whole poll."""
@@ -63,13 +68,20 @@ class Engine:
             finished &= done
         return outputs, finished
 
-    def snapshots(self) -> list[Output]:
-        """The state records for all that has changed since the last call."""
+    def learn_columns(self, stream: str, columns: Mapping[str, list[Any]]) -> bool:
+        """A short cut for tables. Where it declines, send the same rows as records."""
+        return self._streams[stream].learn_columns(columns)
+
+    def snapshots(self, whole: bool = False) -> list[Output]:
+        """The state records for all that has changed since the last call.
+
+        With `whole`, no model is left with a journal, so that the next restore replays nothing.
+        """
         return [
             Output(stream.state_topic, partition, key, value)
             for stream in self._streams.values()
             for partition, shard in stream.shards.items()
-            for key, value in shard.changed_records()
+            for key, value in shard.changed_records(whole)
         ]
 
     def snapshot_bytes(self) -> int:
@@ -82,26 +94,26 @@ class Engine:
             shards = list(stream.shards.values())
             stream.statistics.models = sum(len(shard.models.by_key) for shard in shards)
             stream.statistics.max_models = sum(shard.models.limit for shard in shards)
-            stream.statistics.waiting = sum(len(shard.waiting.events) for shard in shards)
+            stream.statistics.held = held = sum(shard.waiting.held_count for shard in shards)
+            stream.statistics.waiting = sum(len(shard.waiting.events) for shard in shards) - held
         return {name: stream.statistics for name, stream in self._streams.items()}
 
     def models(self, stream: str) -> Iterator[Model]:
         """A copy of each model in the stream's open partitions."""
         for shard in self._streams[stream].shards.values():
-            yield from map(shard.models.model, shard.models.by_key)
+            yield from map(shard.models.get, shard.models.by_key)
 
     def put(self, stream: str, model: Model) -> None:
         """Add or replace a model, in its open home partition. The next snapshots include it."""
         target = self._streams[stream]
         try:
             # How a key was found when the model was trained does not change what it has learned.
-            model = adapt(model, target.blueprint, ignoring=("key_field",))
+            model = model.under(target.blueprint, ignoring=("key_field",))
         except DriftlineError as error:
             raise DriftlineError(f"the model does not fit stream {stream!r}: {error}") from None
         shard = target.shards[home(model.key, target.partitions)]
         models = shard.models
         if model.key not in models.by_key and len(models.by_key) >= models.limit:
             raise DriftlineError(f"stream {stream!r} has no room for more; raise `max_models`")
-        models.expire(model.key)
         models.put(model)
         shard.await_first_record()

@@ -1,32 +1,52 @@
-"""What happens to one model for one message, as pure functions of flat vectors."""
+"""What happens to one model for one message, whatever its estimator.
 
+An estimator learns. A `Program` adds what all have in common: each label is scored on the forecast
+that it was served, beside the naive forecasts, and messages and rows are counted.
+
+Outside compiled code a small model is one flat vector, so that many go through a call together and
+a snapshot is a copy. A large one is its arrays by name, which the kernel updates in place.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from filters import Learner
-from filters.beliefs import Dense
-from filters.models import Linear
-from filters.prequential import Scoreboard, Scores, Tally
-from processor.learning.layout import Layout
+from filters.prequential import Scores, Tally
+from processor.parts import ArrayNames, Estimator, under
 
-MAX_LISTED_COEFFICIENTS = 10_000
-
-Scalar = Float[Array, ""]
+_Scalar = Float[Array, ""]
+Arrays = dict[str, Any]
 
 
 class ModelState(NamedTuple):
-    """Everything numeric about one model. The names of its leaves are stored in snapshots."""
+    """Everything numeric about one model."""
 
     learner: Any
     tally: Tally
-    step: Scalar
-    rows_seen: Scalar
-    drift: Scalar  # since the last report
+    step: _Scalar
+    rows_seen: _Scalar
+    drift: _Scalar  # since the last report
+
+
+_ARRAYS = {
+    "scores.sums": "tally.sums",
+    "scores.weights": "tally.weights",
+    "scores.history": "tally.history",
+    "scores.bins.forecast": "tally.bins.forecast",
+    "scores.bins.negatives": "tally.bins.negatives",
+    "scores.bins.positives": "tally.bins.positives",
+    "scores.naive_bins": "tally.naive_bins",
+    "step": "step",
+    "rows_seen": "rows_seen",
+    "drift": "drift",
+}
 
 
 class Served(NamedTuple):
@@ -34,52 +54,91 @@ class Served(NamedTuple):
 
     forecast: Any
     naive: Float[Array, "... naive"]
+    rows_seen: Float[Array, "..."]  # the labels behind the model, or behind the row's series
 
 
 class Summary(NamedTuple):
     """The numbers in a report."""
 
-    step: Scalar
-    rows: Scalar  # since the last report
-    rows_seen: Scalar
-    drift: Scalar
-    q: Scalar
-    noise_variance: Scalar
-    mean_std: Scalar
-    mean: Float[Array, " listed"]
-    std: Float[Array, " listed"]
-    weights: Float[Array, " statistics"]  # smallest, largest and rms, where none are listed
+    step: _Scalar
+    rows: _Scalar  # since the last report
+    rows_seen: _Scalar
+    drift: _Scalar
+    posterior: Any
     scores: Scores
 
 
-class Program:
-    """A learner and its scoreboard. In `x`, a categorical field is the number of its column."""
+@final
+class Layout:
+    """Where each leaf of a pytree lies in a flat vector: in the order of their names.
 
-    def __init__(
-        self, learner: Learner, scoreboard: Scoreboard, numeric: int, columns: tuple[int, ...]
-    ) -> None:
-        self.learner, self.scoreboard = learner, scoreboard
-        self.numeric, self._columns = numeric, columns
-        self.width = numeric + len(columns)
-        self.state = Layout(jax.eval_shape(self._initial_state))
+    What is stored must have `names` for all its leaves. What is not goes by their paths.
+    """
 
-    @cached_property
-    def prior(self) -> Float[np.ndarray, " state"]:
-        return np.asarray(jax.jit(lambda: self.state.flatten(self._initial_state()))())
+    def __init__(self, template: Any, names: ArrayNames | None = None) -> None:
+        leaves, self._tree = jax.tree_util.tree_flatten_with_path(template)
+        self._names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
+        if names is not None:
+            by_path = {path: name for name, path in names.items()}
+            self._names = [by_path[path] for path in self._names]
+        shapes = dict(zip(self._names, (leaf.shape for _, leaf in leaves), strict=True))
+        self.shapes: dict[str, tuple[int, ...]] = dict(sorted(shapes.items()))
+        self._spans: dict[str, slice] = {}
+        self.size = 0
+        for name, shape in self.shapes.items():
+            self._spans[name] = slice(self.size, self.size + math.prod(shape))
+            self.size += math.prod(shape)
+
+    def leaves(self, tree: Any) -> dict[str, Any]:
+        return dict(zip(self._names, jax.tree.leaves(tree), strict=True))
+
+    def flatten(self, tree: Any) -> Array:
+        leaves = self.leaves(tree)
+        return jnp.concatenate([jnp.ravel(leaves[name]).astype(float) for name in self.shapes])
+
+    def named(self, flat: Any) -> dict[str, Any]:
+        """The leaves by name. `flat` is a JAX or NumPy array, and its leading axes are kept."""
+        return {
+            name: flat[..., self._spans[name]].reshape((*flat.shape[:-1], *shape))
+            for name, shape in self.shapes.items()
+        }
+
+    def assemble(self, leaves: Mapping[str, Any]) -> Any:
+        return jax.tree.unflatten(self._tree, [leaves[name] for name in self._names])
+
+    def unflatten(self, flat: Any) -> Any:
+        return self.assemble(self.named(flat))
+
+
+class Program(ABC):
+    def __init__(self, estimator: Estimator, width: int, scoreboard: Callable[[Any], Any]) -> None:
+        self.estimator, self.learner, self.width = estimator, estimator.learner, width
+        self.scoreboard = scoreboard(estimator.scoreboard)
+        names = estimator.arrays and _ARRAYS | under("learner", estimator.arrays)
+        self.state = Layout(jax.eval_shape(self._initial_state), names)
 
     @cached_property
     def served(self) -> Layout:
         """The layout of one row of `Served`."""
         rows = jax.eval_shape(lambda: self.serve(self._initial_state(), jnp.zeros((1, self.width))))
-        return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows))
+        names = self.estimator.forecast_arrays and under(
+            "forecast", self.estimator.forecast_arrays
+        ) | {"naive": "naive", "rows_seen": "rows_seen"}
+        return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property
     def summary(self) -> Layout:
         return Layout(jax.eval_shape(lambda: self.summarize(self._initial_state())))
 
-    def serve(self, state: ModelState, x: Float[Array, "rows width"]) -> Served:
-        forecast = self.learner.forecast(state.learner, self._one_hot(x))
-        return Served(forecast, self.scoreboard.naive(state.tally, len(x)))
+    def serve(
+        self,
+        state: ModelState,
+        x: Float[Array, "rows width"],
+        mask: Bool[Array, " rows"] | None = None,
+    ) -> Served:
+        forecast = self.estimator.forecast(state.learner, x, mask)
+        rows_seen = getattr(forecast, "rows_seen", jnp.full(len(x), state.rows_seen))
+        return Served(forecast, self.scoreboard.naive(state.tally, len(x)), rows_seen)
 
     def learn(
         self,
@@ -88,60 +147,116 @@ class Program:
         y: Float[Array, " rows"],
         mask: Bool[Array, " rows"],
         served: Served,
-        report_every: Scalar,
+        report_every: _Scalar,
     ) -> ModelState:
         reported = state.step % report_every == 0
         tally = self.scoreboard.start_batch(state.tally, when=reported)
-        learned, drift = self.learner.learn(
-            state.learner, self._one_hot(x), y, mask, served.forecast
-        )
+        learned, drift = self.estimator.learn(state.learner, x, y, mask, served.forecast)
         return ModelState(
             learner=learned,
-            tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive),
+            tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive, checked=True),
             step=state.step + 1,
             rows_seen=state.rows_seen + mask.astype(float).sum(),
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),
         )
 
-    def summarize(self, state: ModelState) -> Summary:
-        posterior = self.learner.posterior(state.learner)
-        mean, nothing = posterior.mean, jnp.zeros(0)
-        listed = isinstance(self.learner.model, Linear) and len(mean) <= MAX_LISTED_COEFFICIENTS
-        return Summary(
-            state.step,
-            state.tally.weights[0],
-            state.rows_seen,
-            state.drift,
-            posterior.q,
-            posterior.noise_variance,
-            mean_std=posterior.std.mean(),
-            mean=mean if listed else nothing,
-            std=posterior.std if listed else nothing,
-            weights=nothing if listed else jnp.stack([mean.min(), mean.max(), _rms(mean)]),
-            scores=self.scoreboard.scores(state.tally),
+    def is_finite(self, state: ModelState) -> Bool[Array, ""]:
+        scores = (jnp.isfinite(leaf).all() for leaf in state.tally[:3])  # the rest is bounded
+        return jnp.stack([self.learner.is_finite(state.learner), *scores]).all()
+
+    def summarize(self, state: ModelState, in_full: Any = True) -> Summary:
+        counts = state.step, state.tally.weights[0], state.rows_seen, state.drift
+        posterior = self.estimator.summarize(state.learner)
+        return Summary(*counts, posterior, self.scoreboard.scores(state.tally, in_full))
+
+    def adopt(self, arrays: Arrays) -> Any:
+        """The state in stored arrays. Any that this version has added start at their prior."""
+        if added := self.state.shapes.keys() - arrays.keys():
+            prior = self.arrays(self.prior)
+            arrays = arrays | {name: prior[name] for name in added}
+        if arrays.keys() == self.state.shapes.keys() and not self._fits(arrays):
+            arrays = self._converted(arrays)
+        if not self._fits(arrays):
+            raise ValueError("its arrays do not match its shape")
+        return self._state_of(arrays)
+
+    @cached_property
+    @abstractmethod
+    def prior(self) -> Any: ...
+
+    @abstractmethod
+    def tree(self, state: Any) -> ModelState:
+        """A state as compiled code works on it."""
+
+    @abstractmethod
+    def arrays(self, state: Any) -> Arrays:
+        """A state's arrays by their stored names. Later learning does not change them."""
+
+    @abstractmethod
+    def _state_of(self, arrays: Arrays) -> Any: ...
+
+    def _converted(self, arrays: Arrays) -> Arrays:
+        return arrays
+
+    def _fits(self, arrays: Arrays) -> bool:
+        def fixed(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+            return shape[name in self.estimator.growing :]
+
+        shapes = self.state.shapes
+        return arrays.keys() == shapes.keys() and all(
+            fixed(name, array.shape) == fixed(name, shapes[name]) for name, array in arrays.items()
         )
 
     def _initial_state(self) -> ModelState:
         zero = jnp.zeros(())
         return ModelState(self.learner.init(), self.scoreboard.init(), zero, zero, zero)
 
-    def _one_hot(self, x: Float[Array, "rows width"]) -> Float[Array, "rows features"]:
-        indicators = [
-            (x[:, field, None] == jnp.arange(columns, dtype=float)[None]).astype(float)
-            for field, columns in enumerate(self._columns, start=self.numeric)
-        ]
-        return jnp.concatenate([x[:, : self.numeric], *indicators], axis=1)
+
+@final
+class FlatProgram(Program):
+    """Its state is a vector, which is replaced and never written into."""
+
+    @cached_property
+    def prior(self) -> Float[np.ndarray, " state"]:
+        return np.asarray(jax.jit(lambda: self.state.flatten(self._initial_state()))())
+
+    def tree(self, state: Float[Array, " state"]) -> ModelState:
+        return self.state.unflatten(state)
+
+    def arrays(self, state: Float[np.ndarray, " state"]) -> Arrays:
+        return self.state.named(state)
+
+    def _state_of(self, arrays: Arrays) -> Float[np.ndarray, " state"]:
+        return np.concatenate([arrays[name] for name in self.state.shapes], axis=None, dtype=float)
+
+    @cached_property
+    def _converted(self) -> Any:
+        """Other settings of the same shape may have made other arrays."""
+
+        def convert(arrays: Arrays) -> Arrays:
+            state = self.state.assemble(arrays)
+            return self.state.leaves(state._replace(learner=self.learner.adopt(state.learner)))
+
+        return jax.jit(convert)
 
 
-def is_finite(state: ModelState) -> Bool[Array, ""]:
-    """Of a dense covariance only the diagonal is read, since it bounds the rest."""
+@final
+class InPlaceProgram(Program):
+    """Its state is arrays by name. The kernel uses up JAX's, and leaves NumPy's as they are."""
 
-    def telling(part: Any) -> Any:
-        return (part.mean, jax.vmap(Dense.variances)(part)) if isinstance(part, Dense) else part
+    @cached_property
+    def prior(self) -> Arrays:
+        return self.arrays(jax.jit(lambda: self.state.leaves(self._initial_state()))())
 
-    leaves = jax.tree.leaves(jax.tree.map(telling, state, is_leaf=lambda p: isinstance(p, Dense)))
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+    def tree(self, state: Arrays) -> ModelState:
+        return self.state.assemble(state)
 
+    def arrays(self, state: Arrays) -> Arrays:
+        return {n: a if isinstance(a, np.ndarray) else np.array(a) for n, a in state.items()}
 
-def _rms(values: Float[Array, " n"]) -> Scalar:
-    return jnp.sqrt((values**2).mean())
+    def grown(self, state: Arrays) -> Arrays:
+        tree = self.tree(state)
+        return self.state.leaves(tree._replace(learner=self.learner.grown(tree.learner)))
+
+    def _state_of(self, arrays: Arrays) -> Arrays:
+        return arrays

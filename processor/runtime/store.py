@@ -3,42 +3,43 @@
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any, final
+from typing import final
 
 from processor.engine import Engine, Output
+from processor.engine.reader import ModelReader
+from processor.engine.shard import after_reset, models_in
 from processor.learning.model import Model
-from processor.runtime import clients
-from processor.runtime.restore import read_state
-from processor.runtime.topology import prepare_topics
-from processor.runtime.transactions import TransactionWriter, abort_orphans
+from processor.runtime.pacing import Timeouts
+from processor.runtime.reader import read_state
+from processor.runtime.shards import abort_orphans
+from processor.runtime.topology import partitions_of, prepare_topics
 from processor.settings import Settings
-from processor.state import ModelReader, entries
 from producers.errors import DriftlineError
-from producers.topics import partition_counts
-
-_EDIT_SECONDS = 300.0
+from producers.records import Offsets, Record
+from producers.transport import Admin, TransactionWriter
 
 
 @contextmanager
 def open_store(settings: Settings, stream: str) -> Iterator["ModelStore"]:
     settings = settings.only(stream)
-    with clients.explaining_errors(), clients.open_admin(settings.kafka) as admin:
-        yield ModelStore(admin, settings, stream)
+    with closing(Admin(settings.kafka)) as admin:
+        yield ModelStore(admin, settings, stream, Timeouts())
 
 
 @final
 class ModelStore:
-    def __init__(self, admin: Any, settings: Settings, stream: str) -> None:
+    def __init__(self, admin: Admin, settings: Settings, stream: str, timeouts: Timeouts) -> None:
         self._admin = admin
         self._settings = settings
         self._stream = stream
+        self._timeouts = timeouts
         self._topic = settings.state_topic(stream)
 
     def models(self, keys: list[str] | None = None) -> Iterator[Model]:
         """All models, or those named, as last committed. Workers may be running."""
         reader, found = ModelReader(), {}
         # While the first pass runs, compaction may drop a snapshot in favour of a later one.
-        earlier: dict[Any, int] = {}
+        earlier: Offsets = {}
         for _ in range(2):
             ends = self._ends()
             for record in self._records(ends, earlier):
@@ -56,10 +57,10 @@ class ModelStore:
         ends = self._begin_edit(create_topics=True)
         engine = Engine(self._settings, {self._stream: len(ends)})
         shards = [engine.open(self._stream, partition) for partition in range(len(ends))]
-        removals = self._tombstones(ends, _holds_model) if replace else []
+        removals = self._edits(ends, _without_models) if replace else []
         for record in self._records(ends):
-            if not (replace and _holds_model(record)):
-                shards[record.partition].load(record.key, record.value)
+            value = _without_models(record.key or b"", record.value) if replace else record.value
+            shards[record.partition].load(record.key, value)
         for shard in shards:
             shard.finish_loading()
         for model in models:
@@ -69,57 +70,51 @@ class ModelStore:
     def reset(self, keys: list[str] | None = None) -> int:
         """Remove these models, or all with their events and clocks. Returns how many there were."""
         ends = self._begin_edit(create_topics=False)
-        names = {entries.model_name(key): key for key in keys or ()}
-        removals = self._tombstones(
-            ends,
-            lambda record: (
-                entries.name_of(record.key) in names if keys else not _is_progress(record)
-            ),
-        )
-        removed = {each.key or b"" for each in removals}
-        for name in names.keys() - removed:
-            raise self._no_such_key(names[name])
-        rewritten = () if keys else self._progress_without_clocks(ends)
-        self._commit_edit([*removals, *rewritten], ends)
-        return sum(entries.kind(name) == entries.MODEL for name in removed)
+        doomed = set(keys or ())
 
-    def _ends(self) -> dict[Any, int]:
-        partitions = clients.partitions_of(partition_counts(self._admin, [self._topic]))
-        return clients.high_watermarks(self._admin, partitions)
+        def what_is_left(key: bytes, value: bytes) -> bytes | None:
+            if not doomed:
+                return after_reset(key, value)
+            return value if doomed.isdisjoint(models_in(key)) else None
 
-    def _records(self, ends: dict[Any, int], starts: dict[Any, int] | None = None) -> Iterator[Any]:
-        for batches in read_state(self._settings.kafka, ends, starts):
-            for records in batches.values():
-                yield from records
+        edits = self._edits(ends, what_is_left)
+        removed = {key for edit in edits for key in models_in(edit.key or b"")}
+        for key in doomed - removed:
+            raise self._no_such_key(key)
+        self._commit_edit(edits, ends)
+        return len(removed)
 
-    def _tombstones(self, ends: dict[Any, int], is_doomed: Callable[[Any], bool]) -> list[Output]:
-        """Nothing is decoded, so this also clears away what can no longer be read."""
-        doomed = {
-            (record.partition, record.key): record.value is not None and is_doomed(record)
-            for record in self._records(ends)
-        }
-        return [Output(self._topic, *place, None) for place, is_so in doomed.items() if is_so]
+    def _ends(self) -> Offsets:
+        partitions = partitions_of(self._admin.partition_counts([self._topic]))
+        return self._admin.high_watermarks(partitions)
 
-    def _progress_without_clocks(self, ends: dict[Any, int]) -> Iterator[Output]:
-        """Each partition's offsets alone: the way back from a timestamp far in the future."""
-        latest = {r.partition: r for r in self._records(ends) if entries.holds_progress(r.key)}
-        for record in filter(_is_progress, latest.values()):
-            offsets = entries.unpack(record.value)[0]["offsets"]
-            yield Output(self._topic, record.partition, record.key, entries.progress(offsets, {}))
+    def _records(self, ends: Offsets, starts: Offsets | None = None) -> Iterator[Record]:
+        patience = self._timeouts.stalled_restore
+        for records in read_state(self._settings.kafka, ends, starts or {}, patience):
+            yield from records
 
-    def _begin_edit(self, create_topics: bool) -> dict[Any, int]:
+    def _edits(self, ends: Offsets, edit: Callable[[bytes, bytes], bytes | None]) -> list[Output]:
+        """What gives each key the edit of its latest value, whether or not that is readable."""
+        edits: dict[tuple[int, bytes | None], Output] = {}
+        for record in self._records(ends):
+            place, value = (record.partition, record.key), record.value
+            edits.pop(place, None)
+            if value is not None and (edited := edit(record.key or b"", value)) != value:
+                edits[place] = Output(self._topic, *place, edited)
+        return list(edits.values())
+
+    def _begin_edit(self, create_topics: bool) -> Offsets:
         self._refuse_workers()
         if create_topics:
             prepare_topics(self._admin, self._settings)
         abort_orphans(self._admin, self._settings)
         return self._ends()
 
-    def _commit_edit(self, outputs: list[Output], ends: dict[Any, int]) -> None:
+    def _commit_edit(self, outputs: list[Output], ends: Offsets) -> None:
         """No worker can slip in. One that joins after the check cannot restore past this open
         transaction, and one that came and went before it has moved the ends."""
-        patient = self._settings.model_copy(update={"transaction_timeout": _EDIT_SECONDS})
-        editor_id = f"{patient.name}:{secrets.token_hex(6)}"
-        with closing(TransactionWriter(patient, editor_id, {})) as writer:
+        kafka, editor_id = self._settings.kafka, f"{self._settings.name}:{secrets.token_hex(6)}"
+        with closing(TransactionWriter(kafka, editor_id, self._timeouts.edit)) as writer:
             firsts = writer.write(outputs)
             self._refuse_workers()
             if any(offset != ends[partition] for partition, offset in firsts.items()):
@@ -128,7 +123,7 @@ class ModelStore:
                 writer.commit()
 
     def _refuse_workers(self) -> None:
-        if members := clients.group_members(self._admin, self._settings.name):
+        if members := self._admin.group_members(self._settings.name):
             raise DriftlineError(
                 f"{self._settings.name!r} has {len(members)} running worker(s), so nothing was "
                 "changed. Stop them first. One that was killed counts until its session times out."
@@ -140,13 +135,5 @@ class ModelStore:
         )
 
 
-def _holds_model(record: Any) -> bool:
-    return entries.kind(entries.name_of(record.key)) == entries.MODEL
-
-
-def _is_progress(record: Any) -> bool:
-    """An unreadable one does not count, so that a reset falls back on the group's offsets."""
-    try:
-        return entries.holds_progress(record.key) and "offsets" in entries.unpack(record.value)[0]
-    except entries.DAMAGE:
-        return False
+def _without_models(key: bytes, value: bytes | None) -> bytes | None:
+    return None if models_in(key) else value

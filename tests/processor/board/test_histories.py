@@ -1,10 +1,10 @@
 import tracemalloc
 
-from processor.board import Report
-from processor.board.histories import HISTORY, Histories
+from processor.board import HISTORY, Histories, point_of
+from processor.messages.schemas import Report
 from tests.support.outputs import report
 
-POINT = Report.model_validate(report()).point()
+POINT = point_of(Report.model_validate(report()))
 
 
 def add(histories, keys, steps):

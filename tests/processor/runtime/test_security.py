@@ -1,6 +1,7 @@
 """TLS and SASL, against a broker with a listener for each."""
 
 import json
+from contextlib import closing
 
 import pytest
 import trustme
@@ -8,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from kafka import KafkaAdminClient
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
-from processor.tools.broker import free_port
+from processor.http.server import free_port
 from producers.connection import Connection, UnreachableError
 from tests.support.application import Application
 from tests.support.brokers import local_broker
@@ -59,7 +60,16 @@ def addresses(files):
             "scram-sha-512": scram,
         }.items():
             properties[f"listener.name.{listener}.{name}.sasl.jaas.config"] = module
-    with local_broker(listeners=listeners, properties=properties) as broker:
+    ports, controller = {"PLAINTEXT": free_port(), **listeners}, f"127.0.0.1:{free_port()}"
+    public = ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+    protocols = ",".join(f"{name}:{name}" for name in ports)
+    properties |= {
+        "controller.quorum.voters": f"1@{controller}",
+        "listeners": f"{public},CONTROLLER://{controller}",
+        "advertised.listeners": public,
+        "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
+    }
+    with local_broker(port=ports["PLAINTEXT"], properties=properties) as broker:
         connection = Connection(bootstrap_servers=broker.bootstrap_servers)
         with connection.connect(KafkaAdminClient) as admin:
             for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
@@ -104,8 +114,8 @@ def test_each_way_of_signing_in_works(addresses, files, listener, options):
         ),
         ("SASL_SSL", LOGIN | {"ssl_ca_file": "other-ca.pem"}, "certificate is not trusted"),
         ("SSL", {"ssl_ca_file": "ca.pem"}, "certificates"),
+        ("SASL_PLAINTEXT", {"protocol": "PLAINTEXT"}, "expects SASL"),
         ("SSL", {"protocol": "PLAINTEXT"}, "security_protocol"),
-        ("SASL_PLAINTEXT", {"protocol": "PLAINTEXT"}, "security_protocol"),
         ("PLAINTEXT", LOGIN | {"protocol": "SASL_PLAINTEXT"}, "does not use SASL"),
         ("PLAINTEXT", {"protocol": "SSL"}, "security_protocol"),
     ],
@@ -116,6 +126,12 @@ def test_each_mistake_gets_its_cause(addresses, files, listener, options, cause,
     with pytest.raises(UnreachableError, match=cause) as refusal:
         connect(addresses, files, listener, connect_timeout=seconds, **options)
     assert "horse" not in str(refusal.value) + caplog.text
+
+
+def test_a_certificate_for_another_host_is_named(addresses, files):
+    renamed = {"SASL_SSL": addresses["SASL_SSL"].replace("127.0.0.1", "localhost")}
+    with pytest.raises(UnreachableError, match="issued for another host"):
+        connect(renamed, files, "SASL_SSL", connect_timeout=3, ssl_ca_file="ca.pem", **LOGIN)
 
 
 def test_the_commands_work_over_tls_with_scram(addresses, files, unique_name, tmp_path):
@@ -129,7 +145,7 @@ def test_the_commands_work_over_tls_with_scram(addresses, files, unique_name, tm
         "replication_factor": "1",
     }
     env = {f"DRIFTLINE_KAFKA__{key.upper()}": value for key, value in secure.items()}
-    with app.admin:
+    with closing(app.admin):
         app.prepare()
         produced = run_driftline("produce", "linear", "--steps=5", "--topic", app.topic, env=env)
         ran = run_driftline("run", app.config, "--until-idle", env=env)

@@ -1,0 +1,50 @@
+"""`driftline replay` and `driftline schema`, which show the messages without a broker."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from processor.settings import load_settings
+
+
+def replay(
+    config: Annotated[Path, typer.Argument(help="The settings file.")],
+    stream: Annotated[str, typer.Argument(help="Which of its streams gets the lines.")],
+    file: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(help="Lines of JSON, KEY<TAB>JSON or MILLIS<TAB>KEY<TAB>JSON."),
+    ] = "-",  # type: ignore[assignment]
+    export: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Start from an export's models.")
+    ] = None,
+) -> None:
+    """Run the engine with no broker, and print every output record as a line of JSON."""
+    settings = load_settings(config).only(stream)
+
+    from processor.engine import Engine
+    from processor.state import read_models
+    from processor.tools.replay import polls
+
+    engine = Engine(settings)
+    for model in read_models(export).values() if export else ():
+        engine.put(stream, model)
+    for records in polls(file, settings.streams[stream].topic):
+        lines = (output.value + b"\n" for output in engine.process(records) if output.value)
+        sys.stdout.buffer.writelines(lines)
+        sys.stdout.buffer.flush()
+
+
+def schema(
+    message: Annotated[
+        Literal["input", "report", "prediction", "dead_letter"] | None,
+        typer.Argument(help="Left out, all four are printed in one object."),
+    ] = None,
+) -> None:
+    """Print the JSON Schema of a message."""
+    from processor.messages.schemas import MESSAGES, json_schema
+
+    everything = {name: json_schema(name) for name in MESSAGES}
+    print(json.dumps(everything[message] if message else everything, indent=2))

@@ -1,0 +1,68 @@
+"""`driftline watch` and `driftline dashboard`, which follow an application's output topics."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from processor.cli.options import BootstrapServers, until_interrupted
+from processor.logs import configure_logging
+from processor.settings import load_settings
+
+_RECENT_OFFSETS = 200
+
+OptionalConfig = Annotated[
+    Path | None, typer.Argument(metavar="[CONFIG]", help="The settings file.", show_default=False)
+]
+Name = Annotated[
+    str | None,
+    typer.Option(help="The application's name, in place of a settings file (default: driftline)."),
+]
+
+
+def watch(
+    config: OptionalConfig = None, name: Name = None, bootstrap_servers: BootstrapServers = None
+) -> None:
+    """Follow reports and dead letters: a live table in a terminal, a line for each in a pipe."""
+    from processor.board import Board, output_topics
+    from processor.runtime import TopicReader
+    from processor.tools import terminal
+
+    configure_logging()
+    settings = load_settings(config, bootstrap_servers, name)
+    topics = output_topics(settings)
+    with until_interrupted(), TopicReader(settings.kafka, topics, _RECENT_OFFSETS) as reader:
+        terminal.watch(Board(settings), reader)
+
+
+def dashboard(
+    config: OptionalConfig = None,
+    name: Name = None,
+    bootstrap_servers: BootstrapServers = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. The page asks for no password.")
+    ] = "127.0.0.1",
+    history: Annotated[
+        int, typer.Option(min=0, help="How far back to start in each partition, in offsets.")
+    ] = 20_000,
+) -> None:
+    """Serve live charts of an application's models, and print the page's address."""
+    from processor.board import Board, output_topics
+    from processor.http.dashboard import serve_dashboard
+    from processor.http.server import listen
+    from processor.runtime import TopicReader
+
+    configure_logging()
+    settings = load_settings(config, bootstrap_servers, name)
+    board, open_reader = Board(settings), partial(TopicReader, settings.kafka)
+    with (
+        until_interrupted(),
+        listen(host, port) as listener,
+        open_reader(output_topics(settings), history) as reader,
+        serve_dashboard(board, open_reader, listener) as address,
+    ):
+        print(address, flush=True)
+        while True:
+            board.follow(reader)

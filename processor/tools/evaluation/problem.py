@@ -1,0 +1,144 @@
+"""A table, and the stream that is to learn from it: inferred from its columns, or given."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from processor.settings import StreamSettings
+from processor.tasks import TASKS
+from processor.tasks.classes import USUAL_PAIRS
+from processor.tools.feeding import feed_for_stream
+from producers.errors import DriftlineError
+from producers.tables import Column, Kind, Table, TableOptions, read_table
+from producers.tables.names import listing
+from producers.values import spelling
+
+# More distinct whole numbers than this are taken for amounts, fewer for classes.
+_MAX_NUMBERED_CLASSES = 10
+# A model's cost grows with the square of its columns, so further values of a category share some.
+_MAX_SLOTS = 128
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`table` keeps only the stream's features, in order. `notes` says what was inferred."""
+
+    table: Table
+    target: Column
+    keys: dict[str, Any]  # of its `[streams.NAME]` table, without what is default
+    classes: tuple[Any, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def task(self) -> str:
+        return self.keys["task"]
+
+    def stream_keys(self, hidden: Sequence[int] = (), delay: int = 0) -> dict[str, Any]:
+        keys = self.keys | ({"hidden": list(hidden)} if hidden else {})
+        if delay and "label_timeout" not in keys:
+            # A delay in rows says nothing of seconds, so this is a start for the user to edit.
+            keys["label_timeout"] = 86_400
+            taken = {c.name for c in (*self.table.features, self.target, self.table.key) if c}
+            while (name := keys.get("id_field", "id")) in taken:
+                keys["id_field"] = f"event_{name}"
+        return keys
+
+    def settings_text(self, keys: dict[str, Any]) -> str:
+        """A settings file, whose stream has the table's name as far as a Kafka topic can."""
+        name = re.sub(r"[^a-z0-9_]+", "-", self.table.path.name.split(".")[0].lower())
+        return tomli_w.dumps({"streams": {name[:60].strip("-") or "table": keys}})
+
+
+def given_problem(path: Path, options: TableOptions, stream: StreamSettings) -> Problem:
+    """Read the table as `produce file` would for this stream."""
+    table = feed_for_stream(path, options, stream, positional=False).table
+    if table.target is None or not table.features:
+        wanted = listing([*stream.fields, stream.target])
+        raise DriftlineError(f"{path} needs the stream's features and its target: {wanted}")
+    keys = stream.model_dump(exclude_defaults=True)
+    return Problem(table, table.target, keys, tuple(stream.parts().task.classes), table.notes)
+
+
+def infer_problem(path: Path, options: TableOptions, task: str | None = None) -> Problem:
+    """Read the table. `task` and the categorical options override what its columns suggest."""
+    table = read_table(path, options)
+    target, categorical = table.target, options.categorical
+    if target is None:
+        raise DriftlineError("name the column to predict with --target")
+    if target.values == () or target.kind is Kind.DATE:
+        holds = "dates" if target.kind is Kind.DATE else "no values"
+        raise DriftlineError(f"the target {target.name!r} holds {holds}; choose another --target")
+    chosen = task or _likely_task(target)
+    classes = _classes(target, chosen)
+    flaws = {c.name: _flaw(c, table.rows) for c in table.features if c.name not in categorical}
+    usable = tuple(column for column in table.features if not flaws.get(column.name))
+    notes = [f"column {name!r} is left out: {flaw}" for name, flaw in flaws.items() if flaw]
+    if table.id and table.id not in (table.key, *usable):
+        notes.append(f"column {table.id.name!r} is left out: it identifies rows")
+    if not usable:
+        raise DriftlineError("; ".join(["no column is left to learn from", *notes]))
+    notes += [
+        f"column {column.name!r}: values after its first {_MAX_SLOTS} share their coefficients"
+        for column in usable
+        if column.kind is Kind.TEXT and (column.values is None or len(column.values) > _MAX_SLOTS)
+    ]
+    if task is None and len(classes) > 2 and target.kind is Kind.NUMBER:
+        notes.append(
+            f"the target's values {listing(classes)} are taken for classes; "
+            "if they are amounts, use --task regression"
+        )
+    is_usual = TASKS[chosen].most_classes == 2 and tuple(map(spelling, classes)) in USUAL_PAIRS
+    keys = {
+        "task": chosen,
+        "target": target.name,
+        "classes": None if is_usual else list(classes),
+        "features": [column.name for column in usable],
+        "categorical": {c.name: _slots(c) for c in usable if c.kind is Kind.TEXT},
+        "key_field": table.key and table.key.name,
+    }
+    keys = {key: value for key, value in keys.items() if value}
+    return Problem(replace(table, features=usable), target, keys, classes, (*table.notes, *notes))
+
+
+def _likely_task(target: Column) -> str:
+    count = len(target.values) if target.values else math.inf
+    if count == 2:
+        return "binary"
+    if target.kind is Kind.NUMBER and not (target.whole and count <= _MAX_NUMBERED_CLASSES):
+        return "regression"
+    return "multiclass"
+
+
+def _classes(target: Column, task: str) -> tuple[Any, ...]:
+    name, values = f"the target {target.name!r}", target.values
+    if not (most := TASKS[task].most_classes):
+        if target.kind is Kind.TEXT:
+            raise DriftlineError(f"{name} holds text, which {task} cannot predict")
+        return ()
+    if values is None:
+        raise DriftlineError(f"{name} has too many different values for classes")
+    if len(values) < 2:
+        raise DriftlineError(f"{name} is always {listing(values)}, so there is nothing to learn")
+    if len(values) > most:
+        raise DriftlineError(f"{name} has more than {most} values: {listing(values)}")
+    return values
+
+
+def _flaw(column: Column, rows: int) -> str | None:
+    if column.kind is Kind.EMPTY:
+        return "it is empty"
+    if column.kind is Kind.DATE:
+        return "it holds dates or times (rows are taken in the file's order)"
+    rarely_repeats = column.values is None or len(column.values) > max(2, (rows - column.gaps) / 2)
+    if column.kind is Kind.TEXT and rarely_repeats:
+        return "it has too many different values for categories (--categorical keeps it)"
+    return None
+
+
+def _slots(column: Column) -> int:
+    return _MAX_SLOTS if column.values is None else min(max(2, len(column.values)), _MAX_SLOTS)
