@@ -76,7 +76,7 @@ class Cells(NamedTuple):
     the term at once, and a cell of zeros is one that is still at its prior.
     """
 
-    evidence: Float[Array, "entries filters 1+outputs"]  # τ, then ν
+    evidence: Float[Array, "entries filters parts"]  # τ, then ν
     x: Float[Array, "entries 1"]
     prior: Float[Array, "entries filters"]
     variance: Float[Array, "entries filters"]

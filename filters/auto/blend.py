@@ -70,7 +70,7 @@ class Lateness(NamedTuple):
 class Blend(NamedTuple):
     stacks: Weights  # the columns are the experts, the level, the corrections
     noise: Float[Array, " stacks"]
-    shares: Float[Array, " stacks+experts"]
+    shares: Float[Array, " candidates"]  # the stacks, then the experts
     served_noise: Scalar
     lateness: Lateness
     seen: Scalar
@@ -181,7 +181,7 @@ def _columns(experts: Array, corrections: Array, labels: Labels) -> Float[Array,
     return jnp.concatenate([labels.link_of_opinion(experts), level, corrections]).T
 
 
-def _means(opinions: Opinions, labels: Labels) -> Float[Array, "stacks+experts outputs"]:
+def _means(opinions: Opinions, labels: Labels) -> Float[Array, "candidates outputs"]:
     return labels.mean_of_opinion(jnp.concatenate([opinions.stacks, opinions.experts]))
 
 

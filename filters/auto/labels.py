@@ -22,7 +22,7 @@ from filters.arrays import Scalar
 from filters.auto.loops import chosen
 from filters.auto.scales import Scales
 
-Outputs = Float[Array, "*batch outputs"]
+Outputs = Float[Array, "..."]  # any number of labels or forecasts, with the outputs last
 PerMember = Float[Array, " members"]
 
 _LARGEST_LABEL = 1e100

@@ -105,8 +105,8 @@ class AutoLearner(eqx.Module):
         return self._model.effects.names([*fields, "text"])
 
     def init(self) -> AutoState:
-        # No two leaves may share a buffer, or the state could not be donated.
-        return jax.tree.map(jnp.copy, jax.jit(self._model.init)())
+        # Compiled, so that no two leaves share a buffer: such a state could not be donated.
+        return jax.jit(self._model.init)()
 
     def forecast(
         self,
@@ -116,7 +116,7 @@ class AutoLearner(eqx.Module):
     ) -> AutoForecast:
         """A forecast for each row. With a `mask` the others cost nothing, and theirs are zeros."""
         x = self._checked(x)
-        if len(x) == 1:
+        if len(x) == 1 and mask is None:
             return jax.tree.map(lambda leaf: leaf[None], self._model.forecast(state, x[0]))
         one = jax.eval_shape(self._model.forecast, state, jnp.zeros(self.width))
         blank = jax.tree.map(lambda leaf: jnp.zeros((len(x), *leaf.shape)), one)

@@ -135,8 +135,8 @@ class Neighbours(NamedTuple):
 
     points: Float[Array, "fields rows"]
     values: Float[Array, "values rows"]
-    log_weights: Float[Array, " fields+1"]  # the last is for a row's age
-    slopes: Float[Array, " fields+1"]  # Adagrad's sum of squares
+    log_weights: Float[Array, " weights"]  # of each field, then of a row's age
+    slopes: Float[Array, " weights"]  # Adagrad's sum of squares
     seen: Scalar
 
     @classmethod

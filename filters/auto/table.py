@@ -35,7 +35,7 @@ class Found(NamedTuple):
 
 class Table(NamedTuple):
     owners: UInt32[Array, "slots 2"]  # the key, and its hold: 0 in an empty slot
-    values: Float[Array, "slots+1 width"]  # the last takes what finds no slot
+    values: Float[Array, "rows width"]  # one more than the slots, which takes what finds no slot
     filled: Float[Array, ""]
     turn: UInt32[Array, ""]  # counts writes, and seeds the random tries
 

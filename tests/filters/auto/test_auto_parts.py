@@ -15,6 +15,8 @@ from filters.auto.rows import Columns
 from filters.auto.scales import Scales
 from filters.auto.table import Table
 
+read_cells = jax.jit(Cells.read)
+
 
 def test_weights_are_bayesian_linear_regression(rng):
     x, y, noise = rng.normal(size=(30, 4)), rng.normal(size=30), 0.3
@@ -33,13 +35,13 @@ def test_weights_are_bayesian_linear_regression(rng):
 
 def test_cells_keep_the_marginals_of_the_exact_posterior(rng):
     x, prior, y, noise = rng.normal(size=5), rng.uniform(0.1, 2, (5, 1)), 1.7, 0.3
-    cells = Cells.read(np.c_[rng.uniform(0, 3, 5), rng.normal(size=5)], x, prior)
+    cells = read_cells(np.c_[rng.uniform(0, 3, 5), rng.normal(size=5)], x, prior)
     mean, variance = cells.mean[:, 0, 0], cells.variance[:, 0]
     h = 1 / (noise + cells.doubts.sum(0))
     stored = cells.updated((y - cells.effects.sum(0)) * h[:, None], h, np.ones(1))
 
     covariance = np.linalg.inv(np.diag(1 / variance) + np.outer(x, x) / noise)
-    after = Cells.read(stored, x, prior)
+    after = read_cells(stored, x, prior)
     np.testing.assert_allclose(after.variance[:, 0], np.diag(covariance))
     np.testing.assert_allclose(after.mean[:, 0, 0], covariance @ (mean / variance + x * y / noise))
 
@@ -47,8 +49,8 @@ def test_cells_keep_the_marginals_of_the_exact_posterior(rng):
 def test_the_slope_in_a_prior_is_that_of_the_forecast(rng):
     stored, x = np.c_[rng.uniform(0, 3, 5), rng.normal(size=5)], rng.normal(size=5)
     log_prior = rng.normal(size=(5, 1))
-    exact = jax.jit(jax.grad(lambda p: Cells.read(stored, x, jnp.exp(p)).effects.sum()))(log_prior)
-    slopes = Cells.read(stored, x, np.exp(log_prior)).prior_slopes(np.ones((1, 1)))
+    exact = jax.jit(jax.grad(lambda p: read_cells(stored, x, jnp.exp(p)).effects.sum()))(log_prior)
+    slopes = read_cells(stored, x, np.exp(log_prior)).prior_slopes(jnp.ones((1, 1)))
     np.testing.assert_allclose(slopes, exact)
 
 
@@ -129,7 +131,7 @@ def test_scales_settle_near_the_moments_and_take_no_trend_or_rarity_for_a_jump(r
     assert not restarts.any()
     assert scales.centre[0] == pytest.approx(50, abs=0.6)
     assert scales.spread[0] == pytest.approx(3, rel=0.15)
-    assert 1 < scales.standardized(np.ones(5))[2] < 3
+    assert 1 < scales.standardized(jnp.ones(5))[2] < 3
 
 
 @pytest.mark.parametrize(("run", "least", "most"), [(1, 1, 1.6), (20, 10, 25)])
@@ -137,7 +139,9 @@ def test_repetition_is_about_the_length_of_a_run_of_equal_errors(rng, run, least
     errors = rng.normal(size=(6000 // run, 1)).repeat(run, axis=0)
     start = Lateness(jnp.zeros(()), jnp.zeros(1), jnp.zeros(()), jnp.zeros(()))
     rows = errors, np.arange(6000.0)
-    lateness, _ = jax.lax.scan(lambda old, row: (old.observe(50.0, *row), None), start, rows)
+    lateness, _ = jax.lax.scan(
+        lambda old, row: (old.observe(jnp.array(50.0), *row), None), start, rows
+    )
     assert least <= lateness.repetition <= most
 
 
