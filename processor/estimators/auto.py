@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, final
 from pydantic import Field
 
 from processor.documents import Each
+from processor.estimators import auto_arrays
 from processor.parts import Document, Estimator, Feature, Task
 
 if TYPE_CHECKING:
@@ -31,9 +32,7 @@ class Effect(Document):
 class Auto(Estimator):
     update = "r-vga"
     row_counts = (1, 64, 1024)  # Each is slow to compile, and padding costs little.
-    growing = tuple(
-        "learner." + n for n in ("cells.owners", "cells.values", "memory.owners", "memory.values")
-    )
+    arrays, forecast_arrays, growing = auto_arrays.STATE, auto_arrays.FORECAST, auto_arrays.GROWING
 
     class Posterior(Document):
         parameters: int = Field(ge=0, lt=2**53)
@@ -72,7 +71,6 @@ class Auto(Estimator):
             for name in dict.fromkeys(feature.names(None))
         ]
         self.signature = (settings.task, *self._options.items())
-        self.arrays = self.forecast_arrays = None  # type: ignore[assignment]
         # A few seconds of replay. A row's cost grows with its width and with the outputs.
         self.journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
 

@@ -114,16 +114,15 @@ class Program(ABC):
     def __init__(self, estimator: Estimator, width: int, scoreboard: Callable[[Any], Any]) -> None:
         self.estimator, self.learner, self.width = estimator, estimator.learner, width
         self.scoreboard = scoreboard(estimator.scoreboard)
-        names = estimator.arrays and _ARRAYS | under("learner", estimator.arrays)
+        names = _ARRAYS | under("learner", estimator.arrays)
         self.state = Layout(jax.eval_shape(self._initial_state), names)
 
     @cached_property
     def served(self) -> Layout:
         """The layout of one row of `Served`."""
         rows = jax.eval_shape(lambda: self.serve(self._initial_state(), jnp.zeros((1, self.width))))
-        names = self.estimator.forecast_arrays and under(
-            "forecast", self.estimator.forecast_arrays
-        ) | {"naive": "naive", "rows_seen": "rows_seen"}
+        names = under("forecast", self.estimator.forecast_arrays)
+        names |= {"naive": "naive", "rows_seen": "rows_seen"}
         return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property

@@ -43,8 +43,8 @@ def driver():
 def test_a_commit_writes_the_new_messages_and_not_the_model(driver):
     driver.send(*map(sale, range(5)), sale(5, y=None), b"junk")
     written = driver.commit()
-    assert [record.key for record in written] == [b"settings", b"journal/0/", b"progress"]
-    assert len(written[1].value) < 500
+    assert [record.key for record in written] == [b"journal/0/", b"settings", b"progress"]
+    assert len(written[0].value) < 500
     assert_restores(driver)
 
 
@@ -114,7 +114,7 @@ def test_an_import_or_an_expiry_ends_the_journal():
     assert journal_keys(driver) == [b"journal/0/b", b"journal/1/b"]
     driver.one(sale(0), key="a", time=60_000)
     assert_restores(driver)
-    assert (journal_keys(driver), set(driver.models())) == ([], {"a"})
+    assert (journal_keys(driver), set(driver.models())) == ([b"journal/0/a"], {"a"})
 
 
 def test_a_journal_with_a_gap_stops_the_restore(driver):

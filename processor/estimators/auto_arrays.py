@@ -1,0 +1,45 @@
+"""The stored names of the `auto` model's arrays. A name never changes, but its path may."""
+
+from processor.parts import ArrayNames
+
+_SCALE = "centre changes deviation last recent_step rows spread step_variance usual_step"
+_TABLE = "filled owners turn values"
+_GAUSSIAN = "covariance mean"
+
+
+def _group(name: str, path: str, fields: str) -> ArrayNames:
+    return {f"{name}.{field}": f"{path}.{field}" for field in fields.split()}
+
+
+STATE: ArrayNames = {
+    "learner.alarm": "alarm",
+    "learner.epoch": "epoch",
+    "learner.step": "step",
+    **_group("effects", "cells", _TABLE),
+    **_group("label_memory", "memory", _TABLE),
+    **_group("feature_scales", "scales", _SCALE),
+    **_group("label_scale", "labels.scale", _SCALE),
+    **_group("labels", "labels", "counts largest mean reach seen smallest"),
+    **_group("members", "knowledge.beliefs", "log_priors noise slopes"),
+    **_group("members.units", "knowledge.beliefs.units", _GAUSSIAN),
+    **_group("members.weights", "knowledge.beliefs.weights", _GAUSSIAN),
+    **_group("blend", "knowledge.blend", "noise seen served_noise shares"),
+    **_group("blend.stacks", "knowledge.blend.stacks", _GAUSSIAN),
+    **_group("lateness", "knowledge.blend.lateness", "delay error_power run run_power"),
+    **_group("intervals", "knowledge.intervals", "between_series ends power seen usual_log_std"),
+    **_group("intervals.size", "knowledge.intervals.size", _GAUSSIAN),
+    **_group("effect_sizes", "knowledge.moments", "doubt mean square"),
+    **_group("similar_rows", "knowledge.neighbours", "log_weights points seen slopes values"),
+}
+GROWING = ("effects.owners", "effects.values", "label_memory.owners", "label_memory.values")
+FORECAST: ArrayNames = {
+    "forecast.lower": "lower",
+    "forecast.mean": "mean",
+    "forecast.probabilities": "probabilities",
+    "forecast.rows_seen": "rows_seen",
+    "forecast.std": "std",
+    "forecast.upper": "upper",
+    **_group("opinions", "workings.opinions", "experts stacks"),
+    **_group("recalled", "workings.recalled", "error labels residuals rows"),
+    **_group("workings", "workings", "similar similar_residual size_columns step unusual"),
+}
