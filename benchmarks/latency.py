@@ -34,7 +34,9 @@ def latencies(
                 producer.send(topic, value, key)
 
     with (
-        workloads.application(connection, workload, topic, commit_interval=commit_interval) as (
+        workloads.application(
+            connection, workload.stream, topic, commit_interval=commit_interval
+        ) as (
             settings,
             fleet,
         ),

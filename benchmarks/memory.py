@@ -18,7 +18,7 @@ def resident_megabytes(connection: Connection, count: int) -> np.ndarray:
     """Samples from when the worker starts work until it has caught up."""
     workload = workloads.default_linear()
     topic = workloads.filled_topic(connection, workload, count)
-    with workloads.application(connection, workload, topic) as (_, fleet):
+    with workloads.application(connection, workload.stream, topic) as (_, fleet):
         worker = fleet.start("--until-idle")
         worker.wait_until_working()
         process, samples = psutil.Process(worker.pid), []

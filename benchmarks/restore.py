@@ -26,7 +26,7 @@ from producers.connection import Connection
 def _application(servers: str) -> AbstractContextManager[tuple[Settings, Fleet]]:
     connection = Connection(bootstrap_servers=servers)
     topic = workloads.new_topic(connection)
-    return workloads.application(connection, workloads.default_linear(), topic)
+    return workloads.application(connection, workloads.default_linear().stream, topic)
 
 
 def _send(producer: KafkaProducer, settings: Settings, key: int) -> None:

@@ -60,7 +60,7 @@ def driftline(
     connection: Connection, workload: Workload, topic: str, count: int
 ) -> tuple[float, int]:
     """Its rate, and the size of a report."""
-    with workloads.application(connection, workload, topic) as (settings, fleet):
+    with workloads.application(connection, workload.stream, topic) as (settings, fleet):
         rate = committed_rate(connection, settings.name, count, worker := fleet.start())
         fleet.stop(worker)
         with TopicReader(connection, [settings.metrics_topic], last=100) as reader:

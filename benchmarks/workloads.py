@@ -71,13 +71,13 @@ def filled_topic(connection: Connection, workload: Workload, count: int) -> str:
 
 @contextmanager
 def application(
-    connection: Connection, workload: Workload, topic: str, **top_level: Any
+    connection: Connection, stream: dict[str, Any], topic: str, **top_level: Any
 ) -> Iterator[tuple[Settings, Fleet]]:
     """A new application, with nothing stored, whose one stream reads `topic`."""
     table = {
         "name": f"app-{secrets.token_hex(4)}",
         "kafka": {"bootstrap_servers": connection.bootstrap_servers},
-        "streams": {"bench": workload.stream | {"topic": topic}},
+        "streams": {"bench": stream | {"topic": topic}},
     }
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "driftline.toml")
