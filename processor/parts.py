@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 ArrayNames = dict[str, str]
 Identifier = int | float | str | bool
 Share = Annotated[float, Field(ge=0, le=1)]
-RowsSeen = Annotated[int, Field(description="The labels behind its model, or its series.")]
+RowsSeen = Annotated[int | None, Field(description="The labels behind its model, or its series.")]
 LogLoss = Annotated[
     float | None, Field(title="log loss (nats a row)", description="Negative log-likelihood.")
 ]
@@ -207,6 +207,8 @@ class Estimator(Part, ABC):
     at most this many rows. Its learner then has `needs_room` and `grown`, and never overflows."""
     growing: ClassVar[tuple[str, ...]] = ()
     """The arrays whose first axis `grown` lengthens."""
+    growth_bytes = 0
+    """The most that this adds to a model."""
 
     @abstractmethod
     def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None: ...

@@ -63,8 +63,7 @@ class Emitter:
     def __init__(self, settings: Settings, stream: str, blueprint: Blueprint) -> None:
         self._settings, self._stream, self._blueprint = settings, stream, blueprint
         self.statistics = Statistics()
-        longest = blueprint.parts.task.longest_prediction() | {"rows_seen": 10**12}
-        self._item_bytes = len(orjson.dumps(longest)) + 1
+        self._item_bytes = len(orjson.dumps(blueprint.parts.task.longest_prediction())) + 1
 
     def emit(self, results: Results) -> Iterator[Emitted]:
         if results.learned:
@@ -132,9 +131,17 @@ class Emitter:
             with_ids(items[rows], job.ids)
             for job, rows in zip(results.answered, spans, strict=True)
         ]
-        envelope = self._envelope_of("prediction", results.answered)
-        values = render(Prediction.model_construct(**envelope, predictions=Each(answers)))
-        for job, rows, value in zip(results.answered, spans, values, strict=True):
+
+        def write(jobs: Sequence[Job], answers: list[Any]) -> list[bytes]:
+            envelope = self._envelope_of("prediction", jobs)
+            return render(Prediction.model_construct(**envelope, predictions=Each(answers)))
+
+        values = write(results.answered, answers)
+        for job, rows, answer, value in zip(results.answered, spans, answers, values, strict=True):
+            if len(value) > MAX_RECORD_BYTES:  # `require_room` keeps none for these
+                for item in answer:
+                    del item["rows_seen"]
+                (value,) = write([job], [answer])
             if all(finite[rows]):
                 self.statistics.predictions += len(job.inputs)
                 yield job, self._output(self._settings.predictions_topic, job.key, value)

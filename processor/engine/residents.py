@@ -28,7 +28,8 @@ class Residents(StateSection):
 
     def __init__(self, blueprint: Blueprint, partitions: int) -> None:
         super().__init__(blueprint, partitions)
-        most = blueprint.settings.max_models or max(1, self.default_bytes // blueprint.model_bytes)
+        largest = blueprint.model_bytes + blueprint.parts.estimator.growth_bytes
+        most = blueprint.settings.max_models or max(1, self.default_bytes // largest)
         # A share for each partition, so that which worker holds it makes no difference.
         self.limit = math.ceil(most / partitions)
         self.by_key: dict[str | None, Resident] = {}

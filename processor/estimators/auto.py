@@ -32,6 +32,7 @@ class Effect(Document):
 class Auto(Estimator):
     update = "r-vga"
     row_counts = (1, 64, 1024)  # Each is slow to compile, and padding costs little.
+    shared_table_bytes, keyed_table_bytes = 40 * 2**20, 2 * 2**20  # the most for each of two
     arrays, forecast_arrays, growing = auto_arrays.STATE, auto_arrays.FORECAST, auto_arrays.GROWING
 
     class Posterior(Document):
@@ -70,15 +71,17 @@ class Auto(Estimator):
             if kind != "time"
             for name in dict.fromkeys(feature.names(None))
         ]
-        self.signature = (settings.task, *self._options.items())
+        self._table_bytes = self.keyed_table_bytes if settings.has_keys else self.shared_table_bytes
+        self.growth_bytes = self._table_bytes * (1 + self._options["series"])
+        self.signature = (settings.task, self._table_bytes, *self._options.items())
         # A few seconds of replay. A row's cost grows with its width and with the outputs.
         self.journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
 
     @cached_property
     def learner(self) -> "AutoLearner":
-        from filters.auto import AutoLearner
+        from filters.auto import AutoLearner, Tuning
 
-        return AutoLearner(**self._options)
+        return AutoLearner(**self._options, tuning=Tuning(most_table_bytes=self._table_bytes))
 
     @property
     def parameters(self) -> int:

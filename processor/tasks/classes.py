@@ -33,7 +33,7 @@ class PredictedClass(Document):
     id: Identifier | None = None
     label: Identifier
     probabilities: dict[str, Share]
-    rows_seen: RowsSeen
+    rows_seen: RowsSeen = None
 
 
 class ClassTask(Task):

@@ -26,7 +26,7 @@ class PredictedNumber(Document):
     lower: float
     """With `upper`, the 90% interval."""
     upper: float
-    rows_seen: RowsSeen
+    rows_seen: RowsSeen = None
 
 
 class NumberTask(Task):
