@@ -54,15 +54,16 @@ class Stream:
 
         for arrived in records:
             shard = self.shards[arrived.partition]
+            waiting = shard.waiting
             # A pause can leave too many waiting, and so can a lower `max_waiting`.
-            if shard.waiting.is_overfull and not (finished := self._evict(shard, agenda)):
+            if waiting.events and not (finished := self._evict(shard, agenda)):
                 break
             if arrived.offset < shard.progress.offsets.get(arrived.topic, 0):
                 continue  # the restored state has had it already
             is_forwarded = arrived.topic == self.repartition_topic
             record = routing.original(arrived) if is_forwarded else arrived
             now = shard.tick(record.partition, record.timestamp)
-            if has_timeouts or shard.waiting.held_count:
+            if has_timeouts or waiting.held_count:
                 finished = self._let_time_run_out(shard, record.partition, now, agenda)
                 if not finished:
                     break
@@ -85,7 +86,7 @@ class Stream:
                     agenda.append(job)
             except RefusalError as refusal:
                 agenda.append(self._emitter.dead_letter(record, key, refusal))
-            if shard.waiting.is_overfull and not (finished := self._evict(shard, agenda)):
+            if waiting.events and not (finished := self._evict(shard, agenda)):
                 break
 
         # Featurize, forecast and learn; and emit.
@@ -171,6 +172,8 @@ class Stream:
         return True
 
     def _evict(self, shard: Shard, agenda: list[Job | Output]) -> bool:
+        if not shard.waiting.is_overfull:
+            return True
         return self._end_waits(shard, shard.waiting.surplus(), Fate.EVICTED, agenda)
 
     def _end_waits(

@@ -76,7 +76,7 @@ class Parser:
                 detail = f"row {rows.index(row)} of X {found}; this stream has {width} features"
                 raise RefusalError(Reason.INVALID_SHAPE, detail)
         if len(self._features) == 1:
-            inputs = list(zip(self._features[0].read(rows), strict=True))
+            inputs = list(zip(self._features[0].read(rows)))
         else:
             inputs = self._inputs([dict(zip(self._fields, row, strict=True)) for row in rows])
         y = batch.get(self._batch_target, batch.get(self._target)) if with_labels else None
