@@ -106,7 +106,10 @@ class Blend(NamedTuple):
     ) -> tuple[Outputs, Opinions]:
         links = self._links(_columns(experts, corrections, labels))
         opinions = Opinions(experts, labels.opinion_of_link(links))
-        return (self.shares[:, None] * _means(opinions, labels)).sum(0), opinions
+        means = _means(opinions, labels)
+        # With late labels the mixture is long untested, and its naive start would last as long.
+        mean = jnp.where(self.seen > 0, (self.shares[:, None] * means).sum(0), means[0])
+        return mean, opinions
 
     def learn(
         self,

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Real
 
 from filters.auto.blend import Opinions
 from filters.auto.memory import Recalled
@@ -41,7 +41,7 @@ class AutoRegressionForecast(NamedTuple):
     rows_seen: PerRow  # the labels behind the model, or behind the row's series
     workings: Workings
 
-    def nll(self, y: Float[ArrayLike, "*rows"]) -> PerRow:
+    def nll(self, y: Real[ArrayLike, "*rows"]) -> PerRow:
         """The negative log density of each label in nats, under Student's t."""
         nu = _DEGREES_OF_FREEDOM
         constant = (
@@ -62,7 +62,7 @@ class AutoClassForecast(NamedTuple):
     rows_seen: PerRow
     workings: Workings
 
-    def nll(self, y: Float[ArrayLike, "*rows"]) -> PerRow:
+    def nll(self, y: Real[ArrayLike, "*rows"]) -> PerRow:
         """The log loss of each label, in nats."""
         classes = jnp.arange(self.probabilities.shape[-1], dtype=float)
         is_label = jnp.broadcast_to(classes, self.probabilities.shape) == jnp.asarray(y)[..., None]

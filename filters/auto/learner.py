@@ -6,7 +6,7 @@ applies that to messages, and looks after the size of the state.
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal, NamedTuple, final, get_args
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -24,7 +24,7 @@ from filters.auto.rows import Columns
 from filters.auto.table import Table
 from filters.auto.tuning import Tuning
 
-AutoTask = Literal["regression", "count", "binary", "multiclass"]
+_TASKS = ("regression", "count", "binary", "multiclass")
 
 
 class AutoSummary(NamedTuple):
@@ -41,7 +41,7 @@ class AutoLearner(eqx.Module):
     """Online learning from raw rows. It holds only settings: what is learned is in an `AutoState`.
 
     Args:
-        task: What a label is. A class is given by its index, and a count is 0 or more.
+        task: "regression", "count" (0 or more), "binary" or "multiclass". A class is its index.
         numbers: How many numbers a row starts with. `filters.auto.rows` has the whole layout.
         categories: How many categories follow, each as `hashed(text)`.
         series: Whether the hash of a series follows.
@@ -59,14 +59,14 @@ class AutoLearner(eqx.Module):
             state = learner.grown(state)
     """
 
-    task: AutoTask = eqx.field(static=True)
+    task: str = eqx.field(static=True)
     classes: int = eqx.field(static=True)  # 0 where labels are amounts
     columns: Columns = eqx.field(static=True)
     tuning: Tuning = eqx.field(static=True)
 
     def __init__(
         self,
-        task: AutoTask,
+        task: str,
         *,
         numbers: int = 0,
         categories: int = 0,
@@ -76,8 +76,8 @@ class AutoLearner(eqx.Module):
         classes: int = 2,
         tuning: Tuning | None = None,
     ) -> None:
-        if task not in get_args(AutoTask):
-            raise ValueError(f"task must be one of {get_args(AutoTask)}, not {task!r}")
+        if task not in _TASKS:
+            raise ValueError(f"task must be one of {_TASKS}, not {task!r}")
         if min(numbers, categories, tokens) < 0:
             raise ValueError("numbers, categories and tokens are counts, and cannot be negative")
         if task == "multiclass" and classes < 2:
@@ -111,7 +111,7 @@ class AutoLearner(eqx.Module):
     def forecast(
         self,
         state: AutoState,
-        x: Float[ArrayLike, "rows width"],
+        x: ArrayLike,
         mask: Bool[ArrayLike, " rows"] | None = None,
     ) -> AutoForecast:
         """A forecast for each row. With a `mask` the others cost nothing, and theirs are zeros."""
@@ -132,8 +132,8 @@ class AutoLearner(eqx.Module):
     def learn(
         self,
         state: AutoState,
-        x: Float[ArrayLike, "rows width"],
-        y: Float[ArrayLike, " rows"],
+        x: ArrayLike,
+        y: ArrayLike,
         mask: Bool[ArrayLike, " rows"] | None = None,
         served: AutoForecast | None = None,
     ) -> tuple[AutoState, Bool[Array, ""]]:

@@ -111,7 +111,9 @@ def accustomed(table: Table, series: Key, scores: Float[Array, " numbers"]) -> T
 
 def _gaps(table: Table, series: Key, scores: Array) -> tuple[Found, Float[Array, "slots width"]]:
     """The numbers take as many slots as they need, in a table of any width."""
-    rows = blocks(scores, table.values.shape[1])
+    width = table.values.shape[1]
+    # Two at least: XLA would unroll a loop over one, and then copy the table.
+    rows = blocks(jnp.pad(scores, (0, max(0, 2 * width - len(scores)))), width)
     found = table.find(combined(series, np.arange(len(rows))))
     return found, jnp.nan_to_num(rows - found.values.astype(float))
 

@@ -38,7 +38,7 @@ class Streams:
         def loop(state, x, y, delay, rows):
             def step(row, carry):
                 state, served, drift = carry
-                forecast = learner.forecast(state, x[row][None])
+                forecast = learner.forecast(state, x[row][None], (row < rows)[None])
                 served = jax.tree.map(lambda old, new: put(old, new[0], row), served, forecast)
                 due = jnp.maximum(row - delay, 0)
                 x_due, y_due, then = jax.tree.map(lambda leaf: leaf[due][None], (x, y, served))

@@ -247,10 +247,17 @@ def test_a_padded_message_is_its_real_rows_and_growth_loses_nothing(rng):
         (lambda: AutoLearner("binary"), "a row needs"),
         (lambda: AutoLearner("binary", numbers=-1), "cannot be negative"),
         (lambda: AutoLearner("multiclass", numbers=1, classes=1), "2 classes or more"),
-        (lambda: AutoLearner("binary", numbers=1).forecast(None, np.ones((1, 2))), "of width 1"),
         (lambda: AutoLearner("binary", numbers=1).effect_names([]), "1 names"),
     ],
 )
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_rows_and_labels_of_the_wrong_shape_are_named(streams):
+    learner = streams.amounts
+    with pytest.raises(ValueError, match="rows of width 2"):
+        learner.forecast(learner.init(), np.ones((1, 3)))
+    with pytest.raises(ValueError, match="expected 1 labels"):
+        learner.learn(learner.init(), np.ones((1, 2)), np.ones(2))
