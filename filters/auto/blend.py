@@ -108,7 +108,8 @@ class Blend(NamedTuple):
         opinions = Opinions(experts, labels.opinion_of_link(links))
         means = _means(opinions, labels)
         # With late labels the mixture is long untested, and its naive start would last as long.
-        mean = jnp.where(self.seen > 0, (self.shares[:, None] * means).sum(0), means[0])
+        is_tested = self.seen > self.lateness.delay / 8
+        mean = jnp.where(is_tested, (self.shares[:, None] * means).sum(0), means[0])
         return mean, opinions
 
     def learn(

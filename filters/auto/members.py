@@ -183,7 +183,8 @@ class Members:
         slopes = beliefs.slopes + slope**2
         log_priors = beliefs.log_priors + tuning.prior_rate * slope * lax.rsqrt(slopes + 1e-3)
 
-        rate = jnp.maximum(tuning.noise_rate, 1 / (labels.seen + 1))
+        # The first errors are far larger than the noise, and fade as 1/n⁴.
+        rate = jnp.maximum(tuning.noise_rate, 4 / (labels.seen + 8))
         noise = beliefs.noise + rate * (suggested - beliefs.noise)
         learned = Beliefs(weights, units, noise, jnp.clip(log_priors, *_LOG_PRIOR_RANGE), slopes)
         return learned, table.written(reading.found, stored, reading.entries)

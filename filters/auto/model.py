@@ -208,9 +208,9 @@ class RowModel:
         )
         if self._columns.series:
             intervals = intervals.with_series(workings.recalled, labels)
-        return known._replace(
-            intervals=chosen(behind >= _WORTH_MEASURING, intervals, known.intervals)
-        )
+        # With very late labels, the first to come were served by a far more ignorant model.
+        is_typical = behind >= jnp.maximum(_WORTH_MEASURING, labels.seen / 3)
+        return known._replace(intervals=chosen(is_typical, intervals, known.intervals))
 
     def _taught(self, state: AutoState, row: Row, y: Scalar, served: AutoForecast) -> AutoState:
         known, labels, workings = state.knowledge, state.labels, served.workings
@@ -233,9 +233,10 @@ class RowModel:
             cells = memory.accustomed(cells, groups[1], self._usual_scores(state, row))
 
         multiplies = jnp.asarray(self._members.multiplies)
-        plainest = labels.member_opinions(reading.mean, reading.variance, multiplies)[0]
-        residual = labels.residual(outputs, labels.mean_of_opinion(plainest))
-        error = jnp.abs(outputs - jnp.where(is_current, _mean(served), labels.base)).sum()
+        opinions = labels.member_opinions(reading.mean, reading.variance, multiplies)
+        plainest = labels.mean_of_opinion(opinions[0])
+        residual = labels.residual(outputs, plainest)
+        error = jnp.abs(outputs - jnp.where(is_current, _mean(served), plainest)).sum()
         remembered = memory.remember(state.memory, groups, outputs, residual, error)
 
         query, nearby = self._nearby(
