@@ -283,7 +283,7 @@ class RowModel:
         )
 
     def _affordable(self, sizes: tuple[int, ...], value_bytes: int) -> tuple[int, ...]:
-        most = self._tuning.most_table_bytes // (value_bytes + 8)
+        most = self._tuning.most_table_bytes // (value_bytes + 8) - 1  # less the spare row
         return tuple(sorted({min(size, 1 << most.bit_length() - 1) for size in sizes}))
 
 

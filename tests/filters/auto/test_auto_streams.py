@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from filters.auto import AutoLearner, hashed, tokens
+from filters.auto import AutoLearner, Tuning, hashed, tokens
 
 NOISE = 0.8
 WEEK = 7 * 86_400.0
@@ -261,3 +261,15 @@ def test_rows_and_labels_of_the_wrong_shape_are_named(streams):
         learner.forecast(learner.init(), np.ones((1, 3)))
     with pytest.raises(ValueError, match="expected 1 labels"):
         learner.learn(learner.init(), np.ones((1, 2)), np.ones(2))
+
+
+@pytest.mark.parametrize("task", ["regression", "multiclass"])
+def test_no_table_outgrows_its_limit(task):
+    tuning = Tuning(most_table_bytes=2**21)
+    learner = AutoLearner(task, series=True, classes=7, tuning=tuning)
+    state = learner.init()
+    for _ in tuning.cell_slots:
+        cells, memory = (table._replace(filled=state.step + 1e9) for table in state[:2])
+        state = learner.grown(state._replace(cells=cells, memory=memory))
+    for table in (state.cells, state.memory):
+        assert 2**19 < table.owners.nbytes + table.values.nbytes <= 2**21
