@@ -30,6 +30,10 @@ def _output(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, dir_okay=False, rich_help_panel="Files")
 
 
+def _for_auto(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description, rich_help_panel="For --model auto")
+
+
 @taking(READING)
 def evaluate(
     path: TablePath,
@@ -40,6 +44,14 @@ def evaluate(
         str | None,
         typer.Option(metavar="|".join(TASKS), help="Default: told by the target's values."),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="filter|auto", help="auto also learns from times, text and ids."),
+    ] = None,
+    text: Annotated[list[str] | None, _for_auto("A,B", "These columns hold free text.")] = None,
+    series: Annotated[list[str] | None, _for_auto("A,B", "These columns name a series.")] = None,
+    timezone: Annotated[str | None, _for_auto("ZONE", "Of the calendar (default: UTC).")] = None,
+    holidays: Annotated[str | None, _for_auto("COUNTRY", "A code, such as US or DE.")] = None,
     hidden: Annotated[
         list[str] | None,
         typer.Option(metavar="16,16", help="Widths of hidden layers (default: a linear model)."),
@@ -65,21 +77,24 @@ def evaluate(
     """Predict each row of a table, then learn from it. Needs no broker and no settings."""
     from rich.console import Console
 
-    from processor.tools.evaluation.problem import given_problem, infer_problem
+    from processor.tools.evaluation.problem import AutoOptions, given_problem, infer_problem
     from processor.tools.feeding import choose_stream
 
     widths = _widths(hidden)
     _check_outputs([path, config], plot, write_config, export, predictions)
     options = table_options(target, reading)
+    auto = AutoOptions(split_commas(text), split_commas(series), timezone, holidays)
+    implies_auto = any(auto) or options.time is not None
     if config:
-        if task or hidden or options.categorical or options.features:
+        if task or model or implies_auto or hidden or options.categorical or options.features:
             raise DriftlineError("with --config, set the task, features and model in that file")
         chosen = choose_stream(load_settings(config), stream, topic=None)
         problem = given_problem(path, options, chosen)
     elif stream:
         raise DriftlineError("--stream names a stream of --config, which is missing")
     elif task in (None, *TASKS):
-        problem = infer_problem(path, options, task)
+        is_auto = _is_auto(model, implies_auto, widths)
+        problem = infer_problem(path, options, task, auto if is_auto else None)
     else:
         raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
     tell(problem.notes)
@@ -110,6 +125,19 @@ def _run(problem: "Problem", *setting: Any, with_history: bool) -> "Evaluation":
         progress.update(bar, description="learning", total=problem.table.rows)
         checkpoints = evenly_spaced(problem.table) if with_history else ()
         return evaluator.run(checkpoints, lambda rows: progress.advance(bar, rows))
+
+
+def _is_auto(model: str | None, is_implied: bool, hidden: list[int]) -> bool:
+    if model not in (None, "filter", "auto"):
+        raise DriftlineError(f"--model is filter or auto, not {model!r}")
+    if model == "filter" and is_implied:
+        raise DriftlineError(
+            "--time, --text, --series, --timezone and --holidays need --model auto"
+        )
+    is_auto = model == "auto" or is_implied
+    if is_auto and hidden:
+        raise DriftlineError("--hidden is for --model filter, which takes no time, text or series")
+    return is_auto
 
 
 def _widths(hidden: list[str] | None) -> list[int]:

@@ -60,6 +60,8 @@ READING = [
         "categorical", list[str], "A,B", "These columns hold categories, even if they look numeric."
     ),
     _reading("key", str, "COL", "This column says which model a row belongs to."),
+    _reading("time", str, "COL", "This column says when a row is for."),
+    _reading("dates", str, "dmy|mdy|ymd", "The order in its dates, where the file leaves it open."),
     _reading(
         "missing", list[str], "VALUE", "This marks a missing value, such as -999. Repeatable."
     ),

@@ -106,8 +106,8 @@ def feed_for_stream(
         return Feed(read_table(path, options), False, (stream.target,), fitted=True)
     by_width = isinstance(stream.features, int)
     if not (by_width or options.features):
-        categorical = (*options.categorical, *stream.categorical)
-        options = replace(options, features=stream.fields, categorical=categorical)
+        as_text = (*options.categorical, *stream.categorical, *stream.series, *stream.text)
+        options = replace(options, features=stream.fields, categorical=as_text, time=stream.time)
     elif not (by_width or positional):
         raise DriftlineError("the stream names its features; drop --features, or add --positional")
     table = read_table(path, options)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from producers.errors import DriftlineError
-from producers.tables import cells
+from producers.tables import cells, times
 from producers.tables.cells import AMBIGUOUS, NOT_NUMERIC, NUMERIC, PROOF_OF, Look
 from producers.tables.files import Chunk
 from producers.tables.names import first_twins, listing
@@ -35,6 +35,7 @@ class Kind(StrEnum):
     BOOLEAN = "boolean"
     TEXT = "text"
     DATE = "date"
+    TIME = "time"  # dates that have been checked, and are given in ISO 8601
     EMPTY = "empty"
 
 
@@ -52,6 +53,7 @@ class Column:
     values: tuple[Any, ...] | None = None
     whole: bool = False
     decimal: str = "."
+    date_order: str | None = None
     gap_words: frozenset[str] = cells.NUMBER_GAPS
     # The user's own marks for a gap. A numeric one matches however it is spelled.
     missing_words: frozenset[str] = frozenset()
@@ -65,6 +67,10 @@ class Column:
         encoded = text.dictionary_encode()
         meanings = [self.meaning(tidy(cell)) for cell in encoded.dictionary.to_pylist()]
         return [meanings[index] for index in encoded.indices.to_numpy().tolist()]
+
+    def as_text(self) -> "Column":
+        """As if it had been read as a category."""
+        return replace(self, kind=Kind.TEXT, gap_words=self.gap_words & cells.GAPS)
 
     def plain(self, text: pa.StringArray) -> np.ndarray | None:
         """The fast path: every cell is a finite number as a program would write it."""
@@ -80,6 +86,8 @@ class Column:
             return None
         if self.kind is Kind.BOOLEAN:
             return BOOLEANS[cell.casefold()]
+        if self.kind is Kind.TIME:
+            return times.iso(code(cell), self.date_order)
         if self.kind is not Kind.NUMBER:
             return None if code(cell).casefold() in self.missing_words else code(cell)
         number = cells.readings(cell).get(self.decimal)

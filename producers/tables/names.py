@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from producers.errors import DriftlineError
+from producers.tables.times import ORDERS
 
 NAME_THEM = "If the file has no header, name its columns with --columns a,b,c"
 _NAMES_SHOWN = 30
@@ -23,6 +24,8 @@ class TableOptions:
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     key: str | None = None
+    time: str | None = None
+    dates: str | None = None  # the order of day, month and year in that column
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     encoding: str | None = None
@@ -34,6 +37,8 @@ class TableOptions:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise DriftlineError(f"--decimal is '.' or ',', not {self.decimal!r}")
+        if self.dates not in (None, *ORDERS):
+            raise DriftlineError(f"--dates is one of {', '.join(ORDERS)}, not {self.dates!r}")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
@@ -42,7 +47,7 @@ class TableOptions:
     @property
     def wanted(self) -> tuple[str, ...]:
         """The names of the columns that are asked for."""
-        names = (self.target, self.key, *self.features, *self.categorical)
+        names = (self.target, self.key, self.time, *self.features, *self.categorical)
         return tuple(name for name in names if name is not None)
 
 
@@ -66,7 +71,8 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
     )
     key = None if options.key is None else found[options.key]
     target = None if options.target is None else found[options.target]
-    if target is not None and target in (*named, key):
+    time = [] if options.time is None else [found[options.time]]
+    if target is not None and target in (*named, *time, key):
         raise DriftlineError(f"the target {target!r} cannot also be a feature or the key")
 
     def claim(name: str | None, rival: str | None) -> str | None:
@@ -81,7 +87,9 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
 
     target = target or claim(options.default_target, key)
     id_column = claim(options.id_field, target)
-    candidates = [*named, *categorical] if named else [name for name in header if name != key]
+    candidates = (
+        [*named, *categorical, *time] if named else [name for name in header if name != key]
+    )
     unused = {*excluded, target, None if id_column in categorical else id_column}
     features = [name for name in dict.fromkeys(candidates) if name not in unused]
     if not features and target is None:

@@ -9,15 +9,15 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from producers.errors import DriftlineError
-from producers.tables import cells, files
+from producers.tables import cells, files, times
 from producers.tables.cells import first_reading
 from producers.tables.columns import Column, ColumnError, Kind, Survey
 from producers.tables.delimited import open_delimited
@@ -58,6 +58,22 @@ class Table:
             for chunk in self._read():
                 yield [each.convert(chunk.columns[self._places[each.name]]) for each in columns]
 
+    def with_time(self, name: str, order: str | None) -> "Table":
+        """With that feature's dates in ISO 8601, after a pass that checks them. Epochs stay."""
+        column = self.features[self.feature_names.index(name)]
+        with _blaming(self.path):
+            time = _as_time(column, self._filled_cells(column), order)
+        return replace(self, features=tuple(time if c is column else c for c in self.features))
+
+    def _filled_cells(self, column: Column) -> Iterator[tuple[str, Callable[[], str]]]:
+        """The different ones of each chunk, each with a way to say where it first stands."""
+        written = replace(column, kind=Kind.TEXT)
+        for chunk in self._read():
+            text = chunk.columns[self._places[column.name]]
+            for raw in text.unique().to_pylist():
+                if cell := written.meaning(tidy(raw)):
+                    yield cell, partial(_place_of, chunk, text, raw)
+
 
 class Row(NamedTuple):
     key: str | None
@@ -96,7 +112,7 @@ def read_table(path: Path, options: TableOptions) -> Table:
     notes += [remark for name in columns for remark in surveys[name].remarks(columns[name])]
     if any(column.decimal == "," for column in columns.values()):
         notes.append("the comma is read as the decimal mark")
-    return Table(
+    table = Table(
         path=path,
         rows=rows,
         features=tuple(columns[name] for name in roles.features),
@@ -107,6 +123,9 @@ def read_table(path: Path, options: TableOptions) -> Table:
         _read=lambda: kept or file.read(list(columns)),
         _places={column.name: place for place, column in enumerate(columns.values())},
     )
+    if options.time in table.feature_names:
+        return table.with_time(options.time, options.dates)
+    return table
 
 
 def read_header(path: Path, options: TableOptions) -> list[str]:
@@ -171,6 +190,38 @@ def _draft(name: str, roles: Roles, missing: Sequence[str]) -> Column:
         missing_words=frozenset(marks),
         missing_numbers=tuple(map(first_reading, filter(cells.readings, marks))),
     )
+
+
+def _place_of(chunk: Chunk, text: pa.StringArray, raw: str) -> str:
+    return chunk.place(text.index(raw).as_py())
+
+
+def _as_time(
+    column: Column, filled: Iterable[tuple[str, Callable[[], str]]], order: str | None
+) -> Column:
+    orders, doubt = {order} if order else set(times.ORDERS), None
+    for cell, place in filled:
+        orders.intersection_update(times.orders_of(cell))
+        if not (orders and times.iso(cell, min(orders))):
+            if column.kind is Kind.NUMBER:
+                return column
+            fault = "which is no date, or has a zone's name in place of an offset"
+            if not orders and times.in_any_order(cell):
+                basis = f"--dates {order}" if order else "the dates above it"
+                fault = f"whose day and month do not fit {basis}"
+            raise DriftlineError(
+                f"column {column.name!r} has {cell[:60]!r} on {place()}, {fault}. "
+                "Correct it, or use --missing if it marks a gap, or --exclude"
+            )
+        if not doubt and len(orders) > 1 and times.depends_on_order(cell):
+            doubt = f"{cell[:60]!r} on {place()}"
+    if doubt and len(orders) > 1:
+        choices = " or ".join(f"--dates {each}" for each in sorted(orders))
+        raise DriftlineError(
+            f"column {column.name!r} has {doubt}, and no date that shows which number is the day. "
+            f"Name the order of day, month and year: {choices}"
+        )
+    return replace(column, kind=Kind.TIME, date_order=min(orders))
 
 
 def _check_last_row(chunk: Chunk, surveys: list[Survey], rows: int) -> Iterator[str]:

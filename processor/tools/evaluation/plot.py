@@ -1,6 +1,6 @@
 """The picture of an evaluation: its loss over time beside the baseline's, and what it learned."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,14 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from filters.prequential import WINDOWS
 from processor.logs import printable
 from processor.tools.evaluation.run import Evaluation
-from processor.tools.evaluation.summary import number
+from processor.tools.evaluation.summary import effect_unit, number, strongest_effects
 
 _MODEL, _BASELINE = "#1f6feb", "#8b949e"
 _COEFFICIENTS_SHOWN = 20
+_CALIBRATION_GROUPS = 10
 _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -30,25 +32,37 @@ _STYLE: Any = {
 
 
 def draw(evaluation: Evaluation, path: Path) -> None:
-    posterior = evaluation.models[0].summary()["posterior"]
-    listed = len(evaluation.models) == 1 and posterior["names"] is not None
+    panels = list(_panels(evaluation))
     second = next(name for name in ("coverage", "accuracy", "nll") if name in evaluation.titles)
-    layout: Any = [[row] + ["coefficients"] * listed for row in ("total", "recent", "second")]
     with rc_context(_STYLE):
-        figure = Figure(figsize=(12 if listed else 9, 8), layout="constrained")
-        axes = figure.subplot_mosaic(layout, width_ratios=[2, 1] if listed else None)
+        figure = Figure(figsize=(13 if panels else 9, 8), layout="constrained")
+        grid = figure.add_gridspec(len(panels) or 1, 2, width_ratios=[4, 3])
+        left = figure.add_subfigure(grid[:, 0] if panels else grid[:, :])
+        axes = left.subplot_mosaic([["total"], ["recent"], ["second"]])
         _curves(axes["total"], evaluation, evaluation.loss, "total")
         _curves(axes["recent"], evaluation, evaluation.loss, "recent")
         _curves(axes["second"], evaluation, second, "recent")
         if second == "coverage":
             axes["second"].axhline(0.9, color="black", linewidth=0.8, linestyle=":")
-        if listed:
-            _coefficients(axes["coefficients"], posterior)
+        # Each has a subfigure, so that the long labels of one do not narrow the other.
+        for row, panel in enumerate(panels):
+            panel(figure.add_subfigure(grid[row, 1]).add_subplot())
         axes["total"].legend()
         axes["second"].set_xlabel("rows scored")
         problem = evaluation.problem
         figure.suptitle(printable(f"{problem.table.path.name}: predicting {problem.target.name}"))
         figure.savefig(path, dpi=120)
+
+
+def _panels(evaluation: Evaluation) -> Iterator[Callable[[Axes], None]]:
+    """Those beside the curves."""
+    posterior = evaluation.models[0].summary()["posterior"]
+    if len(evaluation.models) == 1 and posterior["names"] is not None:
+        yield lambda axes: _coefficients(axes, posterior)
+    if effects := strongest_effects(evaluation):
+        yield lambda axes: _effects(axes, effects, effect_unit(evaluation))
+    if "calibration_error" in evaluation.titles:
+        yield lambda axes: _calibration(axes, evaluation)
 
 
 def _curves(axes: Axes, evaluation: Evaluation, metric: str, span: str) -> None:
@@ -84,3 +98,49 @@ def _coefficients(axes: Axes, posterior: dict[str, Any]) -> None:
     axes.axvspan(-2, 2, color=_BASELINE, alpha=0.2, linewidth=0, zorder=0)
     axes.set(title="Final coefficients ± 2σ", xlabel="mean ÷ σ")
     axes.grid(visible=False, axis="y")
+
+
+def _effects(axes: Axes, effects: list[dict[str, Any]], unit: str) -> None:
+    weakest_first = effects[::-1]
+    names = [printable(effect["name"])[:40] for effect in weakest_first]
+    sizes, doubts = ([e[part] or 0 for e in weakest_first] for part in ("size", "uncertainty"))
+    axes.barh(range(len(names)), sizes, 0.5, xerr=doubts, color=_MODEL, tick_label=names)
+    axes.set(title="Strongest effects ± σ", xlabel=f"size, in {unit}")
+    axes.set_xlim(left=0)
+    axes.grid(visible=False, axis="y")
+
+
+def calibration_points(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For groups of about equal size: the mean forecast, the positive share, and the rows."""
+    tallies: list[Any] = [m.blueprint.program.tree(m.state).tally for m in evaluation.models]
+    bins = np.hstack([np.array(tally.bins)[:, WINDOWS.index("total")] for tally in tallies])
+    forecast, negatives, positives = bins[:, bins[0].argsort()]
+    rows = negatives + positives
+    group = ((rows.cumsum() - rows / 2) / rows.sum() * _CALIBRATION_GROUPS).astype(int)
+    expected, found, rows = (
+        np.bincount(group, each) for each in (forecast * rows, positives, rows)
+    )
+    used = rows > 0
+    return expected[used] / rows[used], found[used] / rows[used], rows[used]
+
+
+def _calibration(axes: Axes, evaluation: Evaluation) -> None:
+    forecast, share, rows = calibration_points(evaluation)
+    chance = 2 * np.sqrt(forecast * (1 - forecast) / rows)
+    axes.fill_between(
+        forecast,
+        forecast - chance,
+        forecast + chance,
+        color=_BASELINE,
+        alpha=0.25,
+        linewidth=0,
+        label="within chance (2σ)",
+    )
+    axes.plot(forecast, share, "o-", color=_MODEL, markersize=4, label="a tenth of the rows")
+    # A rare class has all of its forecasts in one corner.
+    low, high = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
+    axes.axline((low, low), slope=1, color="black", linewidth=0.8, linestyle=":")
+    positive = printable(str(evaluation.problem.classes[-1]))[:28]
+    axes.set(xlim=(low, high), ylim=(low, high), title="Calibration, all rows")
+    axes.set(xlabel=f"forecast probability of {positive}", ylabel="share that had it")
+    axes.legend(loc="upper left")

@@ -5,13 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
 from processor.settings import StreamSettings
 from processor.tasks import TASKS
 from processor.tasks.classes import USUAL_PAIRS
+from processor.tools.evaluation import roles
+from processor.tools.evaluation.roles import Roles
 from processor.tools.feeding import feed_for_stream
 from producers.errors import DriftlineError
 from producers.tables import Column, Kind, Table, TableOptions, read_table
@@ -22,6 +24,17 @@ from producers.values import spelling
 _MAX_NUMBERED_CLASSES = 10
 # A model's cost grows with the square of its columns, so further values of a category share some.
 _MAX_SLOTS = 128
+
+_Inputs = tuple[Table, dict[str, Any], list[str]]  # with the features in use; their keys; notes
+
+
+class AutoOptions(NamedTuple):
+    """What the user says to `model = "auto"`, beside the table's options."""
+
+    text: tuple[str, ...] = ()
+    series: tuple[str, ...] = ()
+    timezone: str | None = None
+    holidays: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,45 +77,102 @@ def given_problem(path: Path, options: TableOptions, stream: StreamSettings) -> 
     return Problem(table, table.target, keys, tuple(stream.parts().task.classes), table.notes)
 
 
-def infer_problem(path: Path, options: TableOptions, task: str | None = None) -> Problem:
-    """Read the table. `task` and the categorical options override what its columns suggest."""
+def infer_problem(
+    path: Path, options: TableOptions, task: str | None = None, auto: AutoOptions | None = None
+) -> Problem:
+    """Read the table. `task` and the options override what its columns suggest."""
+    if auto:
+        options = replace(options, categorical=(*options.categorical, *auto.series, *auto.text))
     table = read_table(path, options)
-    target, categorical = table.target, options.categorical
+    target = table.target
     if target is None:
         raise DriftlineError("name the column to predict with --target")
     if target.values == () or target.kind is Kind.DATE:
         holds = "dates" if target.kind is Kind.DATE else "no values"
         raise DriftlineError(f"the target {target.name!r} holds {holds}; choose another --target")
     chosen = task or _likely_task(target)
-    classes = _classes(target, chosen)
-    flaws = {c.name: _flaw(c, table.rows) for c in table.features if c.name not in categorical}
-    usable = tuple(column for column in table.features if not flaws.get(column.name))
-    notes = [f"column {name!r} is left out: {flaw}" for name, flaw in flaws.items() if flaw]
-    if table.id and table.id not in (table.key, *usable):
-        notes.append(f"column {table.id.name!r} is left out: it identifies rows")
-    if not usable:
+    _classes(target, chosen)  # A fault of the target comes before those of the features.
+    table, inputs, notes = _for_auto(table, options, auto) if auto else _for_filter(table, options)
+    if not table.features:
         raise DriftlineError("; ".join(["no column is left to learn from", *notes]))
-    notes += [
-        f"column {column.name!r}: values after its first {_MAX_SLOTS} share their coefficients"
-        for column in usable
-        if column.kind is Kind.TEXT and (column.values is None or len(column.values) > _MAX_SLOTS)
-    ]
-    if task is None and len(classes) > 2 and target.kind is Kind.NUMBER:
-        notes.append(
-            f"the target's values {listing(classes)} are taken for classes; "
-            "if they are amounts, use --task regression"
-        )
+    if task is None and chosen == "multiclass" and target.kind is Kind.NUMBER:
+        values = f"the target's values {listing(target.values or ())} are taken for"
+        if auto and roles.holds_amounts(table, target, is_panel=bool(inputs["series"])):
+            chosen = "count" if min(target.values or ()) >= 0 else "regression"
+            notes.append(f"{values} amounts; if they are classes, use --task multiclass")
+        else:
+            notes.append(f"{values} classes; if they are amounts, use --task regression")
+    classes = _classes(target, chosen)
     is_usual = TASKS[chosen].most_classes == 2 and tuple(map(spelling, classes)) in USUAL_PAIRS
     keys = {
         "task": chosen,
         "target": target.name,
         "classes": None if is_usual else list(classes),
-        "features": [column.name for column in usable],
-        "categorical": {c.name: _slots(c) for c in usable if c.kind is Kind.TEXT},
+        "features": table.feature_names,
+        **inputs,
         "key_field": table.key and table.key.name,
     }
     keys = {key: value for key, value in keys.items() if value}
-    return Problem(replace(table, features=usable), target, keys, classes, (*table.notes, *notes))
+    return Problem(table, target, keys, classes, (*table.notes, *notes))
+
+
+def _for_filter(table: Table, options: TableOptions) -> _Inputs:
+    free = [column for column in table.features if column.name not in options.categorical]
+    flaws = {column.name: flaw for column in free if (flaw := _flaw(column, table.rows))}
+    usable = tuple(column for column in table.features if column.name not in flaws)
+    notes = [f"column {name!r} is left out: {flaw}" for name, flaw in flaws.items()]
+    if table.id and table.id not in (table.key, *usable):
+        notes.append(f"column {table.id.name!r} is left out: it identifies rows")
+    useless = roles.recognise(table, [c for c in free if c.name in flaws], Roles()).left_out
+    if wasted := [name for name in flaws if name not in useless]:
+        notes.append(f"--model auto would use {listing(wasted)}")
+    notes += [
+        f"column {column.name!r}: values after its first {_MAX_SLOTS} share their coefficients"
+        for column in usable
+        if column.kind is Kind.TEXT and (column.values is None or len(column.values) > _MAX_SLOTS)
+    ]
+    categorical = {column.name: _slots(column) for column in usable if column.kind is Kind.TEXT}
+    return replace(table, features=usable), {"categorical": categorical}, notes
+
+
+def _for_auto(table: Table, options: TableOptions, auto: AutoOptions) -> _Inputs:
+    columns, own_roles = list(table.features), (*auto.text, *auto.series)
+    for name in filter(None, (options.time, *own_roles)):
+        if name not in table.feature_names:
+            raise DriftlineError(f"column {name!r} cannot be learned from: it has another part")
+    # A column named "id" may name a customer or a series, and not a row.
+    if table.id and table.id not in (table.key, *columns) and not options.features:
+        columns.append(table.id)
+    categorical = [name for name in options.categorical if name in table.feature_names]
+    for name in own_roles:
+        categorical.remove(name)
+    found = roles.recognise(
+        table, columns, Roles(options.time, [*auto.text], [*auto.series], categorical)
+    )
+    as_text = {*found.text, *found.series, *found.categorical} - {found.time}
+    usable = [
+        c.as_text() if c.name in as_text else c for c in columns if c.name not in found.left_out
+    ]
+    table = replace(table, features=tuple(usable))
+    notes = [f"column {name!r} is left out: {cause}" for name, cause in found.left_out.items()]
+    if found.time and not options.time:
+        table = table.with_time(found.time, options.dates)
+    if not found.time and (auto.timezone or auto.holidays):
+        raise DriftlineError("--timezone and --holidays need a time; name its column with --time")
+    epoch = roles.first_epoch(table, found.time) if found.time else None
+    if epoch is not None and epoch < roles.LEAST_SECONDS:
+        notes.append(f"column {found.time!r} is read as seconds since 1970, which it may not be")
+    inputs = {
+        "model": "auto",
+        "categorical": [name for name in found.categorical if name not in found.series],
+        "series": found.series,
+        "text": found.text,
+        "time": found.time,
+        "time_unit": "ms" if epoch and epoch >= roles.LEAST_MILLISECONDS else None,
+        "timezone": auto.timezone,
+        "holidays": auto.holidays,
+    }
+    return table, inputs, [*found.notes, *notes]
 
 
 def _likely_task(target: Column) -> str:

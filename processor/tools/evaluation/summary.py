@@ -8,8 +8,12 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from processor.logs import printable
 from processor.tools.evaluation.run import Evaluation, PooledScores
 from producers.tables.names import listing
+
+_ROLES = {"categorical": "categories", "series": "series", "time": "time", "text": "text"}
+_EFFECTS_SHOWN = 6
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -30,7 +34,12 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "task": problem.task,
         "classes": problem.classes or None,
         "features": problem.table.feature_names,
-        "categorical": _names(evaluation, categorical=True),
+        "categorical": _names(evaluation, "categorical"),
+        "model": evaluation.models[0].settings.model,
+        "time": evaluation.keys.get("time"),
+        "text": _names(evaluation, "text"),
+        "series": _names(evaluation, "series"),
+        "effects": strongest_effects(evaluation),
         "models": len(evaluation.models),
     }
 
@@ -47,7 +56,15 @@ def as_text(evaluation: Evaluation) -> Group:
     setting = Table.grid(padding=(0, 2))
     for label, text in _setting(evaluation):
         setting.add_row(Text(label, style="dim"), Text(text))
-    return Group(setting, table, Text(_verdict(evaluation)))
+    return Group(setting, table, *_effects_table(evaluation), Text(_verdict(evaluation)))
+
+
+def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """As in a report. There are none where the estimator has none, or each key has its own."""
+    if len(evaluation.models) > 1:
+        return []
+    effects = evaluation.models[0].summary()["posterior"].get("effects") or ()
+    return [effect for effect in effects if effect["size"]]
 
 
 def omissions(evaluation: Evaluation) -> Iterator[str]:
@@ -61,15 +78,34 @@ def omissions(evaluation: Evaluation) -> Iterator[str]:
         yield f"{evaluation.refused:,} message(s) were refused, first: {evaluation.first_refusal}"
 
 
+def _effects_table(evaluation: Evaluation) -> Iterator[Table]:
+    if effects := strongest_effects(evaluation)[:_EFFECTS_SHOWN]:
+        table = Table("strongest effects", box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column(f"size, in {effect_unit(evaluation)}", justify="right")
+        table.add_column("uncertainty", justify="right")
+        for effect in effects:
+            sizes = number(effect["size"], 3), number(effect["uncertainty"], 3)
+            table.add_row(Text(printable(effect["name"])), *sizes)
+        yield table
+
+
+def effect_unit(evaluation: Evaluation) -> str:
+    return "log-odds" if evaluation.problem.classes else "the target's units"
+
+
 def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
     problem, key = evaluation.problem, evaluation.problem.table.key
     classes = f", classes {listing(problem.classes)}" if problem.classes else ""
     yield "target", f"{problem.target.name!r}: {problem.task}{classes}"
-    for label, categorical in (("numbers", False), ("categories", True)):
-        if names := _names(evaluation, categorical):
+    roles = {label: _names(evaluation, key) for key, label in _ROLES.items()}
+    numbers = [n for n in problem.table.feature_names if not any(n in r for r in roles.values())]
+    for label, names in ({"numbers": numbers} | roles).items():
+        if names:
             yield label, listing(names)
     hidden = evaluation.keys.get("hidden")
-    model = f"network, hidden = {list(hidden)}" if hidden else "linear"
+    model = (
+        f"network, hidden = {list(hidden)}" if hidden else evaluation.keys.get("model", "linear")
+    )
     copies = f", one for each of {len(evaluation.models):,} values of {key.name!r}" if key else ""
     yield "model", f"{model}{copies}"
     when = f"{evaluation.delay:,} rows before" if evaluation.delay else "before"
@@ -91,7 +127,9 @@ def _verdict(evaluation: Evaluation) -> str:
         rows = evaluation.first_rows.warm_up
         verdict += f" The first {rows:,} rows hold most of the error: --warm-up {rows} skips them."
     worth_a_network = (
-        min(total, recent) > 0.95 and "hidden" not in evaluation.keys and scores.rows >= 500
+        min(total, recent) > 0.95
+        and evaluation.keys.keys().isdisjoint(("hidden", "model"))
+        and scores.rows >= 500
     )
     return verdict + (" A network may do better: --hidden 16." if worth_a_network else "")
 
@@ -119,7 +157,8 @@ def _compared(ratio: float) -> str:
     return f"{abs(ratio - 1):.0%} {'below' if ratio < 1 else 'above'}"
 
 
-def _names(evaluation: Evaluation, categorical: bool) -> list[str]:
-    categories = evaluation.keys.get("categorical", ())
-    names = evaluation.problem.table.feature_names
-    return [name for name in names if (name in categories) == categorical]
+def _names(evaluation: Evaluation, key: str) -> list[str]:
+    """The features that this setting names."""
+    named = evaluation.keys.get(key, ())
+    named = [named] if isinstance(named, str) else named
+    return [name for name in evaluation.problem.table.feature_names if name in named]

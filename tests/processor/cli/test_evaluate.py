@@ -1,8 +1,10 @@
 import json
+from datetime import date, timedelta
 
 import pytest
 from matplotlib.image import imread
 from river import datasets
+from sklearn.metrics import log_loss, roc_auc_score
 from typer.testing import CliRunner
 
 from processor import load_model
@@ -58,6 +60,11 @@ def test_a_files_text_stays_text(tmp_path):
         (("--write-config", "table.csv"), "overwritten"),
         (("--task", "ranking"), "one of regression"),
         (("--stream", "sales"), "--config"),
+        (("--predictions", "table.csv"), "overwritten"),
+        (("--model", "forest"), "filter or auto"),
+        (("--model", "filter", "--text", "a"), "need --model auto"),
+        (("--series", "a", "--hidden", "4"), "--hidden is for"),
+        (("--series", "y"), "another part"),
         (("--exclude", "b"), "no column 'b'"),
     ],
 )
@@ -103,3 +110,39 @@ def test_replay_goes_on_from_an_export(shops):
     prediction, report = map(json.loads, done.stdout.splitlines())
     assert prediction["predictions"] == [pytest.approx(*load_model("model").predict(event))]
     assert report["step"] == 61
+
+
+def test_under_auto_a_produced_file_gives_a_live_stream_the_same_scores(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = ["Day,Store,Note,Sold"]
+    for n in range(480):
+        day, store, is_offer = date(2024, 1, 1) + timedelta(n // 4), n % 4, n % 3 == 0
+        note = f"{'big offer' if is_offer else 'plain day'} number {n}"
+        sold = 20 * store + 30 * is_offer + 10 * (day.weekday() > 4) + n % 11 / 10
+        lines.append(f"{day:%d/%m/%Y},00{store},{note},{sold}")
+    (tmp_path / "sales.csv").write_text("\n".join(lines))
+    files = ("--write-config", "sales.toml", "--plot", "sales.png", "--predictions", "served")
+    done = evaluate("sales.csv", "--target", "Sold", "--model", "auto", "--json", *files)
+    result = json.loads(done.stdout)
+    assert (result["time"], result["series"], result["text"]) == ("Day", ["Store"], ["Note"])
+    assert result["metrics"]["mae"] < result["baseline"]["mae"] / 3
+    assert any("Note" in effect["fields"] for effect in result["effects"][:4])
+    assert len((tmp_path / "served").read_text().splitlines()) == 480
+    assert evaluate("sales.csv", "--config", "sales.toml", "--json").stdout == done.stdout
+
+    run = CliRunner().invoke
+    sent = run(app, ["produce", "file", "sales.csv", "--config", "sales.toml", "--stdout"]).stdout
+    assert "2024-01-02T00:00:00" in sent.splitlines()[4]
+    report = json.loads(run(app, ["replay", "sales.toml"], input=sent).stdout.splitlines()[-1])
+    assert report["metrics"]["total"] == pytest.approx(result["metrics"], rel=1e-9)
+
+
+def test_a_warm_up_leaves_out_the_first_rows_of_every_binary_score(tmp_path):
+    options = ("--target", "is_phishing", "--warm-up", 250, "--predictions", tmp_path / "served")
+    result = json.loads(evaluate(PHISHING.path, *options, "--json").stdout)
+    items = map(json.loads, (tmp_path / "served").read_text().splitlines()[250:])
+    chances = [item["probabilities"]["1"] for item in items]
+    labels = [label for _, label in PHISHING][250:]
+    assert result["rows"] == 1000
+    assert result["metrics"]["nll"] == pytest.approx(log_loss(labels, chances))
+    assert result["metrics"]["auc"] == pytest.approx(roc_auc_score(labels, chances), abs=1e-3)

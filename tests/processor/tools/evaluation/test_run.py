@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from processor.engine import Engine, Record
 from processor.settings import parse_settings
+from processor.tools.evaluation.plot import calibration_points
 from processor.tools.evaluation.run import Evaluator
 from processor.tools.evaluation.summary import as_json, as_text, omissions
 from processor.tools.feeding import feed_for_stream
@@ -216,3 +217,17 @@ def test_keyed_probabilities_are_ranked_across_the_keys(problem_of):
     given = np.where(y, 1 - miss, miss)
     assert evaluation.scores.metrics["total"]["auc"] == pytest.approx(roc_auc_score(y, given))
     assert evaluation.scores.baseline["total"]["auc"] is None
+
+
+def test_the_calibration_plot_shows_forecasts_beside_what_came(problem_of):
+    random = np.random.default_rng(0)
+    a = random.normal(size=2000)
+    y = random.random(2000) < 1 / (1 + np.exp(-2 * a))
+    lines = (f"{'ab'[n % 2]},{a[n]},{y[n]:d}" for n in range(2000))
+    evaluation, items = served(problem_of("\n".join(["shop,a,y", *lines]), key="shop"))
+    chances = np.array([item["probabilities"]["1"] for item in items])
+    tenths = chances.argsort().reshape(10, -1)
+    forecast, share, counts = calibration_points(evaluation)
+    assert counts.sum() == pytest.approx(2000)
+    assert forecast == pytest.approx(chances[tenths].mean(axis=1), abs=0.02)
+    assert share == pytest.approx(y[tenths].mean(axis=1), abs=0.05)

@@ -1,0 +1,275 @@
+"""What each column of a table is to `model = "auto"`, told by its name and its first values.
+
+    time       the dates or epoch times that best follow the order of the rows
+    text       cells of several words that seldom repeat
+    category   other text, and whole numbers that name things and do not measure them
+    series     the categories that, with the time, tell each row of a panel from the others
+    nothing    what names a single row
+
+No rule compares a column with the target, so the labels do not leak into their own scores.
+"""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from producers.tables import Column, Kind, Table, times
+
+_SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 500_000, 2000
+_DATES_TRIED = 200
+_MOST_SERIES_COLUMNS, _MOST_CANDIDATES = 3, 8
+# From 1973 to 2100. Milliseconds start where seconds would be in the year 5000.
+LEAST_SECONDS, _MOST_SECONDS, LEAST_MILLISECONDS = 1e8, 4.1e9, 1e11
+
+# By the last word of a column's name.
+_THINGS = {
+    *("id", "code", "key", "sku", "upc", "ean", "isbn", "zip", "zipcode", "postcode"),
+    *("store", "shop", "branch", "site", "station", "warehouse", "region", "country", "city"),
+    *("product", "item", "article", "part", "brand", "category", "dept", "department", "series"),
+    *("user", "customer", "client", "account", "merchant", "supplier", "vendor", "device"),
+}
+_CLASSES = {"class", "label", "type", "category", "cluster", "segment", "status", "group", "code"}
+_MOMENTS = {"time", "timestamp", "ts", "date", "datetime", "epoch", "at"}
+_PERIODS = {
+    *("t", "time", "period", "step", "year", "quarter", "month", "week", "day"),
+    *("hour", "hr", "minute"),
+}
+# By any word of it.
+_AMOUNTS = {
+    *("price", "cost", "amount", "revenue", "sales", "sold", "demand", "salary", "income"),
+    *("quantity", "qty", "units", "count", "total", "per", "orders", "visits", "claims"),
+    *("size", "area", "weight", "length", "distance", "duration", "age", "year"),
+}
+
+_IDENTIFIER = "it identifies rows (--categorical keeps it)"
+_UNREAD = "its times cannot be read as dates (--time says why)"
+
+Sample = dict[str, list[Any]]
+
+
+@dataclass
+class Roles:
+    """By name. A column that is in none of these is a number."""
+
+    time: str | None = None
+    text: list[str] = field(default_factory=list)
+    series: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # with the cause
+    notes: list[str] = field(default_factory=list)
+
+
+def recognise(table: Table, columns: Sequence[Column], given: Roles) -> Roles:
+    """Adds to what the user has `given`."""
+    told = {given.time, *given.text, *given.series, *given.categorical}
+    free = [column for column in columns if column.name not in told]
+    sample = _sample(table, [c for c in (*columns, table.key) if c and _may_have_a_role(c, told)])
+    roles = Roles(given.time, [*given.text], [*given.series], [*given.categorical])
+
+    def take(column: Column, role: str) -> None:
+        roles.notes.append(f"column {column.name!r} is taken for {role}")
+
+    values = {name: [v for v in cells if v is not None] for name, cells in sample.items()}
+    moments = {c.name: found for c in columns if (found := _moments(c, values.get(c.name, [])))}
+    candidates = [column for column in free if column.name in moments]
+    if candidates and not roles.time:
+        chosen = min(candidates, key=lambda column: _disorder(moments[column.name]))
+        roles.time = chosen.name
+        take(chosen, "the time")
+    if roles.time in moments and _disorder(moments[roles.time]) > 0.1:
+        roles.notes.append(
+            f"the rows are not in the order of {roles.time!r}. They are learned as they stand, "
+            "so a live stream may score otherwise"
+        )
+    for column in free:
+        name, filled = column.name, values.get(column.name, [])
+        if column.kind is Kind.EMPTY:
+            roles.left_out[name] = "it is empty"
+        elif name == roles.time or not filled:
+            continue
+        elif name in moments and column.kind is not Kind.NUMBER:
+            roles.left_out[name] = f"it holds dates, and the time is {roles.time!r} (see --time)"
+        elif column.kind is Kind.TEXT and _is_free_text(filled):
+            roles.text.append(name)
+            take(column, "free text")
+        elif column.kind is not Kind.NUMBER or (column.whole and _are_codes(name, filled)):
+            if len(set(filled)) > max(2, 0.95 * len(filled)):
+                roles.left_out[name] = _UNREAD if column.kind is Kind.DATE else _IDENTIFIER
+                continue
+            roles.categorical.append(name)
+            if column.kind is Kind.NUMBER:
+                take(column, "ids, not amounts")
+    if not roles.series:
+        roles.series = _series(table, columns, sample, roles)
+        if roles.series:
+            names = " with ".join(map(repr, roles.series))
+            roles.notes.append(f"column {names} is taken for the name of a series")
+    return roles
+
+
+def holds_amounts(table: Table, target: Column, is_panel: bool) -> bool:
+    """Whether a target of a few whole numbers counts something, and does not number classes."""
+    words = _words(target.name)
+    if _CLASSES.intersection(words[-1:]):
+        return False
+    if is_panel or _AMOUNTS.intersection(words):
+        return True
+    # Counts start at 0, rise to one peak at most, and thin out. Classes are numbered at will.
+    counts = Counter(label for label in _sample(table, [target])[target.name] if label is not None)
+    if len(counts) < 4 or min(counts) != 0:
+        return False
+    roots = np.sqrt([count for _, count in sorted(counts.items())])  # whose noise is about 0.5
+    steps, peak = np.diff(roots), roots.argmax()
+    has_one_peak = (steps[:peak] > -2).all() and (steps[peak:] < 2).all()
+    return bool(has_one_peak and roots[-1] < roots[peak] / 2)
+
+
+def first_epoch(table: Table, time: str) -> float | None:
+    """None where the time is written as dates."""
+    column = table.features[table.feature_names.index(time)]
+    cells = _sample(table, [column])[time] if column.kind is Kind.NUMBER else []
+    return next(filter(None, cells), None)
+
+
+def _may_have_a_role(column: Column, told: set[str | None]) -> bool:
+    """Measurements have none, and a wide table is mostly those."""
+    if column.kind is Kind.NUMBER and column.name not in told:
+        return column.whole or not _MOMENTS.isdisjoint(_words(column.name))
+    return column.kind in (Kind.NUMBER, Kind.TEXT, Kind.DATE, Kind.TIME)
+
+
+def _sample(table: Table, columns: Sequence[Column]) -> Sample:
+    sample: Sample = {column.name: [] for column in columns}
+    columns = list({column.name: column for column in columns}.values())
+    most = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(columns)))
+    for chunk in table.chunks(columns) if columns else ():
+        for cells, more in zip(sample.values(), chunk, strict=True):
+            cells += more[: most - len(cells)]
+        if len(cells) == most:
+            break
+    return sample
+
+
+def _words(name: str) -> list[str]:
+    """Of `storeID`, `Store ID` and `store_id_2` alike."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def _moments(column: Column, values: list[Any]) -> list[Any] | None:
+    """Some of its values, in a form that sorts by time, if they are times."""
+    some = values[:: len(values) // _DATES_TRIED + 1]
+    if not some:
+        return None
+    if column.kind is Kind.NUMBER:
+        is_named = not _MOMENTS.isdisjoint(_words(column.name))
+        if not is_named and (some != sorted(some) or _names_things(column.name)):
+            return None
+        scale = 1000 if some[0] >= LEAST_MILLISECONDS else 1
+        # A running total may pass through the early epochs too.
+        first, last = (LEAST_SECONDS, _MOST_SECONDS) if is_named else (1e9, 2e9)
+        if first <= min(some) / scale and max(some) / scale <= last:
+            return some
+    elif column.kind is Kind.TEXT and not times.in_any_order(some[0]):
+        return None
+    readings = ([times.iso(str(cell), order) for cell in some] for order in times.ORDERS)
+    best = max(readings, key=lambda found: (sum(map(bool, found)), -_disorder(found)))
+    if column.kind in (Kind.DATE, Kind.TIME):
+        return list(filter(None, best)) or None
+    # dateutil finds a date in many a code, so other text must show its year throughout.
+    pairs = zip(best, map(str, some), strict=True)
+    return best if all(d and "1970" < d < "2100" and d[:4] in cell for d, cell in pairs) else None
+
+
+def _disorder(moments: list[Any]) -> float:
+    """The share of the second half that is earlier than the middle of the first."""
+    known = [moment for moment in moments if moment is not None]
+    early, late = sorted(known[: len(known) // 2]), known[len(known) // 2 :]
+    return sum(moment < early[len(early) // 2] for moment in late) / len(late) if early else 0.0
+
+
+def _is_free_text(values: list[str]) -> bool:
+    distinct = set(values)
+    words = sum(len(text.split()) for text in distinct) / len(distinct)
+    # Chinese and Japanese have no spaces between their words.
+    is_unspaced = sum(len(text.encode()) > max(20, 2 * len(text)) for text in distinct)
+    if len(distinct) > len(values) / 4:
+        return (words >= 2 or is_unspaced > len(distinct) / 2) and len(distinct) > 10
+    return words >= 4 and len(distinct) > 50
+
+
+def _names_things(name: str) -> bool:
+    words = _words(name)
+    if words[-1:] in (["no"], ["nr"], ["nbr"], ["number"]):
+        return len(words) > 1
+    is_amount = not _AMOUNTS.isdisjoint(words) and words[-1] not in ("id", "code")
+    return not (is_amount or _THINGS.isdisjoint(words[-1:]))
+
+
+def _are_codes(name: str, values: list[int]) -> bool:
+    """By its name, or because a value repeats far more often than the next one up occurs.
+
+    An amount that is common has neighbours that are common too, unless it is a round number.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= 2 or distinct[0] < -1:
+        return False
+    if _names_things(name):
+        return True
+    is_ordered = not (_AMOUNTS | _PERIODS).isdisjoint(_words(name))
+    if is_ordered or not 10 <= len(distinct) <= len(values) / 2:
+        return False
+    is_round = np.isin(distinct % 10, (0, 5)) | (distinct % 100 == 99)
+    if np.median(values) < 1000 or is_round.mean() > 0.5:
+        return False
+    # The commonest may be a cap or a default.
+    counts = np.where(is_round, 0, np.minimum(counts, np.sort(counts)[-3]))
+    steps = np.diff(distinct)
+    neighbours = (counts[:-1] * counts[1:])[steps == np.gcd.reduce(steps)].sum()
+    return bool(neighbours < (counts * (counts - 1)).sum() / 4)
+
+
+def _series(table: Table, columns: Sequence[Column], sample: Sample, roles: Roles) -> list[str]:
+    """In a panel each series has one row at each of many of the times."""
+    whole = [c.name for c in columns if c.whole and c.name not in (roles.time, *roles.left_out)]
+    periods = [name for name in whole if _PERIODS.intersection(_words(name)[-1:])]
+    others = [name for name in whole if name not in periods and _AMOUNTS.isdisjoint(_words(name))]
+    names = [n for n in dict.fromkeys((*roles.categorical, *roles.text, *others)) if n in sample]
+    time, key = [roles.time] if roles.time in sample else [], [table.key.name] if table.key else []
+    # An hour beside a date, or a week beside a year, is a part of the time.
+    clocks = [time, *([*time, period] for period in periods[:_MOST_CANDIDATES]), [*time, *periods]]
+    codes: dict[str, np.ndarray] = {}
+    for clock in filter(None, clocks):
+        when = _numbered(sample, [*clock, *key])  # Each key has a model of its own.
+        rows, moments = len(when), when.max() + 1
+        if not 3 <= moments <= rows / 1.5:
+            continue
+        codes = codes or {name: _numbered(sample, [name]) for name in names}
+        candidates = [name for name, each in codes.items() if 0 < each.max() < rows / 2]
+        for chosen in _smallest_first(candidates[:_MOST_CANDIDATES]):
+            series = _combined([codes[name] for name in chosen])
+            is_dense = rows >= max(2, 0.3 * moments) * (series.max() + 1)
+            if is_dense and _combined([when, series]).max() + 1 >= 0.99 * rows:
+                return list(chosen)
+    return []
+
+
+def _smallest_first(names: list[str]) -> Iterator[tuple[str, ...]]:
+    for count in range(1, _MOST_SERIES_COLUMNS + 1):
+        yield from itertools.combinations(names, count)
+
+
+def _numbered(sample: Sample, names: list[Any]) -> np.ndarray:
+    """A number from 0 up for each different row of these columns."""
+    numbers: dict[tuple[Any, ...], int] = {}
+    rows = zip(*(sample[name] for name in names), strict=True)
+    return np.array([numbers.setdefault(row, len(numbers)) for row in rows])
+
+
+def _combined(codes: list[np.ndarray]) -> np.ndarray:
+    joint = np.ravel_multi_index(codes, [each.max() + 1 for each in codes])
+    return np.unique(joint, return_inverse=True)[1]
