@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 
 from benchmarks import peers
 from processor import compute
-from processor.tools.evaluation.problem import Problem, infer_problem
+from processor.tools.evaluation.problem import AutoOptions, Problem, infer_problem
 from producers.tables import TableOptions, read_header
 
 RECIPES = tomllib.loads(Path(__file__).with_name("tables.toml").read_text())
@@ -26,8 +26,9 @@ SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet"}
 HIDDEN = (16,)
 WARM_UP_ROWS = 100  # left out of the coverage, and of nothing else
 HEADER = [
-    *("table", "loss", "naive", *peers.PEERS, "Driftline linear", "Driftline [16]"),
-    *("linear ÷ best linear peer", "[16] ÷ best peer", "90% coverage (linear, [16])"),
+    *("table", "loss", "naive", *peers.PEERS, "Driftline linear", "Driftline [16]", "auto"),
+    *("linear ÷ best linear peer", "[16] ÷ best peer", "auto ÷ [16]"),
+    "90% coverage (linear, [16], auto)",
 ]
 
 
@@ -37,14 +38,14 @@ class Outcome(NamedTuple):
     coverage: float | None
 
 
-def load(path: Path, recipe: dict[str, Any]) -> Problem:
+def load(path: Path, recipe: dict[str, Any], auto: AutoOptions | None = None) -> Problem:
     categorical = tuple(recipe.get("categorical", ()))
     options = TableOptions(
         target=recipe.get("target") or read_header(path, TableOptions())[-1],
         exclude=tuple(recipe.get("exclude", ())),
         categorical=categorical,
     )
-    return infer_problem(path, options, recipe.get("task"))
+    return infer_problem(path, options, recipe.get("task"), auto)
 
 
 def cases(folder: Path, only: list[str] | None) -> Iterator[tuple[str, Problem, int]]:
@@ -82,7 +83,7 @@ def driftline(problem: Problem, hidden: tuple[int, ...], delay: int) -> Outcome:
     evaluation = Evaluator(problem, hidden, delay).run(checkpoints=[WARM_UP_ROWS + delay])
     early, final = evaluation.history[0], evaluation.scores
     coverage = None
-    if problem.task == "regression" and final.rows > early.rows:
+    if not problem.classes and final.rows > early.rows:
         covered = [scores.rows * scores.metrics["total"]["coverage"] for scores in (early, final)]
         coverage = (covered[1] - covered[0]) / (final.rows - early.rows)
     loss = evaluation.loss
@@ -92,10 +93,14 @@ def driftline(problem: Problem, hidden: tuple[int, ...], delay: int) -> Outcome:
 def table_row(name: str, problem: Problem, delay: int, cache: Path) -> list[str]:
     theirs = peer_losses(problem, delay, cache)
     ours = [driftline(problem, hidden, delay) for hidden in ((), HIDDEN)]
+    ours.append(
+        driftline(load(problem.table.path, RECIPES.get(name, {}), AutoOptions()), (), delay)
+    )
     losses = [ours[0].naive, *theirs.values(), *(outcome.loss for outcome in ours)]
     cells = [f"**{figure(loss)}**" if loss == min(losses) else figure(loss) for loss in losses]
     best_linear = min(theirs[peer] for peer in peers.LINEAR_PEERS)
     ratios = [ours[0].loss / best_linear, ours[1].loss / min(theirs.values())]
+    ratios.append(ours[2].loss / ours[1].loss)
     coverage = [f"{outcome.coverage:.1%}" for outcome in ours if outcome.coverage is not None]
     return [
         f"{name}, {delay} rows late" if delay else name,

@@ -8,6 +8,7 @@ is the RMSE or the log loss, after the first tenth of the rows and the delay.
 
 Driftline runs as the `evaluate` command: once told the fields that the rivals are told, and once
 with `--model auto` alone. The rivals' results are cached by the table, their code and its versions.
+A first run also compiles, so the CPU seconds to go by are those of a second.
 """
 
 import argparse

@@ -116,7 +116,9 @@ def hand_made_features(stream: Stream) -> Features:
     if text:
         from sklearn.feature_extraction.text import HashingVectorizer
 
-        hasher = HashingVectorizer(n_features=WORD_BUCKETS, alternate_sign=False, binary=True)
+        hasher = HashingVectorizer(
+            n_features=WORD_BUCKETS, token_pattern=r"\w+|[^\w\s]", binary=True, norm=None
+        )
         words = hasher.transform(table[text].fillna("").agg(" ".join, axis=1))
     return Features(*(np.reshape(part, (-1, len(y))).T for part in (numbers, codes)), words)
 

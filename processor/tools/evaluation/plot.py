@@ -106,7 +106,8 @@ def _effects(axes: Axes, effects: list[dict[str, Any]], unit: str) -> None:
     sizes, doubts = ([e[part] or 0 for e in weakest_first] for part in ("size", "uncertainty"))
     axes.barh(range(len(names)), sizes, 0.5, xerr=doubts, color=_MODEL, tick_label=names)
     axes.set(title="Strongest effects ± σ", xlabel=f"size, in {unit}")
-    axes.set_xlim(left=0)
+    # A lone bar is as thin as one of many.
+    axes.set(xlim=(0, None), ylim=(min(0, len(names) - 8) - 0.5, len(names) - 0.5))
     axes.grid(visible=False, axis="y")
 
 

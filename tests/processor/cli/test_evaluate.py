@@ -133,7 +133,9 @@ def test_under_auto_a_produced_file_gives_a_live_stream_the_same_scores(tmp_path
     run = CliRunner().invoke
     sent = run(app, ["produce", "file", "sales.csv", "--config", "sales.toml", "--stdout"]).stdout
     assert "2024-01-02T00:00:00" in sent.splitlines()[4]
-    report = json.loads(run(app, ["replay", "sales.toml"], input=sent).stdout.splitlines()[-1])
+    report = json.loads(
+        run(app, ["replay", "sales.toml", "sales"], input=sent).stdout.splitlines()[-1]
+    )
     assert report["metrics"]["total"] == pytest.approx(result["metrics"], rel=1e-9)
 
 
