@@ -83,6 +83,8 @@ def render(board: Board, width: int, height: int) -> RenderableType:
     optional = _known(models, "auc", "q")
     table = _table("step", "loss", "score", "naive", *optional)
     table.add_column(f"loss, last {_TREND} reports" if width >= _WIDE else "trend", no_wrap=True)
+    # On a narrow screen the trend gives way, so that no figure is cut.
+    reports = _TREND if width >= _WIDE else _TREND // (4 if len(optional) > 1 else 2)
     for name, points in models:
         now = points[-1]
         table.add_row(
@@ -92,7 +94,7 @@ def render(board: Board, width: int, height: int) -> RenderableType:
             f"{now.score_name} {_figure(now.score)}",
             _figure(now.baseline_score),
             *(_figure(getattr(now, field)) for field in optional),
-            _trend(points if width >= _WIDE else points[-_TREND // 2 :]),
+            _trend(points[-reports:]),
         )
     return Group(table, *_learned(models), *notes)
 

@@ -41,6 +41,12 @@ def test_auto_shows_its_effects_blend_and_auc_and_no_empty_column():
     assert "blend:  network 1.25,  steady -0.25" in shown
 
 
+def test_a_narrow_screen_cuts_no_figure():
+    outputs = [report(n, stream="sales-by-shop") for n in range(1, 30)]
+    table = screen([auto_report(19_500), *outputs], width=80).split("effects:")[0]
+    assert "…" not in table
+
+
 def test_an_empty_board_says_what_it_waits_for():
     assert "Waiting for the first report on driftline.metrics" in screen([])
 
