@@ -30,6 +30,7 @@ _MEAN_SIZE = math.sqrt(2 / math.pi)  # of a normal error, in standard deviations
 _NORMAL_END = 1.645
 _PRIOR, _DRIFT = 0.05, 0.001
 _KNOWN, _FITTED = 3, 4  # columns: those whose weight starts at 1, and the others but for groups
+_NEWNESS = 2  # the column of a new series
 _MOST_SURPRISE = 5.0  # sizes that one error can count for
 _END_STEP = 0.03
 _RATE = 0.002
@@ -73,13 +74,17 @@ class Intervals(NamedTuple):
         squares = [
             variance,
             1 + unknown / variance,
-            1 + jnp.where(is_new, self.between_series, 0.0) / (variance + unknown),
+            jnp.ones(()),  # for a new series, below
             0.1 + 10 * disagreement / variance,
         ]
         level = jnp.where(labels.smallest < 0, 0.0, labels.log_score(mean))
         of_groups = jnp.where(recalled.rows[0] > 0, jnp.log(0.02 + errors), 0.0)
         plain = jnp.stack([jnp.ones(()), squeezed(score) / 2, level])
-        return jnp.concatenate([jnp.log(jnp.stack(squares)) / 2, plain, of_groups])
+        columns = jnp.concatenate([jnp.log(jnp.stack(squares)) / 2, plain, of_groups])
+        # The variance between series adds to that of a known one, however small that has proved.
+        if_known = _size((self.size.mean[0, 0] * columns).sum()) ** 2
+        newness = jnp.log1p(jnp.where(is_new, self.between_series, 0.0) / if_known) / 2
+        return jnp.where(np.arange(len(columns)) == _NEWNESS, newness, columns)
 
     def band(self, mean: Scalar, columns: Float[Array, " columns"], labels: Amounts) -> Band:
         size = labels.unit * _size((self.size.mean[0, 0] * columns).sum())
