@@ -121,12 +121,14 @@ class WaitingEvents(StateSection):
     def add(self, job: Job, now: int) -> None:
         """Have each row with an id wait for its answer, and then for its label.
 
-        Where that id is waiting already, the first is kept. One that was learned stays settled.
+        Where that id is waiting already, the first is kept. One that was learned stays settled,
+        where a default label would teach it again.
         """
         self._refuse_overflow(job.inputs)
         source = _without_value(job.record)
         for row, (ticket, inputs) in enumerate(_tickets(job.key, job)):
-            if ticket and ticket not in self.events and self._fate(ticket) in _UNLEARNED:
+            is_settled = self._has_default and ticket and self._fate(ticket) not in _UNLEARNED
+            if ticket and ticket not in self.events and not is_settled:
                 self._sequence += 1
                 pending = Pending(job, row)
                 self.events[ticket] = WaitingEvent(self._sequence, source, now, inputs, pending)

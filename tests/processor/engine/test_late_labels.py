@@ -318,6 +318,11 @@ def test_an_event_that_was_learned_is_answered_and_not_reopened(history):
     assert driver.one(label("a"), time=40_000)["type"] == "dead_letter"
 
 
+def test_without_a_default_label_an_id_may_be_used_again():
+    outputs = Driver(CLICKS).send(event("a"), label("a"), event("a"), label("a"))
+    assert outcomes(outputs) == ["prediction", "report"] * 2
+
+
 def test_an_event_that_timed_out_unlearned_waits_again():
     driver = Driver(CLICKS)
     driver.one(event("a"))
