@@ -207,11 +207,14 @@ class Estimator(Part, ABC):
     at most this many rows. Its learner then has `needs_room` and `grown`, and never overflows."""
     growing: ClassVar[tuple[str, ...]] = ()
     """The arrays whose first axis `grown` lengthens."""
-    growth_bytes = 0
-    """The most that this adds to a model."""
 
     @abstractmethod
     def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None: ...
+
+    @property
+    def growth_bytes(self) -> int:
+        """The most that `grown` adds to a model."""
+        return 0
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and other.signature == self.signature

@@ -7,9 +7,10 @@ from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressi
 from filters.auto.learner import AutoLearner, AutoSummary
 from filters.auto.model import AutoState
 from filters.auto.rows import TOKENS, hashed, tokens
-from filters.auto.tuning import Tuning
+from filters.auto.tuning import SMALL, Tuning
 
 __all__ = [
+    "SMALL",
     "TOKENS",
     "AutoClassForecast",
     "AutoForecast",

@@ -22,7 +22,7 @@ from filters.auto.loops import at, put
 from filters.auto.model import AutoState, RowModel
 from filters.auto.rows import Columns
 from filters.auto.table import Table
-from filters.auto.tuning import Tuning
+from filters.auto.tuning import SMALL, Tuning
 
 _TASKS = ("regression", "count", "binary", "multiclass")
 
@@ -185,12 +185,12 @@ class AutoLearner(eqx.Module):
     def grown(self, state: AutoState) -> AutoState:
         """The same knowledge with more room. Call it outside `jit`: the shapes change."""
         cells, memory = self._model.cell_slots, self._model.memory_slots
-        # Both tables leave their first size together, which spares a compilation.
-        is_first = state.cells.slots == cells[0] and state.memory.slots == memory[0]
+        # Tiny tables grow together, which spares a compilation.
+        is_tiny = state.cells.slots <= SMALL.cell_slots[0]
 
         def roomier(table: Table, sizes: tuple[int, ...]) -> Table:
             larger = [size for size in sizes if size > table.slots]
-            return table.grown(larger[0]) if larger and (is_first or table.is_crowded) else table
+            return table.grown(larger[0]) if larger and (is_tiny or table.is_crowded) else table
 
         return state._replace(
             cells=roomier(state.cells, cells), memory=roomier(state.memory, memory)

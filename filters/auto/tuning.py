@@ -92,11 +92,15 @@ class Tuning:
     )
     """Of the weights and of the level, in each copy of the blend."""
 
-    cell_slots: tuple[int, ...] = (2**12, 2**16, 2**19)
+    cell_slots: tuple[int, ...] = (2**16, 2**19)
     """The sizes through which the table of cells grows."""
-    memory_slots: tuple[int, ...] = (2**9, 2**15, 2**19)
+    memory_slots: tuple[int, ...] = (2**15, 2**19)
     """Those of the label memory, where there are series."""
     most_table_bytes: int = 40 * 2**20
     """With many classes a slot is large, and a table stops growing short of this."""
     seed: int = 0
     """For the choice of crosses and the network's first weights."""
+
+
+# For one of many models. Each size of table costs a compilation, so a lone one starts larger.
+SMALL = Tuning(cell_slots=(2**12, 2**16), memory_slots=(2**9, 2**15), most_table_bytes=2 * 2**20)

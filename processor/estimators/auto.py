@@ -32,7 +32,6 @@ class Effect(Document):
 class Auto(Estimator):
     update = "r-vga"
     row_counts = (1, 64, 1024)  # Each is slow to compile, and padding costs little.
-    shared_table_bytes, keyed_table_bytes = 40 * 2**20, 2 * 2**20  # the most for each of two
     arrays, forecast_arrays, growing = auto_arrays.STATE, auto_arrays.FORECAST, auto_arrays.GROWING
 
     class Posterior(Document):
@@ -71,17 +70,20 @@ class Auto(Estimator):
             if kind != "time"
             for name in dict.fromkeys(feature.names(None))
         ]
-        self._table_bytes = self.keyed_table_bytes if settings.has_keys else self.shared_table_bytes
-        self.growth_bytes = self._table_bytes * (1 + self._options["series"])
-        self.signature = (settings.task, self._table_bytes, *self._options.items())
+        self._is_one_of_many = settings.has_keys
+        self.signature = (settings.task, settings.has_keys, *self._options.items())
         # A few seconds of replay. A row's cost grows with its width and with the outputs.
         self.journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
 
     @cached_property
     def learner(self) -> "AutoLearner":
-        from filters.auto import AutoLearner, Tuning
+        from filters.auto import SMALL, AutoLearner
 
-        return AutoLearner(**self._options, tuning=Tuning(most_table_bytes=self._table_bytes))
+        return AutoLearner(**self._options, tuning=SMALL if self._is_one_of_many else None)
+
+    @property
+    def growth_bytes(self) -> int:
+        return self.learner.tuning.most_table_bytes * (1 + self._options["series"])
 
     @property
     def parameters(self) -> int:

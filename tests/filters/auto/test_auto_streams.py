@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from filters.auto import AutoLearner, Tuning, hashed, tokens
+from filters.auto import SMALL, AutoLearner, Tuning, hashed, tokens
 
 NOISE = 0.8
 WEEK = 7 * 86_400.0
@@ -218,7 +218,7 @@ def test_the_loop_never_copies_a_table(streams, name):
 
 
 def test_a_padded_message_is_its_real_rows_and_growth_loses_nothing(rng):
-    learner = AutoLearner("binary", categories=3)
+    learner = AutoLearner("binary", categories=3, tuning=SMALL)
     forecast, learn = jax.jit(learner.forecast), jax.jit(learner.learn)
     x, y = rng.integers(0, 1000, (64, 3)).astype(float), rng.integers(0, 2, 64).astype(float)
     mask, state = rng.random(64) < 0.7, learner.init()

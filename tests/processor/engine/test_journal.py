@@ -77,14 +77,19 @@ def test_a_clean_stop_leaves_nothing_to_replay(driver):
     assert_restores(driver)
 
 
-def test_a_table_grows_at_the_same_row_live_and_in_a_replay(driver):
-    chance, small = random.Random(0), driver.models()[None]
-    driver.send(*(sale(n, item=chance.getrandbits(40)) for n in range(400)))
-    assert sum(a.nbytes for a in arrays(driver.models()[None]).values()) > sum(
-        a.nbytes for a in arrays(small).values()
+def test_a_keyed_model_starts_small_and_grows_at_the_same_row_live_and_in_a_replay():
+    driver, chance = Driver(SALES, keyed=True), random.Random(0)
+    driver.one(sale(0), key="a")
+    driver.commit()
+    small = driver.models()["a"]
+    driver.send(*(sale(n, item=chance.getrandbits(40)) for n in range(400)), key="a")
+    before, after = (
+        sum(array.nbytes for array in arrays(model).values())
+        for model in (small, driver.models()["a"])
     )
+    assert before < 500_000 < after < before + small.blueprint.parts.estimator.growth_bytes
     assert_restores(driver)
-    assert journal_keys(driver) == [b"journal/0/"]
+    assert journal_keys(driver) == [b"journal/0/a"]
     assert small.summary()["step"] == 1  # The copy was not used up.
 
 
