@@ -125,12 +125,9 @@ def test_a_poll_is_a_few_calls_of_a_few_kernels(monkeypatch):
     assert [kernel._compiled._cache_size() for kernel in set(calls)] == [1, 1, 1]
 
 
-def test_an_answer_that_fills_a_record_goes_without_rows_seen():
-    driver = Driver(EXACT)
-    driver.one(batch(5))
-    rows = np.random.default_rng(0).normal(size=(3500, 2)).tolist()
-    ids = [f"{n:0150}" for n in range(3500)]
-    items = driver.one({"X": rows, "id": ids})["predictions"]
-    assert [item["id"] for item in items] == ids
-    assert "rows_seen" in driver.one({"X": rows})["predictions"][0]
-    assert "rows_seen" not in items[0]
+def test_an_answer_that_fills_a_record_goes_without_rows_seen(monkeypatch):
+    monkeypatch.setattr(emitter, "MAX_RECORD_BYTES", 400)
+    short, long = Driver(EXACT).send({"X": [[1, 2]]}, {"X": [[1, 2]] * 5})
+    (item,) = short["predictions"]
+    assert item.pop("rows_seen") == 0
+    assert long["predictions"] == [pytest.approx(item)] * 5
