@@ -91,7 +91,7 @@ def infer_problem(
         holds = "dates" if target.kind is Kind.DATE else "no values"
         raise DriftlineError(f"the target {target.name!r} holds {holds}; choose another --target")
     chosen = task or _likely_task(target)
-    _classes(target, chosen)  # A fault of the target comes before those of the features.
+    classes = _classes(target, chosen)
     table, inputs, notes = _for_auto(table, options, auto) if auto else _for_filter(table, options)
     if not table.features:
         raise DriftlineError("; ".join(["no column is left to learn from", *notes]))
@@ -99,10 +99,10 @@ def infer_problem(
         values = f"the target's values {listing(target.values or ())} are taken for"
         if auto and roles.holds_amounts(table, target, is_panel=bool(inputs["series"])):
             chosen = "count" if min(target.values or ()) >= 0 else "regression"
+            classes = ()
             notes.append(f"{values} amounts; if they are classes, use --task multiclass")
         else:
             notes.append(f"{values} classes; if they are amounts, use --task regression")
-    classes = _classes(target, chosen)
     is_usual = TASKS[chosen].most_classes == 2 and tuple(map(spelling, classes)) in USUAL_PAIRS
     keys = {
         "task": chosen,

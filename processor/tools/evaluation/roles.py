@@ -25,6 +25,7 @@ _DATES_TRIED = 200
 _MOST_SERIES_COLUMNS, _MOST_CANDIDATES = 3, 8
 # From 1973 to 2100. Milliseconds start where seconds would be in the year 5000.
 LEAST_SECONDS, _MOST_SECONDS, LEAST_MILLISECONDS = 1e8, 4.1e9, 1e11
+_SERIAL_DAYS = 25_569, 73_051  # 1970 and 2100, as spreadsheets count days
 
 # By the last word of a column's name.
 _THINGS = {
@@ -34,7 +35,7 @@ _THINGS = {
     *("user", "customer", "client", "account", "merchant", "supplier", "vendor", "device"),
 }
 _CLASSES = {"class", "label", "type", "category", "cluster", "segment", "status", "group", "code"}
-_MOMENTS = {"time", "timestamp", "ts", "date", "datetime", "epoch", "at"}
+_MOMENTS = {"time", "timestamp", "ts", "date", "datetime", "day", "epoch", "at"}
 _PERIODS = {
     *("t", "time", "period", "step", "year", "quarter", "month", "week", "day"),
     *("hour", "hr", "minute"),
@@ -94,6 +95,11 @@ def recognise(table: Table, columns: Sequence[Column], given: Roles) -> Roles:
             continue
         elif name in moments and column.kind is not Kind.NUMBER:
             roles.left_out[name] = f"it holds dates, and the time is {roles.time!r} (see --time)"
+        elif column.kind is Kind.NUMBER and _are_serial_dates(name, filled):
+            roles.notes.append(
+                f"column {name!r} is taken for a number; if it holds a spreadsheet's day numbers, "
+                "save them as dates"
+            )
         elif column.kind is Kind.TEXT and _is_free_text(filled):
             roles.text.append(name)
             take(column, "free text")
@@ -183,6 +189,11 @@ def _moments(column: Column, values: list[Any]) -> list[Any] | None:
     # dateutil finds a date in many a code, so other text must show its year throughout.
     pairs = zip(best, map(str, some), strict=True)
     return best if all(d and "1970" < d < "2100" and d[:4] in cell for d, cell in pairs) else None
+
+
+def _are_serial_dates(name: str, values: list[float]) -> bool:
+    first, last = _SERIAL_DAYS
+    return not _MOMENTS.isdisjoint(_words(name)) and first <= min(values) <= max(values) <= last
 
 
 def _disorder(moments: list[Any]) -> float:

@@ -136,3 +136,7 @@ def test_what_the_user_says_wins(inferred):
 def test_the_filter_says_what_auto_would_use(inferred):
     columns = {"when": HOURS, "order": [f"A-{n}" for n in range(ROWS)]}
     assert "--model auto would use 'when'" in inferred(columns, auto=None).notes
+
+
+def test_a_spreadsheets_day_numbers_are_not_passed_over_in_silence(inferred):
+    assert "save them as dates" in inferred({"date": 45_000 + np.arange(ROWS) / 24}).notes[0]
