@@ -32,12 +32,14 @@ class WeightedRows(NamedTuple):
 
     `draft` is `x` as a forecast saw it, in slightly older units. A first iteration only looks for
     the place to linearise at, so it may take the forecast's JΣ and save a pass over Σ.
+    `scatter` is the covariance that missing features add to a row's outputs, for R-VGA's averages.
     """
 
     x: Float[Array, "n d"]
     y: PerRow
     weights: PerRow
     draft: Float[Array, "n d"] | None = None
+    scatter: Float[Array, "n c c"] | None = None
 
 
 class Moments(NamedTuple):
@@ -168,6 +170,8 @@ def rvga(
         spread = _spread(prior, jacobian)
         latest_spread = spread if latest is None else latest.spread_of(jacobian, spread)
         covariance = inner(latest_spread, jacobian)
+        if rows.scatter is not None:
+            covariance += rows.scatter
 
         roots, residuals = jax.vmap(likelihood.whiten)(model(theta, rows.x), covariance, rows.y)
         scale = jnp.sqrt(rows.weights)[:, None]

@@ -4,7 +4,7 @@ A `Learner` runs a bank of filters that differ in how fast they expect the world
 their forecasts. To learn a message, it
 
 1. judges the members on what they forecast, and looks out for a shock (`tuning.bank`);
-2. brings the running units of features and label up to date (`tuning.units`);
+2. brings the running units of features and label up to date (`tuning.units`, `tuning.jumps`);
 3. lets each member's belief drift, and moves it into the new units;
 4. has the task teach the rows to each member (`tasks`).
 """
@@ -25,7 +25,8 @@ from filters.models import AbstractModel, Custom, Linear, Network
 from filters.prequential import Scoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
 from filters.tuning.bank import Alarm, Bank, Cusum, FixedShare, Member, Mixture, Posterior
-from filters.tuning.units import Inputs, Scaler, Units
+from filters.tuning.jumps import Jumps, Runs
+from filters.tuning.units import Counts, Inputs, Scaler, Units
 
 
 class State(NamedTuple):
@@ -37,6 +38,8 @@ class State(NamedTuple):
     alarm: Alarm
     features: Scaler
     target: Any  # the task's own, and None for classes
+    runs: Runs
+    counts: Counts
 
 
 @final
@@ -69,6 +72,7 @@ class Learner(eqx.Module):
     rank: int | None = eqx.field(static=True)
     weighting: FixedShare = eqx.field(static=True, default=FixedShare())
     cusum: Cusum = eqx.field(static=True, default=Cusum())
+    jumps: Jumps = eqx.field(static=True, default=Jumps())
 
     def __init__(
         self,
@@ -148,6 +152,8 @@ class Learner(eqx.Module):
             alarm=Alarm(jnp.zeros(()), mixture.weights),
             features=self.inputs.init(),
             target=self.task.init(members),
+            runs=Runs.empty(self.inputs.numeric),
+            counts=Counts(jnp.zeros(()), *jnp.zeros((2, self.inputs.indicators))),
         )
 
     def forecast(self, state: State, x: ArrayLike) -> Forecast:
@@ -230,7 +236,23 @@ class Learner(eqx.Module):
         bank = self.bank.predict(state.belief, state.velocity, unit, 1 + state.mixture.delay)
         z = self.inputs.to_model(state.features, x)
         moments = jax.vmap(lambda belief: self.task.filter(self.model).outputs(belief, z))(bank)
+        covariance = moments.covariance + self._scatter(
+            bank.mean, state.features, state.counts, x, z
+        )
+        moments = moments._replace(covariance=covariance)
         return self.task.forecast(state.target, moments, state.mixture)
+
+    def _scatter(
+        self, means: Array, scaler: Scaler, counts: Counts, x: Array, z: Array
+    ) -> Float[Array, "members n c c"]:
+        """A missing feature could have had any of its usual values, which widens the outputs."""
+
+        def scatter() -> Array:
+            gaps = self.inputs.gaps(scaler, counts, x)
+            return jax.vmap(lambda theta: self.model.scatter(theta, z, gaps))(means)
+
+        none = jnp.zeros((len(means), len(x), self.task.outputs, self.task.outputs))
+        return jax.lax.cond(jnp.isfinite(x).all(), lambda: none, scatter)
 
     @eqx.filter_jit
     def _learn(
@@ -240,9 +262,14 @@ class Learner(eqx.Module):
             served = self._forecast(state, x)
         mixture, alarm, shock = self._judge(state, served, y, mask)
 
-        features, new_inputs = self.inputs.observe(state.features, x, mask)
+        features, runs, jumped = self._measure(state, x[:, : self.inputs.numeric], mask, shock)
+        new_inputs, shock = (
+            self.inputs.change(state.features, features, jumped),
+            shock | jumped.any(),
+        )
         z = self.inputs.to_model(features, x)
-        message = LabelledRows(z, y, mask, served, self._draft(state, x, z, mask))
+        draft = self._draft(state, x, z, mask)
+        message = LabelledRows(z, y, mask, served, draft, state.mixture.weights)
         target, new_outputs = self.task.observe(state.target, message)
 
         unit = self.task.drift_unit(target)
@@ -250,9 +277,23 @@ class Learner(eqx.Module):
         before = self.bank.predict(state.belief, state.velocity, unit, doubt=doubt, shock=shock)
         if self.inputs.units.standardize:
             before = self.bank.rescaled(before, new_inputs, new_outputs)
+            before = self.bank.restarted(before, jumped.any())
+        counts = self.inputs.count(state.counts, x, mask)
+        message = message._replace(scatter=self._scatter(before.mean, features, counts, x, z))
         target, after = self.task.update(target, self.model, before, message, shock)
         velocity = self.bank.velocity(state.velocity, after.mean - before.mean, shock)
-        return State(after, velocity, mixture, alarm, features, target), shock
+        return State(after, velocity, mixture, alarm, features, target, runs, counts), shock
+
+    def _measure(
+        self, state: State, numbers: Array, mask: Array, shock: Flag
+    ) -> tuple[Scaler, Runs, Array]:
+        """The features' moments after these rows, and which of them jumped to other units."""
+        scaler, runs = self.inputs.units.observe(state.features, numbers, mask), state.runs
+        if not self.inputs.units.standardize:
+            return scaler, runs, jnp.zeros(self.inputs.numeric, bool)
+        runs = self.jumps.observe(runs, state.features, numbers, mask, shock)
+        runs, scaler, jumped = self.jumps.settle(runs, scaler)
+        return scaler, runs, jumped
 
     def _draft(self, state: State, x: Array, z: Array, mask: Array) -> Array | None:
         """The forecast's view of a lone row. Many rows can move the units too far for that."""
@@ -282,5 +323,8 @@ class Learner(eqx.Module):
         waited = jnp.where(mask, jnp.maximum(state.mixture.step - served.step, 0.0), 0.0)
         delay = waited.sum() / jnp.maximum(mask.astype(float).sum(), 1.0)
         mixture = self.weighting.observe(state.mixture, losses, delay)
+        unproven = mask.any() & ~judged.any() & (state.mixture.step > 0)
+        cautious = self.bank.untested(mixture.weights, state.mixture.step)
+        mixture = mixture._replace(weights=jnp.where(unproven, cautious, mixture.weights))
         surprises = served.surprise(y, state.alarm.weights)
         return mixture, *self.cusum.observe(state.alarm, surprises, judged, mixture)

@@ -7,6 +7,7 @@ Jacobian, which plays the part of the Kalman filter's observation matrix.
 import abc
 import itertools
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -17,6 +18,8 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from filters.arrays import Parameters, apply, inner
+
+_PROBES = 16
 
 
 class Rescaling(NamedTuple):
@@ -63,6 +66,20 @@ class AbstractModel(eqx.Module):
         """1 for each parameter that is simply added to an output, and 0 for the others."""
         return jnp.zeros(self.size)
 
+    def scatter(
+        self, theta: Parameters, x: Float[Array, "n d"], variances: Float[Array, "n d"]
+    ) -> Float[Array, "n c c"]:
+        """The outputs' second moments about f(x), if the features vary by so much about `x`.
+
+        A slope would miss a bend, so the model is tried at a few fixed points: a Latin hypercube.
+        """
+        scores = np.array([NormalDist().inv_cdf((k + 0.5) / _PROBES) for k in range(_PROBES)])
+        columns = np.tile(scores[:, None] / scores.std(), x.shape[1])
+        probes, centre = np.random.default_rng(0).permuted(columns, axis=0), self(theta, x)
+        moved = jax.lax.map(lambda at: self(theta, x + at[None] * jnp.sqrt(variances)), probes)
+        moves = jnp.moveaxis(moved - centre[None], 0, -1)
+        return inner(moves, moves) / _PROBES
+
 
 @final
 class Linear(AbstractModel):
@@ -88,6 +105,13 @@ class Linear(AbstractModel):
 
     def intercepts(self) -> Parameters:
         return jnp.tile(self._design(jnp.zeros((1, self.features)))[0], self.outputs)
+
+    def scatter(
+        self, theta: Parameters, x: Float[Array, "n d"], variances: Float[Array, "n d"]
+    ) -> Float[Array, "n c c"]:
+        weights = theta.reshape(1, self.outputs, -1)[:, :, : self.features]
+        weights = jnp.broadcast_to(weights, (len(x), *weights.shape[1:]))
+        return inner(weights * variances[:, None], weights)
 
     def rescaled(self, theta: Parameters, inputs: Rescaling, outputs: Rescaling) -> Parameters:
         """The parameters of the same function in other units."""

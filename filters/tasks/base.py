@@ -69,6 +69,13 @@ class LabelledRows(NamedTuple):
     mask: Mask
     served: Any
     draft: Float[Array, "n d"] | None  # as in `WeightedRows`
+    weights: PerMember | None = None  # the mixture's now, which a late label was not served by
+    scatter: Float[Array, "members n c c"] | None = None  # as in `WeightedRows`, for `update`
+
+    def scatter_of(self, beliefs: AbstractBelief) -> Float[Array, "members n c c"]:
+        """With none given, no feature is missing."""
+        none = jnp.zeros((len(beliefs.mean), len(self.x), 1, 1))
+        return none if self.scatter is None else self.scatter
 
 
 class AbstractTask(eqx.Module, Generic[TargetT]):

@@ -92,7 +92,11 @@ class Classification(AbstractTask[None]):
         shock: Flag,
     ) -> tuple[None, AbstractBelief]:
         rows = WeightedRows(message.x, message.y, message.mask.astype(float), message.draft)
-        return None, jax.vmap(lambda belief: self.filter(model).update_on(belief, rows))(beliefs)
+
+        def teach(belief: AbstractBelief, scatter: Array) -> AbstractBelief:
+            return self.filter(model).update_on(belief, rows._replace(scatter=scatter))
+
+        return None, jax.vmap(teach)(beliefs, message.scatter_of(beliefs))
 
 
 def _binary(options: TaskOptions) -> Classification:

@@ -299,7 +299,9 @@ class Count(AbstractTask[CountTarget]):
         shock: Flag,
     ) -> tuple[CountTarget, AbstractBelief]:
         teach = partial(self._teach, model, message, self.to_user(target).shift[0])
-        beliefs, losses = jax.vmap(teach)(beliefs, self._dispersion(target))
+        beliefs, losses = jax.vmap(teach)(
+            beliefs, self._dispersion(target), message.scatter_of(beliefs)
+        )
         if self.fixed_dispersion is not None:
             return target, beliefs
         rows = message.mask.astype(float).sum()
@@ -313,27 +315,33 @@ class Count(AbstractTask[CountTarget]):
         offset: Scalar,
         prior: AbstractBelief,
         dispersion: Scalar,
+        scatter: Float[Array, "n 1 1"],
     ) -> tuple[AbstractBelief, Evidence]:
         """One member's posterior, and the loss that it would have had with each dispersion."""
         kalman, y, present = self.filter(model), message.y, message.mask.astype(float)
+        gaps = scatter[:, 0, 0]  # missing features blur a row's log rate, and so its site
 
         def log_rates(belief: AbstractBelief) -> tuple[PerRow, PerRow]:
             mean, covariance = kalman.outputs(belief, message.x)
             return offset + mean[:, 0], jnp.maximum(covariance[:, 0, 0], _LEAST_VARIANCE)
 
+        def blurred(site: Site) -> PerRow:
+            return site.precision / (1 + gaps * site.precision)
+
         def posterior(site: Site) -> AbstractBelief:
-            rows = WeightedRows(message.x, site.value - offset, present * site.precision)
+            rows = WeightedRows(message.x, site.value - offset, present * blurred(site))
             return kalman.update_on(prior, rows)
 
         def refine(_: Array, site: Site) -> Site:
             mean, variance = log_rates(posterior(site))
             # Take back the row's own pull, or it would count twice.
-            mean -= jnp.minimum(variance * site.precision, 1.0) * (site.value - mean)
-            return Site.solve(mean, variance, y, dispersion).unless(
+            mean -= jnp.minimum(variance * blurred(site), 1.0) * (site.value - mean)
+            return Site.solve(mean, variance + gaps, y, dispersion).unless(
                 wild | (present.sum() < 2), site
             )
 
         mean, variance = log_rates(prior)
+        variance += gaps
         wild, muted = self._screen(mean, variance, y, dispersion)
         site = Site.solve(mean, variance, y, dispersion).unless(wild, muted)
         if len(y) > 1:

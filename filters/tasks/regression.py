@@ -44,11 +44,13 @@ class Noise(NamedTuple):
     """Each member's noise variance, after West and Harrison, and the rows that it rests on.
 
     `recent` follows min(e²/S, 1) over the last few rows, which is about ½ when all is well.
+    `kurtosis` follows (e²/S)², unless large errors are taken for outliers.
     """
 
     variance: PerMember
     weight: PerMember
     recent: PerMember
+    kurtosis: PerMember
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,22 @@ class NoiseEstimator:
     growth: float = 0.3  # of the weight, per row: below 1, so that the first errors fade fast
     recent_gain: float = 0.15  # the latest row's part in `recent`
     too_quiet: float = 0.1  # with `recent` below this, the variance decays
+    tail_memory: float = 1000.0  # rows, of `kurtosis`
+    light_tails: float = 4.0  # a `kurtosis` that normal noise, with its 3, hardly passes
+    largest_square: float = 100.0  # that one row adds to it
 
     def init(self, members: int) -> Noise:
-        return Noise(*(v * jnp.ones(members) for v in (self.first_guess, self.first_weight, 0.5)))
+        return Noise(
+            *(v * jnp.ones(members) for v in (self.first_guess, self.first_weight, 0.5, 0.0))
+        )
+
+    def observe_tails(
+        self, noise: Noise, squares: Float[Array, "members n"], counted: PerRow
+    ) -> Noise:
+        """Take in each row's e²/S."""
+        gains = counted / self.tail_memory
+        fourths = apply(jnp.minimum(squares, self.largest_square) ** 2, gains)
+        return noise._replace(kurtosis=(noise.kurtosis + fourths) / (1 + gains.sum()))
 
     def observe(
         self, noise: Noise, ratio: PerMember, informative: PerMember, rows: Scalar, shock: Flag
@@ -73,15 +88,19 @@ class NoiseEstimator:
         A row is `informative` by the noise's share of its variance: while the parameters are in
         doubt, a small error says little about the noise.
         """
+        # Where rare errors make up the variance, it must outlast the quiet rows between them.
+        patience = jnp.maximum(noise.kurtosis / self.light_tails, 1.0) ** 4
         weight = jnp.where(shock, self.first_weight, noise.weight)
         variance = noise.variance * (weight + informative * ratio) / (weight + informative)
 
         # A running mean can rise at once but falls only as fast as it forgets, so help it down.
         gain = self.recent_gain * informative / (1 + self.recent_gain * informative)
         recent = noise.recent + gain * (jnp.minimum(ratio, 1.0) - noise.recent)
-        variance *= jnp.clip(recent / self.too_quiet, 0.1, 1.0) ** 0.25
-        weight = (weight + self.growth * informative) / (1 + self.growth * rows / self.memory)
-        return Noise(jnp.clip(variance, *_VARIANCE_LIMITS), weight, recent)
+        variance *= jnp.clip(patience * recent / self.too_quiet, 0.1, 1.0) ** 0.25
+        weight = (weight + self.growth * informative) / (
+            1 + self.growth * rows / self.memory / patience
+        )
+        return Noise(jnp.clip(variance, *_VARIANCE_LIMITS), weight, recent, noise.kurtosis)
 
 
 @dataclass(frozen=True)
@@ -130,16 +149,25 @@ class RegressionForecast(Forecast):
 
     def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
         losses = self._nll(y[:, None] - self.member_mean, self.member_std)
-        if not self.heavy_tails:
-            return losses
         # An outlier is nobody's fault, and must not hand the lead to the vaguest member.
         as_outlier = self._student_nll(y - self.mean, self.outliers.vaguer * self.std)
-        return jnp.minimum(losses, (as_outlier + self.outliers.cost)[:, None])
+        capped = jnp.minimum(losses, (as_outlier + self.outliers.cost)[:, None])
+        if self.heavy_tails:
+            return capped
+        wild = jnp.abs(y - self.mean) > self.outliers.largest_error * self.std
+        return jnp.where(wild[:, None], capped, losses)
 
     def surprise(self, y: PerRow, weights: PerMember) -> PerRow:
         error = y - apply(self.member_mean, weights)
         std = jnp.sqrt(apply(self.member_std**2, weights))
         return self._student_nll(error, std) - self._student_nll(error, self.outliers.vaguer * std)
+
+    def std_under(self, weights: PerMember | None) -> PerRow:
+        """The standard deviation, had the members been mixed by these weights."""
+        if weights is None or len(weights) != self.member_mean.shape[1]:  # served before `adopt`
+            return self.std
+        deviations = self.member_mean - apply(self.member_mean, weights)[:, None]
+        return jnp.sqrt(apply(self.member_std**2 + deviations**2, weights))
 
     def _nll(self, error: Array, std: Array) -> Array:
         if self.heavy_tails:
@@ -224,7 +252,10 @@ class Regression(AbstractTask[Target]):
         noise = target.noise._replace(variance=target.noise.variance * change.stretch[0] ** 2)
         if self.fixed_noise is not None:
             return Target(scaler, noise, target.width), change
-        missed = (message.y < message.served.lower) | (message.y > message.served.upper)
+        # A late label judges the interval that today's width and weights would have given it.
+        # Otherwise it would go on correcting what has been corrected already.
+        std = message.served.std_under(message.weights)
+        missed = jnp.abs(message.y - message.served.mean) > target.width * std
         present = (message.mask & (message.served.step > 0)).astype(float)
         return Target(scaler, noise, self.interval.observe(target.width, missed, present)), change
 
@@ -240,31 +271,43 @@ class Regression(AbstractTask[Target]):
         y = jnp.clip(y, -_LARGEST_SCORE, _LARGEST_SCORE)
         credible = self.units.credible(target.scaler, y[:, None])[:, 0]
         present = (message.mask & credible).astype(float)
-        teach = partial(self._teach, model, rows=WeightedRows(message.x, y, present))
-        beliefs, squares, informative = jax.vmap(teach)(beliefs, self._noise(target))
+        teach = jax.vmap(partial(self._teach, model, rows=WeightedRows(message.x, y, present)))
+        beliefs, squares, informative, scores = teach(
+            beliefs, self._noise(target), message.scatter_of(beliefs)
+        )
         if self.fixed_noise is not None:
             return target, beliefs
         # A label that has never varied says nothing about its noise.
         known = self.units.known(target.scaler)[0].astype(float)
         ratio = squares / jnp.maximum(present.sum(), 1.0)
         rows = known * present.sum()
-        noise = self.noise.observe(target.noise, ratio, known * informative, rows, shock)
+        noise = target.noise
+        if not self.units.robust:
+            noise = self.noise.observe_tails(noise, scores, known * present)
+        noise = self.noise.observe(noise, ratio, known * informative, rows, shock)
         return target._replace(noise=noise), beliefs
 
     def _teach(
-        self, model: AbstractModel, belief: AbstractBelief, noise: Scalar, rows: WeightedRows
-    ) -> tuple[AbstractBelief, Scalar, Scalar]:
-        """One member's posterior, its eᵀS⁻¹e, and the noise's share of each variance, summed."""
-        x, y, present, _ = rows
+        self,
+        model: AbstractModel,
+        belief: AbstractBelief,
+        noise: Scalar,
+        scatter: Array,
+        rows: WeightedRows,
+    ) -> tuple[AbstractBelief, Scalar, Scalar, PerRow]:
+        """One member's posterior, its eᵀS⁻¹e, the noise's summed shares of S, and each e²/S."""
+        x, y, present, *_ = rows
         mean, covariance = self.filter(model).outputs(belief, x)
         error, variance = y - mean[:, 0], covariance[:, 0, 0]
         # An outlier is granted as much noise as makes it plausible, so the wilder, the weaker.
         plausible = (error / self.outliers.largest_error) ** 2 - variance
-        precision = present / jnp.maximum(noise, plausible if self.units.robust else 0.0)
+        own = noise + scatter[:, 0, 0]  # to a row, what its missing features did is noise
+        precision = present / jnp.maximum(own, plausible if self.units.robust else 0.0)
         belief = self.filter(model).update_on(belief, WeightedRows(x, y, precision))
         # S⁻¹e is the error that remains, over the noise.
         squares = apply(error * (y - model(belief.mean, x)[:, 0]), precision)
-        return belief, jnp.maximum(squares, 0.0), apply(noise / (noise + variance), present)
+        shares = apply(noise / (own + variance), present)
+        return belief, jnp.maximum(squares, 0.0), shares, error**2 / (own + variance)
 
     def _noise(self, target: Target) -> PerMember:
         """Each member's noise variance, in the model's units."""

@@ -24,6 +24,9 @@ from filters.models import AbstractModel, Linear, Rescaling
 DriftUnit = Float[Array, "#members"]  # one for each member, or one for all
 PerParameter = Float[Array, "members p"]
 
+# A coefficient's variance, as a multiple of the prior's: in one member, and in the mixture.
+_WANDERED, _UNREADABLE = 100.0, 2.0
+
 
 class Member(NamedTuple):
     """One idea of how the parameters move."""
@@ -40,7 +43,7 @@ class Member(NamedTuple):
 class Bank(eqx.Module):
     """The drift of all members at once. Their beliefs are stacked along a leading axis.
 
-    A bank of one is a plain random walk at the user's q, which neither reverts nor resets.
+    A bank of one is a plain random walk at the user's q, which neither reverts nor heeds a shock.
     """
 
     model: AbstractModel
@@ -49,6 +52,7 @@ class Bank(eqx.Module):
     active_features: int = eqx.field(static=True)
     fastest_reversion: float = eqx.field(static=True, default=0.001)  # to the prior, per message
     velocity_gain: float = eqx.field(static=True, default=0.3)  # the latest move's part in it
+    wariness: float = eqx.field(static=True, default=100.0)  # of a member's untested variance
 
     def __len__(self) -> int:
         return len(self.members)
@@ -96,6 +100,16 @@ class Bank(eqx.Module):
         move = self._column("momentum")[:, None] * velocity + correction
         return jnp.where(shock, 0.0, velocity + self.velocity_gain * (move - velocity))
 
+    def untested(self, weights: PerMember, messages: Scalar) -> PerMember:
+        """The weights after one more message whose label says nothing about the members.
+
+        Until forecasts that knew some labels are judged, equal weights would serve the noise of the
+        fast members. So each counts for less the further it has been free to wander.
+        """
+        pace = self.wariness * (self._column("q") ** 2 + self._column("level") ** 2)
+        weights *= ((1 + pace * jnp.maximum(messages - 1, 0.0)) / (1 + pace * messages)) ** 2
+        return weights / weights.sum()
+
     def rescaled(
         self, beliefs: AbstractBelief, inputs: Rescaling, outputs: Rescaling
     ) -> AbstractBelief:
@@ -113,12 +127,22 @@ class Bank(eqx.Module):
 
         return jax.vmap(rescale)(beliefs, jnp.asarray(self._column("anchored")))
 
+    def restarted(self, beliefs: AbstractBelief, jumped: Flag) -> AbstractBelief:
+        """After a feature `jumped`, the first member starts afresh: it has no drift to mend it."""
+        first = jumped & (jnp.arange(len(self)) == 0)[:, None]
+        if isinstance(self.model, Linear):  # it has followed the units, however far they led
+            beliefs = beliefs.moved_to(jnp.where(first, 0.0, beliefs.mean))
+        if len(self) > 1:  # the shock has widened it already
+            return beliefs
+        added = jnp.where(first, self.prior_variance, jnp.zeros_like(beliefs.mean))
+        return jax.vmap(lambda belief, variances: belief.diffuse(variances))(beliefs, added)
+
     def summary(
         self, beliefs: AbstractBelief, weights: PerMember, inputs: Rescaling, outputs: Rescaling
     ) -> tuple[Parameters, Parameters]:
         """The mean and standard deviation of each parameter."""
         if isinstance(self.model, Linear):
-            return _coefficients(self.model, beliefs, weights, inputs, outputs)
+            return _coefficients(self.model, self.prior_variance, beliefs, weights, inputs, outputs)
         leader = jnp.argmax(weights)  # alone, since an average of networks' weights means nothing
         variances = jax.vmap(lambda belief: belief.variances())(beliefs)
         return beliefs.mean[leader], jnp.sqrt(variances[leader])
@@ -157,8 +181,10 @@ class FixedShare:
         posterior = mixture.weights * jnp.exp(losses.min() - losses)
         posterior = (1 - self.share) * posterior / posterior.sum() + self.share / len(losses)
         step = mixture.step + 1
+        # If one class is labelled sooner than the others, it must not have the greater say.
+        lag = jnp.maximum(delay, jnp.floor(mixture.delay))
         return Mixture(
-            weights=mixture.weights + (posterior - mixture.weights) / (1 + delay),
+            weights=mixture.weights + (posterior - mixture.weights) / (1 + lag),
             step=step,
             delay=mixture.delay + (delay - mixture.delay) / jnp.minimum(step, self.delay_memory),
         )
@@ -208,6 +234,7 @@ class Posterior(NamedTuple):
 
 def _coefficients(
     model: Linear,
+    prior_variance: float,
     beliefs: AbstractBelief,
     weights: PerMember,
     inputs: Rescaling,
@@ -216,15 +243,20 @@ def _coefficients(
     """The mixture's mean and standard deviation of each coefficient, in the user's units.
 
     Data say nothing of what all classes share, so several are each measured from their average.
+
+    Nor do they hold a fast member's coefficient for a rare or redundant feature, which wanders far
+    and hardly shows in its forecasts. Where that leaves the mixture much vaguer than the prior,
+    a member counts for less the further its variance has passed the prior's.
     """
     classes = model.outputs
 
-    def of_member(belief: AbstractBelief) -> tuple[Parameters, Parameters]:
+    def of_member(belief: AbstractBelief) -> tuple[Parameters, Parameters, Parameters]:
         means = model.rescaled(belief.mean, inputs, outputs).reshape(classes, -1)
         variances = belief.variances().reshape(classes, -1)
         if classes > 1:
             means -= means.mean(0, keepdims=True)
             variances = _from_average(variances, belief.covariances_with_average(classes))
+        vagueness = variances.ravel() / prior_variance
         variances = variances[:, : model.features] / inputs.stretch[None] ** 2
         if model.intercept:
             # The user's intercept is the output where all of the user's features are 0.
@@ -234,11 +266,14 @@ def _coefficients(
                 intercepts = _from_average(intercepts, at_zero.mean(1))
             variances = jnp.column_stack([variances, intercepts])
         variances *= outputs.stretch[:, None] ** 2
-        return means.ravel(), variances.ravel()
+        return means.ravel(), variances.ravel(), vagueness
 
-    means, variances = jax.vmap(of_member, out_axes=1)(beliefs)
-    mean = apply(means, weights)
-    return mean, jnp.sqrt(apply(variances + (means - mean[:, None]) ** 2, weights))
+    means, variances, vagueness = jax.vmap(of_member, out_axes=1)(beliefs)
+    lost = (vagueness.max(1) > _WANDERED) & (apply(vagueness, weights) > _UNREADABLE)
+    shares = weights[None] / jnp.where(lost[:, None], jnp.maximum(vagueness, 1.0) ** 2, 1.0)
+    shares /= shares.sum(1, keepdims=True)
+    mean = (shares * means).sum(1)
+    return mean, jnp.sqrt((shares * (variances + (means - mean[:, None]) ** 2)).sum(1))
 
 
 def _from_average(variances: Array, covariances: Array) -> Array:

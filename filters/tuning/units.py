@@ -6,19 +6,21 @@ rows come in, and `Units.change` says how, so that a belief can be carried along
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filters.arrays import Mask, Scalar
+from filters.arrays import Mask, Scalar, apply
 from filters.models import Rescaling
 
 Columns = Float[Array, " columns"]
 Readings = Float[Array, "n columns"]
+Table = TypeVar("Table")  # of arrays by column
 
-_LARGEST = 1e150  # its square is still finite
+LARGEST = 1e150  # its square is still finite
 
 
 class Scaler(NamedTuple):
@@ -56,9 +58,9 @@ class RunningMoments:
     def observe(self, scaler: Scaler, rows: Readings, robust: bool) -> Scaler:
         def step(scaler: Scaler, row: Columns) -> tuple[Scaler, None]:
             after = self._screen(scaler, row) if robust else self._count(scaler, row, least=1.0)
-            return _where(~jnp.isnan(row), after, scaler), None
+            return either(~jnp.isnan(row), after, scaler), None
 
-        rows = jnp.clip(rows, -_LARGEST, _LARGEST)
+        rows = jnp.clip(rows, -LARGEST, LARGEST)
         return step(scaler, rows[0])[0] if len(rows) == 1 else jax.lax.scan(step, scaler, rows)[0]
 
     def _screen(self, scaler: Scaler, row: Columns) -> Scaler:
@@ -71,7 +73,7 @@ class RunningMoments:
         extent = jnp.where(seen < 1, 0.0, jnp.minimum(extent, self.widest_extent * spread))
         reach = jnp.maximum(self.reach * spread, extent)
         value = jnp.clip(value, mean - reach, mean + reach)
-        after = _where(~stray | (strayed > 0), self._count(scaler, value, least=0.0), scaler)
+        after = either(~stray | (strayed > 0), self._count(scaler, value, least=0.0), scaler)
         return after._replace(aside=aside, strayed=jnp.where(stray, 1.0, 0.0), extent=extent)
 
     def _count(self, scaler: Scaler, value: Columns, least: float) -> Scaler:
@@ -82,8 +84,8 @@ class RunningMoments:
         return scaler._replace(seen=seen, mean=scaler.mean + gain * deviation, variance=variance)
 
 
-def _where(changed: Bool[Array, " columns"], new: Scaler, old: Scaler) -> Scaler:
-    return Scaler(*(jnp.where(changed, *pair) for pair in zip(new, old, strict=True)))
+def either(changed: Bool[Array, " columns"], new: Table, old: Table) -> Table:
+    return jax.tree.map(partial(jnp.where, changed), new, old)
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,14 @@ class Units:
         return jnp.sqrt(scaler.variance if self.centred else scaler.variance + scaler.mean**2)
 
 
+class Counts(NamedTuple):
+    """The rows so far, and in how many of them each indicator was 1, or missing."""
+
+    rows: Scalar
+    ones: Columns
+    gaps: Columns
+
+
 @dataclass(frozen=True)
 class Inputs:
     """A row of features: `numeric` columns, which are scaled, and then 0/1 `indicators`."""
@@ -153,16 +163,31 @@ class Inputs:
     units: Units
     numeric: int
     indicators: int
+    rare_gaps: float = 0.05  # an indicator that is missing more often is simply 0 there
 
     def init(self) -> Scaler:
         return Scaler.empty(self.numeric)
 
-    def observe(
-        self, scaler: Scaler, x: Float[Array, "n d"], mask: Mask
-    ) -> tuple[Scaler, Rescaling]:
-        """The scaler after these rows, and the change of units that comes with it."""
-        after = self.units.observe(scaler, x[:, : self.numeric], mask)
-        return after, self._widen(self.units.change(scaler, after))
+    def change(self, before: Scaler, after: Scaler, jumped: Bool[Array, " columns"]) -> Rescaling:
+        """From the old units to the new. In a column that jumped, a score keeps its meaning."""
+        return self._widen(self.units.change(before, after).only_if(~jumped))
+
+    def count(self, counts: Counts, x: Float[Array, "n d"], mask: Mask) -> Counts:
+        indicators, real = x[:, self.numeric :].T, mask.astype(float)
+        ones, gaps = (
+            apply(are.astype(float), real) for are in (indicators == 1, ~jnp.isfinite(indicators))
+        )
+        return Counts(counts.rows + real.sum(), counts.ones + ones, counts.gaps + gaps)
+
+    def gaps(self, scaler: Scaler, counts: Counts, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        """The mean square, in the model's units, of what each gap's stand-in is off by.
+
+        A category that is often missing is learned as a value of its own, so nothing is unknown.
+        """
+        numbers = scaler.variance / self.units.to_user(scaler).stretch ** 2
+        is_rare = counts.gaps <= self.rare_gaps * counts.rows
+        indicators = jnp.where(is_rare, counts.ones / jnp.maximum(counts.rows, 1.0), 0.0)
+        return jnp.where(jnp.isfinite(x), 0.0, jnp.append(numbers, indicators)[None])
 
     def to_model(self, scaler: Scaler, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
         numeric, indicators = jnp.split(x, [self.numeric], axis=1)

@@ -30,6 +30,16 @@ _ARRAYS = scaler_arrays("feature_scaler", "features") | {
     "mixture.delay": "mixture.delay",
     "alarm.evidence": "alarm.evidence",
     "alarm.weights": "alarm.weights",
+    "feature_runs.length": "runs.length",
+    "feature_runs.mean": "runs.mean",
+    "feature_runs.variance": "runs.variance",
+    "feature_runs.old_mean": "runs.old_mean",
+    "feature_runs.old_variance": "runs.old_variance",
+    "feature_runs.shocked": "runs.shocked",
+    "feature_runs.longest": "runs.longest",
+    "indicator_counts.rows": "counts.rows",
+    "indicator_counts.ones": "counts.ones",
+    "indicator_counts.gaps": "counts.gaps",
 }
 
 
@@ -112,11 +122,15 @@ class FilterBank(Estimator):
         return self.learner.learn(state, self._one_hot(x), y, mask, served, checked=True)
 
     def _one_hot(self, x: "Array") -> "Array":
-        """Each column of codes becomes a 0/1 column for each code."""
+        """Each column of codes becomes a 0/1 column for each code, and NaN where there is none."""
         import jax.numpy as jnp
 
         indicators = [
-            (x[:, column, None] == jnp.arange(levels, dtype=float)[None]).astype(float)
+            jnp.where(
+                x[:, column, None] < 0,
+                jnp.nan,
+                x[:, column, None] == jnp.arange(levels, dtype=float)[None],
+            )
             for column, levels in enumerate(self._levels, start=self._amounts)
         ]
         return jnp.concatenate([x[:, : self._amounts], *indicators], axis=1)

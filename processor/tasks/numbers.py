@@ -68,6 +68,7 @@ class Regression(NumberTask):
         "noise.variance": "noise.variance",
         "noise.weight": "noise.weight",
         "noise.recent": "noise.recent",
+        "noise.kurtosis": "noise.kurtosis",
         "interval_width": "width",
     }
     forecast_arrays: ClassVar = {

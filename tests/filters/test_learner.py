@@ -67,12 +67,17 @@ def test_padding_changes_nothing(trained):
     assert_same(learner.learn(state, *padded, served), learner.learn(state, x[0, :1], y[0, :1]))
 
 
-def test_a_missing_value_stands_for_the_mean_and_a_missing_indicator_for_zero(trained):
+def test_a_missing_value_stands_for_the_mean_or_an_indicator_of_zero_and_adds_doubt(trained):
     learner, state, x, y = trained
     gaps, filled = x[0].copy(), x[0].copy()
     gaps[:, [0, 2]], filled[:, [0, 2]] = np.nan, (state.features.mean[0], 0.0)
     served = learner.forecast(state, gaps)
-    assert_same(served, learner.forecast(state, filled))
+    known = learner.forecast(state, filled)
+    if hasattr(served, "mean"):
+        assert_same(served.mean, known.mean)
+        assert (served.std > known.std).all()
+    else:
+        assert (served.probabilities.max(1) < known.probabilities.max(1)).all()
     after, _ = learner.learn(state, gaps, y[0], served=served)
     assert after.features.seen[0] == state.features.seen[0]
     assert np.isfinite(after.belief.mean).all()

@@ -41,7 +41,8 @@ def test_an_overflow_in_any_part_of_the_state_is_seen(trained):
     is_finite, (leaves, tree) = jax.jit(learner.is_finite), jax.tree.flatten(state)
     assert is_finite(state)
     for index, leaf in enumerate(leaves):
-        spoiled = np.array(leaf)
+        if not (spoiled := np.array(leaf)).size:
+            continue
         spoiled.flat[-1] = np.inf
         assert not is_finite(tree.unflatten([*leaves[:index], spoiled, *leaves[index + 1 :]]))
 

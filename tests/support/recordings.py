@@ -7,11 +7,12 @@ events that wait for their labels. They are never made again.
 
 import gzip
 import json
+import math
 from pathlib import Path
 
 import pytest
 
-from tests.support.outputs import assert_keeps
+from tests.support.outputs import assert_keeps, leaves
 
 FOLDERS = sorted(Path(__file__).parents[1].glob("processor/state/format_*/application"))
 RECORDINGS = {
@@ -28,4 +29,32 @@ def assert_same_outputs(outputs, folder):
 
     recorded = sorted(RECORDINGS[folder]["outputs_after"], key=place)
     assert len(outputs) == len(recorded) > 30
-    assert_keeps(sorted(outputs, key=place), recorded)
+    assert_keeps(sorted(outputs, key=place), list(unmoved_by_gaps(recorded, folder)))
+
+
+def unmoved_by_gaps(outputs, folder):
+    """The recorded outputs, less the numbers that a missing feature now rightly changes.
+
+    Format 1's release took such a row as exact, and now it is forecast wider and teaches less.
+    Models that meet none are compared in full. Of the others, so is all but what they learn, and
+    their first report's scores, which are those of a stored forecast.
+    """
+    meets_gaps = {
+        (name, key)
+        for name, (before, after) in RECORDINGS[folder]["traffic"].items()
+        for _, key, message in [*(sent for sent in before if sent[2].get("id") == "waits"), *after]
+        if folder.parent.name == "format_1" and None in message.values()
+    }
+    first_reports = {}
+    for output in sorted(outputs, key=lambda output: output.get("step", math.inf)):
+        first_reports.setdefault((output["stream"], output["key"]), output)
+    for output in outputs:
+        moved = set()
+        if (output["stream"], output["key"] or "a") in meets_gaps:
+            is_first = output is first_reports[output["stream"], output["key"]]
+            moved = {"posterior"} if is_first else {"posterior", "metrics", "predictions"}
+        yield {
+            path[1:]: value
+            for path, value in leaves(output).items()
+            if not (type(value) is float and path.split("/")[1] in moved)
+        }

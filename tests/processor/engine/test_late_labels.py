@@ -34,7 +34,7 @@ def claims(delay, **settings):
 
     `delay` gives the seconds until a claim's label, or None where it never comes.
     """
-    chance, driver, messages = random.Random(0), Driver(CLICKS, q=0.0, **settings), []
+    chance, driver, messages = random.Random(0), Driver(CLICKS, **settings), []
     frauds = [int(chance.random() < 0.1) for _ in range(1500)]
     for number, y in enumerate(frauds):
         messages.append((100 * number, event(number, price=chance.gauss(0, 1))))
