@@ -37,6 +37,8 @@ TOLERANCE = 1e-9
 SETTINGS = """
 name = "{name}"
 session_timeout = {session_timeout}
+# One that expires while Kafka is starting can lose its abort markers, and hang.
+transaction_timeout = 60
 kafka.bootstrap_servers = "{servers}"
 
 [streams.keyed]

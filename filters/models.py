@@ -76,9 +76,12 @@ class AbstractModel(eqx.Module):
         scores = np.array([NormalDist().inv_cdf((k + 0.5) / _PROBES) for k in range(_PROBES)])
         columns = np.tile(scores[:, None] / scores.std(), x.shape[1])
         probes, centre = np.random.default_rng(0).permuted(columns, axis=0), self(theta, x)
-        moved = jax.lax.map(lambda at: self(theta, x + at[None] * jnp.sqrt(variances)), probes)
-        moves = jnp.moveaxis(moved - centre[None], 0, -1)
-        return inner(moves, moves) / _PROBES
+
+        def add_probe(total: Array, at: Array) -> tuple[Array, None]:
+            move = self(theta, x + at[None] * jnp.sqrt(variances)) - centre
+            return total + move[:, :, None] * move[:, None, :] / _PROBES, None
+
+        return jax.lax.scan(add_probe, jnp.zeros((*centre.shape, centre.shape[1])), probes)[0]
 
 
 @final
