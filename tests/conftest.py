@@ -1,3 +1,4 @@
+import os
 import secrets
 
 import pytest
@@ -13,6 +14,8 @@ from processor.tools.broker import BrokerUnavailableError, cached_jars, find_jav
 from tests.support.brokers import any_broker, skip_unless_ci
 
 compute.configure()
+# Most of the tests' time goes to compiling, and this halves it. The benchmarks run optimised code.
+os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
 
 
 @pytest.fixture(scope="session")

@@ -118,7 +118,8 @@ class TestEveryTaskUnderEveryEstimator:
     def test_an_export_answers_as_the_engine_does_and_goes_on_alike(self, driver, task, tmp_path):
         write_models(tmp_path / "export", driver.models().values())
         exported, warm = driftline.load_model(tmp_path / "export"), Driver(driver.stream)
-        assert_keeps(exported.predict(event(1)), driver.one(event(1))["predictions"])
+        # Two compilations may round differently, and an estimator may work in float32.
+        assert_keeps(exported.predict(event(1)), driver.one(event(1))["predictions"], rel=1e-5)
         warm.engine.put("s", exported)
         ours, theirs = (each.send(*lessons(task, 3)) for each in (warm, driver))
         assert without_places(ours) == without_places(theirs)

@@ -85,11 +85,11 @@ def leaves(value, path=""):
     return {k: v for key, inner in items for k, v in leaves(inner, f"{path}/{key}").items()}
 
 
-def assert_keeps(found, recorded):
+def assert_keeps(found, recorded, rel=1e-9):
     """Every recorded field is there with its value, to rounding. Others may have been added."""
     found = leaves(found)
     for path, then in leaves(recorded).items():
         if not path.endswith("/detail"):  # whose wording may change
-            assert found[path] == (
-                pytest.approx(then, rel=1e-9) if type(then) is float else then
-            ), path
+            assert found[path] == (pytest.approx(then, rel=rel) if type(then) is float else then), (
+                path
+            )

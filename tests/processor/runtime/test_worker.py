@@ -182,8 +182,8 @@ def test_a_new_q_keeps_the_models_and_a_new_shape_is_refused(app):
 
 
 def test_settings_that_the_engine_refuses_leave_no_topic(app):
-    app.configure({"label_timeout": 10, "default_label": 1e200})
-    with pytest.raises(DriftlineError, match="`default_label` cannot be learned from"):
+    app.configure({"hidden": [400, 400], "rank": 500})
+    with pytest.raises(DriftlineError, match="one model would take"):
         app.catch_up()
     assert not [topic for topic in app.admin.topics() if topic.startswith(app.name)]
 
