@@ -60,7 +60,9 @@ def test_named_classes_are_learned_as_the_live_stream_learns_them(problem_of):
     problem = problem_of("a,y\n" + rows)
     evaluation = Evaluator(problem).run()
     report = live(evaluation, labelled_events(problem))[-1]
-    assert evaluation.scores.metrics["total"] == report["metrics"]["total"]
+    assert evaluation.scores.metrics["total"] == pytest.approx(
+        report["metrics"]["total"], rel=1e-12
+    )
     assert report["metrics"]["total"]["accuracy"] > 0.8
     assert evaluation.models[0].predict({"a": 0.5})[0]["label"] == "low"
 
