@@ -81,7 +81,8 @@ class AbstractModel(eqx.Module):
             move = self(theta, x + at[None] * jnp.sqrt(variances)) - centre
             return total + move[:, :, None] * move[:, None, :] / _PROBES, None
 
-        return jax.lax.scan(add_probe, jnp.zeros((*centre.shape, centre.shape[1])), probes)[0]
+        none = jnp.zeros((*centre.shape, centre.shape[1]))
+        return jax.lax.scan(add_probe, none, jnp.asarray(probes))[0]
 
 
 @final
