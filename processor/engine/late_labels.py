@@ -289,19 +289,24 @@ class WaitingEvents(StateSection):
             facts, served = format_1.event(facts, served, numbers)
         return WaitingEvent(
             facts["sequence"],
-            _without_value(facts["source"]),
+            _stored_source(facts["source"]),
             facts["since"],
             tuple(kind.load(facts["inputs"][name]) for name, kind in kinds.items()),
             # Other settings may have served another kind of forecast, which is of no use now.
             bytes(served) if len(served) == 8 * self._blueprint.program.served.size else None,
-            HeldLabel(float(facts["label"]), _without_value(facts["label_source"]))
+            HeldLabel(float(facts["label"]), _stored_source(facts["label_source"]))
             if "label" in facts
             else None,
         )
 
 
-def _without_value(record: Sequence[Any]) -> Record:
-    topic, partition, offset, timestamp = record[:4]
+def _without_value(record: Record) -> Record:
+    """By name, since the transport's records have other fields between these."""
+    return Record(record.topic, record.partition, record.offset, record.timestamp, None, None)
+
+
+def _stored_source(place: Sequence[Any]) -> Record:
+    topic, partition, offset, timestamp = place
     return Record(topic, partition, offset, timestamp, None, None)
 
 

@@ -192,3 +192,16 @@ def test_a_timeout_that_the_broker_refuses_is_an_error_and_no_endless_retry(app)
     app.configure(transaction_timeout=100_000)
     with pytest.raises(DriftlineError, match="Lower `transaction_timeout`"):
         app.catch_up()
+
+
+def test_held_and_defaulted_labels_name_their_sources(app):
+    app.configure({"label_timeout": 10, "learn_after": 5, "default_label": 0, "partitions": 1})
+    app.prepare()
+    now, event = int(time.time() * 1000), {"x0": 1, "x1": 2}
+    messages = [event | {"id": "a"}, event | {"id": "b"}, {"id": "a", "y": 1}, event]
+    with app.producer() as producer:
+        for message, age in zip(messages, (20_000, 19_000, 18_000, 0), strict=True):
+            producer.send(app.topic, json.dumps(message).encode(), timestamp_ms=now - age)
+    app.catch_up()
+    places = {(report["source"]["offset"], report["timestamp"]) for report in app.reports()}
+    assert places == {(2, now - 18_000), (1, now - 19_000)}
