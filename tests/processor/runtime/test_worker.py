@@ -201,7 +201,7 @@ def test_held_and_defaulted_labels_name_their_sources(app):
     messages = [event | {"id": "a"}, event | {"id": "b"}, {"id": "a", "y": 1}, event]
     with app.producer() as producer:
         for message, age in zip(messages, (20_000, 19_000, 18_000, 0), strict=True):
-            producer.send(app.topic, json.dumps(message).encode(), timestamp_ms=now - age)
+            producer.send(app.topic, json.dumps(message).encode(), b"a", timestamp_ms=now - age)
     app.catch_up()
     places = {(report["source"]["offset"], report["timestamp"]) for report in app.reports()}
     assert places == {(2, now - 18_000), (1, now - 19_000)}
