@@ -53,7 +53,6 @@ class Terms:
         self.text = self.numeric + self.categories
 
         numbers, is_wide = range(columns.numbers), columns.numbers > tuning.most_curves
-        self._exact = 0 if is_wide else columns.numbers
         coarse, fine = range(columns.numbers if is_wide else 0, self.numeric), range(given)
         curves = [(f, _KNOTS[0]) for f in coarse] + [(f, _KNOTS[1]) for f in fine if f in coarse]
         self._curved = np.array([field for field, _ in curves], np.int32)
