@@ -41,11 +41,15 @@ class Statistics:
     label_timeouts: int = 0
     evicted_events: int = 0  # that stopped waiting early, because too many were
     expired_models: int = 0
+    skipped: int = 0  # deletes and their tombstones
+    duplicates: int = 0  # rows
+    doubted_timestamps: int = 0
 
     models: int = 0
     max_models: int = 0  # over the partitions held here
     waiting: int = 0  # for their labels
     held: int = 0  # with their labels, until `learn_after`
+    early: int = 0  # labels that wait for their events
     # The models' own recent loss, averaged over the latest messages.
     recent_loss: float = math.nan
     recent_baseline_loss: float = math.nan

@@ -35,12 +35,16 @@ _COUNTERS = {
     "label_timeouts": ("label_timeouts", "Events whose label did not come in time."),
     "evicted_events": ("evicted_events", "Events that stopped waiting because too many were."),
     "expired_models": ("expired_models", "Models forgotten after idle_timeout."),
+    "skipped": ("skipped", "Deletes and tombstones passed over."),
+    "duplicates": ("duplicates", "Copies of rows that were learned already."),
+    "doubted_timestamps": ("doubted_timestamps", "Records too far ahead to move the clock alone."),
 }
 _GAUGES = {
     "models": ("models", "Models held by this worker."),
     "max_models": ("max_models", "Models that this worker's partitions may hold."),
     "waiting_labels": ("waiting", "Events that wait for their label."),
     "held_labels": ("held", "Labelled events that are held until learn_after."),
+    "early_labels": ("early", "Labels that wait for their event."),
     "recent_loss": ("recent_loss", "Recent MAE, or NLL for classes."),
     "recent_baseline_loss": ("recent_baseline_loss", "The same loss of the naive forecast."),
 }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from processor import keys
 from processor.codecs import CODECS
@@ -31,6 +31,8 @@ class _InputKeys(keys.Keys):
     target: FieldName = "y"
     model: Annotated[str, SHAPE] = "filter"
     format: str = "json"
+    root: FieldName | None = None
+    missing: tuple[keys.Label | Literal[""], ...] = ()
     topic: keys.TopicName = ""
     partitions: Natural | None = None
     start: Literal["earliest", "latest"] = "earliest"
@@ -46,13 +48,31 @@ class _InputKeys(keys.Keys):
 
 class _RoutingKeys(keys.Keys):
     keyed: Annotated[bool, SHAPE] = False
-    key_field: Annotated[FieldName | None, SHAPE] = None
+    key_field: Annotated[
+        FieldName | Annotated[tuple[FieldName, ...], Field(min_length=1)] | None,
+        keys.one_of("a field's name, or a list of them"),
+        SHAPE,
+    ] = None
+    key_format: str = "string"
     max_models: Natural | None = None
     idle_timeout: Positive | None = None
 
     @property
     def has_keys(self) -> bool:
         return self.keyed or self.key_field is not None
+
+    @property
+    def key_fields(self) -> tuple[str, ...]:
+        return (self.key_field,) if isinstance(self.key_field, str) else self.key_field or ()
+
+    @property
+    def uses_kafka_key(self) -> bool:
+        return self.keyed and not self.key_field
+
+    @field_validator("key_field")
+    @classmethod
+    def _one_name_is_no_list(cls, names: Any) -> Any:
+        return names[0] if isinstance(names, tuple) and len(names) == 1 else names
 
 
 class _LateLabelKeys(keys.Keys):
@@ -61,6 +81,19 @@ class _LateLabelKeys(keys.Keys):
     default_label: keys.Label | None = None
     learn_after: NonNegative = 0
     max_waiting: Natural | None = None
+    early_label_timeout: NonNegative | None = None
+    deduplicate: Positive | None = None
+
+    label_topic: keys.TopicName | None = None
+    label_root: Annotated[str, Field(max_length=200)] | None = None
+    label_id_field: FieldName | None = None
+    label_format: str | None = None
+
+
+class _TimeKeys(keys.Keys):
+    clock: Literal["record", "event"] = "record"
+    max_clock_jump: Positive | None = None
+    one_worker: bool | None = None
 
 
 if TYPE_CHECKING:
@@ -70,7 +103,7 @@ else:
     _PartKeys = type("_PartKeys", tuple(dict.fromkeys(g for g in _groups if g.model_fields)), {})
 
 
-class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
+class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
     """What a stream reads, what it learns and how. Each key of the table is an attribute."""
 
     @property
@@ -136,7 +169,7 @@ class StreamSettings(_PartKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
         keys.refuse_repeats("features", fields)
         if self.target in fields:
             raise ValueError(f"the target {self.target!r} cannot also be one of the `features`")
-        if self.target == self.key_field:
+        if self.target in self.key_fields:
             raise ValueError(f"the target {self.target!r} cannot also be the `key_field`")
         if self.label_timeout and self.id_field in (*fields, self.target):
             raise ValueError(f"the `id_field` {self.id_field!r} cannot be a feature or the target")

@@ -1,0 +1,71 @@
+"""Names that lead into a nested message: `cart.total`, `items[0].price`.
+
+At every level, a field that has the rest of the path as its literal name wins.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+Step = str | int
+
+_STEP = re.compile(r"\[(-?\d{1,9})\]|\.?([^.[]+)")
+
+
+@lru_cache(maxsize=2**16)
+def steps(path: str) -> tuple[Step, ...]:
+    """A name that does not read as a path, such as `a..b` or `mass [kg]`, is one step."""
+    found = tuple(name or int(index) for index, name in _STEP.findall(path))
+    return found if spelled(found) == path else (path,)
+
+
+def spelled(path: tuple[Step, ...]) -> str:
+    pieces = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return "".join(pieces).removeprefix(".")
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The message in which each of these paths leads to its value."""
+    message: dict[Any, Any] = {}
+    for path, value in flat.items():
+        *above, last = steps(path)
+        inner = message
+        for step in above:
+            inner = inner.setdefault(step, {}) if isinstance(inner, dict) else inner
+        if isinstance(inner, dict) and last not in inner:
+            inner[last] = value
+        else:  # One path lies within another.
+            message[path] = value
+    return _with_lists(message)
+
+
+def _with_lists(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if value and all(isinstance(step, int) for step in value):
+        items = [None] * (max(max(value) + 1, 0) - min(min(value), 0))
+        for index, item in value.items():
+            items[index] = _with_lists(item)
+        return items
+    return {step: _with_lists(item) for step, item in value.items()}
+
+
+def find(value: Any, path: str, absent: Any = None) -> Any:
+    """What the path leads to. A null on the way gives null, and any other dead end `absent`."""
+    for rest, step in _route(path):
+        if type(value) is dict:
+            if rest in value:
+                return value[rest]
+            value = value.get(step, absent)
+        elif type(value) is list and type(step) is int and -len(value) <= step < len(value):
+            value = value[step]
+        else:
+            return None if value is None else absent
+    return value
+
+
+@lru_cache(maxsize=2**16)
+def _route(path: str) -> list[tuple[str, Step]]:
+    found = steps(path)
+    return [(spelled(found[at:]), step) for at, step in enumerate(found)]
