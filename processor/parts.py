@@ -24,6 +24,7 @@ from jaxtyping import Float
 from pydantic import BaseModel, ConfigDict, Field
 
 from processor import keys
+from producers.records import Headers
 
 if TYPE_CHECKING:
     from jax import Array
@@ -56,16 +57,15 @@ class Part:
 class Codec(Part, ABC):
     """A format of messages. Plain values are those of JSON, and no float is NaN or infinite."""
 
-    def __init__(self, settings: Any) -> None:
-        self.settings = settings
+    schema_type: ClassVar[str | None] = None
+    """The registry's word for its schemas, if it has any."""
+
+    def __init__(self, schemas: Mapping[Any, Any]) -> None:
+        self.schemas = schemas
 
     @abstractmethod
-    def decode(self, value: bytes) -> Any:
+    def decode(self, value: bytes, headers: Headers = ()) -> Any:
         """The plain values in any bytes, or a `RefusalError`."""
-
-    @abstractmethod
-    def encode(self, message: Any) -> bytes:
-        """What a producer would send for these plain values."""
 
 
 class Feature(Part, ABC):
@@ -254,7 +254,6 @@ class Estimator(Part, ABC):
 
 
 class Parts(NamedTuple):
-    codec: Codec
     features: dict[str, Feature]  # the kinds in use, in the order of their input columns
     task: Task
     estimator: Estimator

@@ -35,3 +35,7 @@ class UnknownTopicError(TransportError):
 
 class FencedInstanceError(TransportError):
     """Another member of the group has taken this one's instance id."""
+
+
+class RegistryUnavailableError(DriftlineError):
+    """The schema registry gave no usable answer. That says nothing against any record."""

@@ -7,6 +7,7 @@ import orjson
 
 from processor.parts import Codec
 from processor.refusals import Reason, RefusalError
+from producers.records import Headers
 
 # Matching whole strings too keeps a NaN inside one from being taken for the literal.
 _STRING_OR_LITERAL = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.DOTALL)
@@ -14,14 +15,11 @@ _STRING_OR_LITERAL = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.D
 
 @final
 class Json(Codec):
-    def decode(self, value: bytes) -> Any:
+    def decode(self, value: bytes, headers: Headers = ()) -> Any:
         try:
             return orjson.loads(value)
         except orjson.JSONDecodeError:
             return decode_leniently(value)
-
-    def encode(self, message: Any) -> bytes:
-        return orjson.dumps(message)
 
 
 def decode_leniently(value: bytes) -> Any:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, final
 
+from processor.codecs import CODECS
+from processor.codecs.schemas import Schemas
 from processor.parts import Parts
 from processor.refusals import MAX_MESSAGE_BYTES, Reason, RefusalError, identifier, quoted
 from processor.settings import StreamSettings
@@ -31,7 +33,7 @@ class Parser:
 
     def __init__(self, settings: StreamSettings, parts: Parts, max_rows: float) -> None:
         self._max_rows = max_rows
-        self._codec, self._task = parts.codec, parts.task
+        self._codec, self._task = CODECS[settings.format](Schemas()), parts.task
         self._features = list(parts.features.values())
         self._fields = settings.fields
         self._target, self._id_field = settings.target, settings.id_field

@@ -8,12 +8,14 @@ import codecs
 import difflib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from processor.keys import Keys, NonNegative, Positive, TopicName
@@ -26,11 +28,43 @@ PREFIX = "DRIFTLINE_"
 Name = Annotated[TopicName, Field(max_length=100)]
 
 
+class RegistrySettings(Keys):
+    """Where the schema registry is, and how to sign in: the `[schema_registry]` table."""
+
+    url: str | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+    ssl_ca_file: Path | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        if "@" in url:  # Messages name the URL, so it must hold no secret.
+            raise ValueError("must not hold a password; use `username` and `password`")
+        try:
+            parts = urlsplit(url)
+            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_valid = False
+        if not is_valid or re.search(r"[^!-~]|[,?#]", url):
+            raise ValueError('must be one address, such as "https://registry.example:8081"')
+        return url.rstrip("/")
+
+    @model_validator(mode="after")
+    def _check_security(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("`username` and `password` go together")
+        if self.ssl_ca_file and not (self.url or "").lower().startswith("https:"):
+            raise ValueError("`ssl_ca_file` needs a `url` that starts with https://")
+        return self
+
+
 class Settings(Keys):
     """One Driftline application: a consumer group and the streams it learns from."""
 
     name: Name = "driftline"
     kafka: Connection = Connection()
+    schema_registry: RegistrySettings = RegistrySettings()
     streams: dict[Name, StreamSettings] = Field(default_factory=dict)
 
     commit_interval: NonNegative = 0.1
@@ -179,10 +213,12 @@ def _suggestion(keys: list[str]) -> str:
         "at the top of the file": Settings,
         "under [kafka]": Connection,
         "under [streams.NAME]": StreamSettings,
+        "under [schema_registry]": RegistrySettings,
     }
     for place, model in tables.items():
         if keys[-1] in model.model_fields:
             return f"; it belongs {place}"
-    valid = list(tables.values())[len(keys) - 1].model_fields
+    is_registry = keys[:-1] == ["schema_registry"]
+    valid = list(tables.values())[-1 if is_registry else len(keys) - 1].model_fields
     nearest = difflib.get_close_matches(keys[-1].lower(), valid, n=1, cutoff=0.5)
     return f"; did you mean `{nearest[0]}`?" if nearest else f"; valid keys: {', '.join(valid)}"

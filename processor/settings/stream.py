@@ -133,14 +133,14 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         features = dict(sorted(made, key=lambda item: bool(item[1].levels)))  # amounts, then codes
         task = TASKS[self.task](self)
         estimator = ESTIMATORS[self.model](self, task, features)
-        return Parts(CODECS[self.format](self), features, task, estimator)
+        return Parts(features, task, estimator)
 
     def shape(self) -> dict[str, Any]:
         """The settings that a stored model must share with this stream, in a canonical form."""
         shape = {key: getattr(self, key) for key in SHAPE_KEYS}
         shape |= {"features": self.fields, "keyed": self.has_keys}
-        codec, features, task, estimator = self.parts()
-        for part in (codec, *features.values(), task, estimator):
+        features, task, estimator = self.parts()
+        for part in (*features.values(), task, estimator):
             shape |= part.shape()
         return shape
 

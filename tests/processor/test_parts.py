@@ -1,6 +1,5 @@
-"""What every task, estimator, feature, codec and state section must do. New entries join in."""
+"""What every task, estimator, feature and state section must do. New entries join in."""
 
-import contextlib
 import json
 import math
 import random
@@ -12,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import driftline
-from processor.codecs import CODECS
 from processor.engine import Record
 from processor.engine.shard import SECTIONS, after_reset
 from processor.estimators import ESTIMATORS
@@ -44,9 +42,9 @@ def kinds_for(model):
     return {name: kind for name, kind in FEATURES.items() if kind.model in (None, model)}
 
 
-def stream_of(task="regression", model="filter", codec="json"):
+def stream_of(task="regression", model="filter"):
     """It has a field of each kind that the estimator takes, named after it."""
-    keys = {"task": task, "model": model, "format": codec, "features": list(kinds_for(model))}
+    keys = {"task": task, "model": model, "features": list(kinds_for(model))}
     for name, kind in kinds_for(model).items():
         keys |= kind.example_keys(name)
     return keys | dict(TASKS[task].example_keys) | {"label_timeout": 60, "id_field": "n"}
@@ -185,23 +183,6 @@ class TestEveryFeature:
         assert kind.remember(memory, values) is memory
         assert not np.array_equal(*kind.encode(values, [memory] * 2), equal_nan=True)
         assert len(kind.names(memory)) == (sum(kind.levels) or kind.width)
-
-
-@pytest.mark.parametrize("name", CODECS)
-class TestEveryCodec:
-    @quickly
-    @given(PLAIN, st.binary(max_size=20))
-    def test_it_reads_what_it_writes_and_refuses_what_it_cannot_read(self, name, message, junk):
-        codec = StreamSettings(**stream_of(codec=name)).parts().codec
-        assert codec.decode(codec.encode(message)) == message
-        with contextlib.suppress(RefusalError):
-            json.dumps(codec.decode(codec.encode(message)[:-1] + junk), allow_nan=False)
-
-    def test_a_stream_learns_through_it(self, name):
-        codec = StreamSettings(**stream_of(codec=name)).parts().codec
-        messages = lessons("regression", 3)
-        outputs = Driver(stream_of(codec=name)).send(*map(codec.encode, messages))
-        assert outputs == Driver(stream_of()).send(*messages)
 
 
 @pytest.mark.parametrize("kind", SECTIONS, ids=bytes.decode)

@@ -215,10 +215,10 @@ class Evaluator:
                 yield due
 
     def _send(self, messages: Iterable[_Message]) -> None:
-        encode, sent = self._live.parts.codec.encode, dict(enumerate(messages, self._offset))
+        sent = dict(enumerate(messages, self._offset))
         self._offset += len(sent)
         records = [
-            Record(_STREAM, 0, offset, 0, key.encode() if key else None, encode(event))
+            Record(_STREAM, 0, offset, 0, key.encode() if key else None, orjson.dumps(event))
             for offset, (key, event, _, _) in sent.items()
         ]
         refusals, answers = self._topics.dead_letters_topic, self._topics.predictions_topic
