@@ -261,7 +261,11 @@ def _series(table: Table, columns: Sequence[Column], sample: Sample, roles: Role
             continue
         codes = codes or {name: _numbered(sample, [name]) for name in names}
         candidates = [name for name, each in codes.items() if 0 < each.max() < rows / 2]
-        for chosen in _smallest_first(candidates[:_MOST_CANDIDATES]):
+        candidates = candidates[:_MOST_CANDIDATES]
+        # What all of them together cannot tell apart, no few of them can.
+        if _numbered(sample, [*clock, *key, *candidates]).max() + 1 < 0.99 * rows:
+            continue
+        for chosen in _smallest_first(candidates):
             series = _combined([codes[name] for name in chosen])
             is_dense = rows >= max(2, 0.3 * moments) * (series.max() + 1)
             if is_dense and _combined([when, series]).max() + 1 >= 0.99 * rows:
