@@ -1,8 +1,14 @@
 """How a Driftline process sets up JAX. Call `configure` before anything imports it."""
 
+import atexit
 import ctypes
+import gc
+import hashlib
 import os
 import platform
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
@@ -23,6 +29,14 @@ _DEFAULTS = {
 }
 
 
+class TraceStore(NamedTuple):
+    folder: Path
+    sources: str
+
+
+trace_store: TraceStore | None = None
+
+
 def configure() -> None:
     """The user's own variables win."""
     _keep_freed_memory()
@@ -35,6 +49,25 @@ def configure() -> None:
         return  # a read-only home costs only the compilation
     if os.access(cache, os.W_OK):
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+
+
+def own_the_process() -> None:
+    """For the command alone. In another's process, a trace may depend on code that is not ours."""
+    global trace_store
+    trace_store = TraceStore(user_cache_path("driftline") / "traces", sources())
+    # Imports and tracing make a million objects that stay, and each collection would visit them.
+    gc.set_threshold(50_000, 10, 10)
+    atexit.register(gc.freeze)
+
+
+def sources() -> str:
+    """A digest of all the code that can take part in a trace."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for package in ("filters", "processor"):
+        for path in sorted((root / package).rglob("*.py")):
+            with suppress(OSError):  # such as an editor's lock, which is a dangling link
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _keep_freed_memory() -> None:

@@ -31,6 +31,7 @@ app.add_typer(models, name="models")
 
 def main() -> None:
     compute.configure()
+    compute.own_the_process()
     try:
         app(prog_name="driftline")
     except DriftlineError as error:

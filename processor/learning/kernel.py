@@ -156,7 +156,8 @@ class FlatKernel(Kernel):
         super().__init__(program, padded, keyed, late_labels)
         room = self.most_values // program.state.size
         self.max_models = _clip(room, self.max_jobs if keyed else 1)
-        self._compiled = jax.jit(self._run, compiler_options=self._options)
+        run = program.kept(self._run, padded, late_labels)
+        self._compiled = jax.jit(run, compiler_options=self._options)
 
     def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
         table = np.empty((self.max_models, self._program.state.size))
@@ -203,7 +204,8 @@ class InPlaceKernel(Kernel):
 
     def __init__(self, program: InPlaceProgram, padded: int, keyed: bool, late: bool) -> None:
         super().__init__(program, padded, keyed, late)
-        self._compiled = jax.jit(self._run, donate_argnums=2, compiler_options=self._options)
+        run = program.kept(self._run, padded, late)
+        self._compiled = jax.jit(run, donate_argnums=2, compiler_options=self._options)
 
     def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
         return partial(self._finish, call, self._compiled(call, 0, _owned(*states)))
@@ -233,9 +235,14 @@ class InPlaceKernel(Kernel):
 
 
 def _owned(arrays: Arrays) -> Arrays:
-    """JAX may share a NumPy array's memory, so the kernel gets a copy to use up."""
+    """JAX may share a NumPy array's memory, so the kernel gets a copy to use up.
+
+    All are committed to the device, as a kept trace's results are: each mixture would compile anew.
+    """
+    device = jax.local_devices()[0]
     return {
-        n: jax.device_put(a.copy()) if isinstance(a, np.ndarray) else a for n, a in arrays.items()
+        n: a if getattr(a, "committed", False) else jax.device_put(np.array(a), device)
+        for n, a in arrays.items()
     }
 
 

@@ -108,4 +108,7 @@ def _serve(
 
 @jax.jit(static_argnums=0)
 def _summarize(program: Program, state: Any) -> Float[Array, " summary"]:
-    return program.summary.flatten(program.summarize(program.tree(state)))
+    def summarize(state: Any) -> Float[Array, " summary"]:
+        return program.summary.flatten(program.summarize(program.tree(state)))
+
+    return program.kept(summarize)(state)

@@ -19,6 +19,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filters.prequential import Scores, Tally
+from processor.learning import traces
 from processor.parts import ArrayNames, Estimator, under
 
 _Scalar = Float[Array, ""]
@@ -114,20 +115,26 @@ class Program(ABC):
     def __init__(self, estimator: Estimator, width: int, scoreboard: Callable[[Any], Any]) -> None:
         self.estimator, self.learner, self.width = estimator, estimator.learner, width
         self.scoreboard = scoreboard(estimator.scoreboard)
+        self._identity = type(estimator), estimator.signature, width, type(self.scoreboard)
         names = _ARRAYS | under("learner", estimator.arrays)
         self.state = Layout(jax.eval_shape(self._initial_state), names)
+
+    def kept(self, function: Callable[..., Any], *identity: Any) -> Callable[..., Any]:
+        """A function that depends on this program and on `identity`, traced once for all runs."""
+        return traces.kept(function, *self._identity, *identity)
 
     @cached_property
     def served(self) -> Layout:
         """The layout of one row of `Served`."""
-        rows = jax.eval_shape(lambda: self.serve(self._initial_state(), jnp.zeros((1, self.width))))
+        first = self.kept(lambda: self.serve(self._initial_state(), jnp.zeros((1, self.width))))
+        rows = jax.eval_shape(first)
         names = under("forecast", self.estimator.forecast_arrays)
         names |= {"naive": "naive", "rows_seen": "rows_seen"}
         return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property
     def summary(self) -> Layout:
-        return Layout(jax.eval_shape(lambda: self.summarize(self._initial_state())))
+        return Layout(jax.eval_shape(self.kept(lambda: self.summarize(self._initial_state()))))
 
     def serve(
         self,
@@ -217,7 +224,7 @@ class FlatProgram(Program):
 
     @cached_property
     def prior(self) -> Float[np.ndarray, " state"]:
-        return np.asarray(jax.jit(lambda: self.state.flatten(self._initial_state()))())
+        return np.asarray(jax.jit(self.kept(lambda: self.state.flatten(self._initial_state())))())
 
     def tree(self, state: Float[Array, " state"]) -> ModelState:
         return self.state.unflatten(state)
@@ -245,7 +252,7 @@ class InPlaceProgram(Program):
 
     @cached_property
     def prior(self) -> Arrays:
-        return self.arrays(jax.jit(lambda: self.state.leaves(self._initial_state()))())
+        return self.arrays(jax.jit(self.kept(lambda: self.state.leaves(self._initial_state())))())
 
     def tree(self, state: Arrays) -> ModelState:
         return self.state.assemble(state)
