@@ -225,7 +225,7 @@ class RowModel:
             row, state.scales, labels, recalled, similar, workings.unusual, _key(state.epoch)
         )
         reading = self._members.read(known.beliefs, state.cells, inputs)
-        moments = self.effects.observe(known.moments, known.beliefs, reading, labels.seen)
+        moments = self.effects.observe(known.moments, row, known.beliefs, reading, labels.seen)
         beliefs, cells = self._members.learn(known.beliefs, state.cells, reading, labels, outputs)
         groups = self._groups(state, row)
         if self._members.usual:

@@ -28,7 +28,7 @@ STATE: ArrayNames = {
     **_group("lateness", "knowledge.blend.lateness", "delay error_power run run_power"),
     **_group("intervals", "knowledge.intervals", "between_series ends power seen usual_log_std"),
     **_group("intervals.size", "knowledge.intervals.size", _GAUSSIAN),
-    **_group("effect_sizes", "knowledge.moments", "doubt mean square"),
+    **_group("effect_sizes", "knowledge.moments", "doubt mean square times_of_day"),
     **_group("similar_rows", "knowledge.neighbours", "log_weights points seen slopes values"),
 }
 GROWING = ("effects.owners", "effects.values", "label_memory.owners", "label_memory.values")

@@ -174,6 +174,22 @@ def test_effects_are_in_the_labels_units(streams, rng):
     assert summary.noise_variance == pytest.approx(NOISE**2, rel=0.25)
 
 
+@pytest.mark.parametrize("hours", [24, 1])
+def test_the_time_of_day_is_an_effect_only_where_it_varies(streams, rng, hours):
+    steps, item = np.divmod(np.arange(4000), 4)
+    seconds = 3600.0 * hours * steps
+    y = rng.poisson(5 + 10 * item + 20 * (seconds % 86_400 > 43_000))
+    seconds[100] = np.nan
+    x = np.c_[rng.normal(size=4000), [hashed(str(i)) for i in item], seconds, 0 * item]
+    _, _, state = streams.run(streams.counts, x, y)
+    which, size, _ = jax.jit(streams.counts.summary)(state).effects
+    names = streams.counts.effect_names(["price", "item"])
+    listed = [names[int(index)] for index in which[size > 0]]
+    assert ("item",) in listed
+    assert len(set(listed)) == len(listed)
+    assert any("time of day" in fields for fields in listed) == (hours == 1)
+
+
 def test_a_label_touches_no_forecast_before_it_arrives(streams, rng):
     x, y = linear(rng, 400)
     first, _, _ = streams.run(streams.amounts, x, y, delay=30)
