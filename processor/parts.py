@@ -110,6 +110,10 @@ class Feature(Part, ABC):
     def read(self, rows: Sequence[Sequence[Any]]) -> list[Any]:
         """A value for each row, from a raw one for each of `fields`, or a `RefusalError`."""
 
+    @abstractmethod
+    def completed(self, value: Any, earlier: Any) -> Any:
+        """A label's value, with what it leaves out taken from that of its event."""
+
     def remember(self, memory: Any, values: Iterable[Any]) -> Any:
         """The memory after learning from these rows: the very same object if nothing is new."""
         return memory

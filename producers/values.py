@@ -7,6 +7,7 @@ is decided here, so that a model which was trained on a file knows the same valu
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 BOOLEANS = {"true": True, "false": False}
@@ -48,3 +49,15 @@ def category(text: str) -> str:
     """The same text for all the ways in which files and producers write one category."""
     text = code(tidy(text))
     return text.lower() if text.lower() in BOOLEANS else text
+
+
+def joined(parts: Sequence[str]) -> str:
+    """One key from the values of several fields. No two lists of one length give the same."""
+    if len(parts) == 1:
+        return parts[0]
+    return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
+
+
+def fold(name: str) -> str:
+    """The same text for `Order ID`, `order_id` and `orderId`."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -25,13 +25,16 @@ def replay(
     settings = load_settings(config).only(stream)
 
     from processor.engine import Engine
+    from processor.runtime.registry import Registry
     from processor.state import read_models
     from processor.tools.replay import polls
 
-    engine = Engine(settings)
+    registry = Registry(settings)
+    engine = Engine(settings, schemas=registry.schemas)
     for model in read_models(export).values() if export else ():
         engine.put(stream, model)
     for records in polls(file, settings.streams[stream].topic):
+        registry.fetch_for(records)
         lines = (output.value + b"\n" for output in engine.process(records) if output.value)
         sys.stdout.buffer.writelines(lines)
         sys.stdout.buffer.flush()

@@ -43,6 +43,8 @@ class Statistics:
     expired_models: int = 0
     skipped: int = 0  # deletes and their tombstones
     duplicates: int = 0  # rows
+    rows_without_id: int = 0  # which `deduplicate` cannot know again
+    forgotten_ids: int = 0  # early, because too many were remembered
     doubted_timestamps: int = 0
 
     models: int = 0
@@ -77,7 +79,9 @@ class Emitter:
         for job in results.overflowed:
             yield self._overflow(job, "learning from it")
 
-    def dead_letter(self, record: Record, key: str | None, why: RefusalError) -> Output:
+    def dead_letter(
+        self, record: Record, key: str | None, why: RefusalError, is_cut: bool = False
+    ) -> Output:
         self.statistics.dead_letters[why.reason.value] += 1
         value = record.value
         letter = DeadLetter.model_construct(
@@ -87,7 +91,7 @@ class Emitter:
             value_base64=None
             if value is None
             else base64.b64encode(value[:_MAX_QUOTED_BYTES]).decode(),
-            truncated=len(value or b"") > _MAX_QUOTED_BYTES,
+            truncated=is_cut or len(value or b"") > _MAX_QUOTED_BYTES,
         )
         return self._output(self._settings.dead_letters_topic, key, *render(letter))
 

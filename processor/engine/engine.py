@@ -1,8 +1,9 @@
 """All the streams of an application behind one door."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from processor.codecs.schemas import Schemas
 from processor.engine.emitter import Statistics
 from processor.engine.routing import home
 from processor.engine.shard import Shard
@@ -17,14 +18,23 @@ class Engine:
     """Learns from records. The same records give the same outputs, however they are grouped.
 
     `partitions` gives each stream's partition count, and the caller then opens those it holds.
-    Without it every stream has one partition, which is open and empty.
+    Without it every stream has one partition, which is open and empty. The caller also sees to it
+    that `schemas` has what the records need.
     """
 
-    def __init__(self, settings: Settings, partitions: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        partitions: Mapping[str, int] | None = None,
+        schemas: Schemas | None = None,
+    ) -> None:
+        schemas = Schemas() if schemas is None else schemas
         self._streams: dict[str, Stream] = {}
         for name in settings.streams:
             try:
-                self._streams[name] = Stream(settings, name, partitions[name] if partitions else 1)
+                self._streams[name] = Stream(
+                    settings, name, partitions[name] if partitions else 1, schemas
+                )
             except DriftlineError as error:
                 raise DriftlineError(f"streams.{name}: {error}") from None
             if not partitions:
@@ -41,7 +51,7 @@ class Engine:
     def open(self, stream: str, partition: int) -> Shard:
         """An empty shard, in place of any earlier one for that partition."""
         target = self._streams[stream]
-        target.shards[partition] = Shard(stream, partition, target.partitions, target.blueprint)
+        target.shards[partition] = Shard(stream, partition, target.homes, target.blueprint)
         return target.shards[partition]
 
     def close(self, stream: str, partition: int) -> None:
@@ -62,11 +72,15 @@ class Engine:
         """
         outputs, finished = [], True
         for stream in self._streams.values():
-            topics = (stream.settings.topic, stream.repartition_topic)
+            topics = stream.topics
             some, done = stream.process([record for record in records if record.topic in topics])
             outputs += some
             finished &= done
         return outputs, finished
+
+    def timer(self, stream: str) -> Callable[[Record], int | None]:
+        """What says when each of a stream's records is from, so that partitions can be merged."""
+        return self._streams[stream].time_of
 
     def learn_columns(self, stream: str, columns: Mapping[str, list[Any]]) -> bool:
         """A short cut for tables. Where it declines, send the same rows as records."""
@@ -93,7 +107,10 @@ class Engine:
         for stream in self._streams.values():
             shards = list(stream.shards.values())
             stream.statistics.models = sum(len(shard.models.by_key) for shard in shards)
-            stream.statistics.max_models = sum(shard.models.limit for shard in shards)
+            stream.statistics.max_models = sum(
+                shard.models.limit for shard in shards if shard.partition < stream.homes
+            )
+            stream.statistics.early = sum(len(shard.early.labels) for shard in shards)
             stream.statistics.held = held = sum(shard.waiting.held_count for shard in shards)
             stream.statistics.waiting = sum(len(shard.waiting.events) for shard in shards) - held
         return {name: stream.statistics for name, stream in self._streams.items()}
@@ -111,7 +128,7 @@ class Engine:
             model = model.under(target.blueprint, ignoring=("key_field",))
         except DriftlineError as error:
             raise DriftlineError(f"the model does not fit stream {stream!r}: {error}") from None
-        shard = target.shards[home(model.key, target.partitions)]
+        shard = target.shards[home(model.key, target.homes)]
         models = shard.models
         if model.key not in models.by_key and len(models.by_key) >= models.limit:
             raise DriftlineError(f"stream {stream!r} has no room for more; raise `max_models`")

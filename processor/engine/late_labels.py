@@ -14,7 +14,7 @@ that changed.
 import heapq
 import zlib
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, final
@@ -23,7 +23,7 @@ import numpy as np
 import orjson
 from jaxtyping import Float
 
-from processor.engine.progress import Timeline
+from processor.engine.clocks import Clock, Timeline
 from processor.engine.runner import Job, Pending, ServedEarlier
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples, Inputs
@@ -48,7 +48,7 @@ class Fate(StrEnum):
 WITH_DEFAULT = {Fate.TIMED_OUT: Fate.DEFAULTED, Fate.EVICTED: Fate.EVICTED_AND_DEFAULTED}
 _UNLEARNED = (None, *WITH_DEFAULT)
 _REFUSALS = {
-    None: (Reason.ORPHAN_LABEL, "no event with this id is waiting"),
+    None: (Reason.ORPHAN_LABEL, "no event with this id is waiting; see `early_label_timeout`"),
     Fate.LABELLED: (Reason.DUPLICATE_LABEL, "it has had its label already"),
     Fate.CAME_LABELLED: (Reason.DUPLICATE_LABEL, "it came with its label"),
     Fate.TIMED_OUT: (Reason.LATE_LABEL, "it timed out; see `label_timeout`"),
@@ -60,6 +60,7 @@ _REFUSALS = {
     ),
 }
 _WHAT_A_ROW_MEANS = ("task", "features", "categorical", "classes", "keyed", "key_field")
+_DEFAULT_LIMIT, _DEFAULT_BYTES = 100_000, 2**28
 
 
 class HeldLabel(NamedTuple):
@@ -71,6 +72,7 @@ class HeldLabel(NamedTuple):
 class WaitingEvent:
     sequence: int
     source: Record  # without its value
+    clock: int  # the source whose clock it goes by
     since: int
     inputs: Inputs
     served: ServedEarlier
@@ -90,16 +92,13 @@ class JoinedRow(NamedTuple):
 class WaitingEvents(StateSection):
     """One partition's waiting events and traces, oldest first, and at most `limit` of each."""
 
-    default_limit, default_bytes = 100_000, 2**28
-
     def __init__(self, blueprint: Blueprint, partitions: int) -> None:
         super().__init__(blueprint, partitions)
-        self._event_bytes = 8 * (blueprint.program.width + blueprint.program.served.size) + 200
-        affordable = min(self.default_limit, self.default_bytes // self._event_bytes)
+        self._event_bytes, self.limit = (
+            _event_bytes(blueprint),
+            waiting_limit(blueprint, partitions),
+        )
         settings = blueprint.settings
-        # The events of a shared model are all in its one home.
-        homes = partitions if settings.has_keys else 1
-        self.limit = -(-(settings.max_waiting or affordable) // homes)
         self._timeout = 1000 * (settings.label_timeout or np.inf)
         self._ripe_age = 1000 * settings.learn_after
         self._has_default = settings.default_label is not None
@@ -111,6 +110,9 @@ class WaitingEvents(StateSection):
         self.events: OrderedDict[Ticket, WaitingEvent] = OrderedDict()
         self._traces: OrderedDict[Ticket, tuple[int, Fate]] = OrderedDict()
         self._timeline: Timeline[Ticket] = Timeline()
+        # A label on its own topic may not know its key. These are by id, for events and traces.
+        self._keys: dict[str, tuple[str | None, ...]] = {}
+        self._finds_keys = bool(settings.label_topic) and settings.has_keys
         # For each source partition, a heap of the sequences and tickets of its held events.
         self._held: dict[int, list[tuple[int, Ticket]]] = defaultdict(list)
         self.held_count = 0
@@ -118,35 +120,57 @@ class WaitingEvents(StateSection):
         self._changed: set[Ticket] = set()
         self._sequence = 0
 
-    def add(self, job: Job, now: int) -> None:
-        """Have each row with an id wait for its answer, and then for its label.
+    def add(self, job: Job, now: int, learned: Container[Ticket]) -> list[Ticket]:
+        """Have each row with an id wait for its answer, and then for its label. Says which do.
 
         Where that id is waiting already, the first is kept. One that was learned stays settled,
         where a default label would teach it again.
         """
         self._refuse_overflow(job.inputs)
-        source = _without_value(job.record)
-        for row, (ticket, inputs) in enumerate(_tickets(job.key, job)):
+        source, added = _without_value(job.record), []
+        clock = self._blueprint.settings.source_of(source.partition)
+        for row, ticket in enumerate(tickets_of(job.key, job.ids)):
             is_settled = self._has_default and ticket and self._fate(ticket) not in _UNLEARNED
-            if ticket and ticket not in self.events and not is_settled:
+            if ticket and ticket not in self.events and ticket not in learned and not is_settled:
                 self._sequence += 1
                 pending = Pending(job, row)
-                self.events[ticket] = WaitingEvent(self._sequence, source, now, inputs, pending)
-                self._unanswered.append((self.events[ticket], pending))
+                event = WaitingEvent(self._sequence, source, clock, now, job.inputs[row], pending)
+                self.events[ticket] = event
+                self._unanswered.append((event, pending))
                 self._traces.pop(ticket, None)
-                self._timeline.add(ticket, source.partition, now)
+                self._timeline.add(ticket, clock, now)
                 self._changed.add(ticket)
+                self._index(ticket)
+                added.append(ticket)
+        return added
+
+    def knows(self, ticket: Ticket) -> bool:
+        return ticket in self.events or ticket in self._traces
+
+    def key_of(self, event_id: str, likely: str | None) -> str | None:
+        """The model of the event with this id, if one is known."""
+        keys = self._keys.get(event_id, ())
+        if likely in keys:
+            return likely
+        waiting = [key for key in keys if (key, event_id) in self.events]
+        if len(waiting) > 1:
+            detail = (
+                f"id {quoted(event_id)} waits under {len(waiting)} keys, and the label has none"
+            )
+            raise RefusalError(Reason.INVALID_KEY, detail)
+        return min(waiting or keys, key=str, default=None)
 
     def keep_forecasts(self, by_job: Mapping[Job, Float[np.ndarray, "rows served"]]) -> None:
         for event, (job, row) in self._unanswered:
             event.served = by_job[job][row].tobytes()
         self._unanswered.clear()
 
-    def join(self, key: str | None, examples: Examples) -> list[JoinedRow]:
+    def join(self, tickets: Sequence[Any], examples: Examples) -> list[JoinedRow]:
         """It changes nothing, and refuses a label that would teach nothing, or a row twice."""
         rows, joined = [], set()
-        labelled = zip(_tickets(key, examples), examples.labels or (), strict=True)
-        for (ticket, inputs), label in labelled:
+        for ticket, inputs, label in zip(
+            tickets, examples.inputs, examples.labels or (), strict=True
+        ):
             event = self.events.get(ticket)
             fate = Fate.LABELLED if ticket in joined or (event and event.label) else None
             if ticket and (fate or not event):
@@ -157,19 +181,20 @@ class WaitingEvents(StateSection):
                     raise RefusalError(reason, f"id {quoted(ticket[1])}: {cause}")
             if event or fate in WITH_DEFAULT:
                 joined.add(ticket)
-            inputs = event.inputs if event and inputs is None else inputs
-            rows.append(JoinedRow(ticket, inputs, label, event.served if event else None))
+            if event:
+                inputs = self._blueprint.completed(inputs, event.inputs) if inputs else event.inputs
+            rows.append(JoinedRow(ticket, inputs or (), label, event.served if event else None))
         return rows
 
     def accept(
-        self, rows: Iterable[JoinedRow], record: Record, clocks: Mapping[int, int]
+        self, rows: Iterable[JoinedRow], record: Record, clocks: Mapping[int, Clock]
     ) -> list[JoinedRow]:
         """Hold those whose events are too young, and settle and return the others."""
         ripe = []
         for row in rows:
             if ticket := row.ticket:
                 event = self.events.get(ticket)
-                if event and not self._is_ripe(event, clocks[event.source.partition]):
+                if event and not self._is_ripe(event, clocks[event.clock]):
                     event.inputs = row.inputs
                     event.label = HeldLabel(row.label, _without_value(record))
                     self._hold(ticket, event)
@@ -182,11 +207,11 @@ class WaitingEvents(StateSection):
             ripe.append(row)
         return ripe
 
-    def due(self, source: int, now: int) -> Iterator[Ticket]:
+    def due(self, source: int, clock: Clock) -> Iterator[Ticket]:
         """The overdue events and the ripe held ones, oldest first. Settle each before the next."""
-        yield from self._timeline.older_than(source, now - self._timeout)
+        yield from self._timeline.older_than(self._timeout, source, clock)
         held = self._held[source]
-        while held and self._is_ripe(self.events[ticket := held[0][1]], now):
+        while held and self._is_ripe(self.events[ticket := held[0][1]], clock):
             yield ticket
 
     @property
@@ -200,16 +225,20 @@ class WaitingEvents(StateSection):
 
     def settle(self, ticket: Ticket, fate: Fate) -> None:
         if event := self.events.pop(ticket, None):
-            self._timeline.remove(ticket, event.source.partition)
+            self._timeline.remove(ticket, event.clock)
             if event.label:  # Whatever ends a hold ends the oldest first.
-                heapq.heappop(self._held[event.source.partition])
+                heapq.heappop(self._held[event.clock])
                 self.held_count -= 1
         self._sequence += 1
         self._traces.pop(ticket, None)
         self._traces[ticket] = (self._sequence, fate)
         self._changed.add(ticket)
+        self._index(ticket)
         while len(self._traces) > self.limit:
-            self._changed.add(self._traces.popitem(last=False)[0])
+            (key, event_id), _ = self._traces.popitem(last=False)
+            self._changed.add((key, event_id))
+            if others := tuple(each for each in self._keys.pop(event_id, ()) if each != key):
+                self._keys[event_id] = others
 
     def load(self, item: bytes, entry: Entry | None) -> None:
         key, event_id = orjson.loads(item)
@@ -228,9 +257,11 @@ class WaitingEvents(StateSection):
         self.events = OrderedDict(sorted(self.events.items(), key=lambda item: item[1].sequence))
         self._traces = OrderedDict(sorted(self._traces.items(), key=lambda item: item[1]))
         for ticket, event in self.events.items():
-            self._timeline.add(ticket, event.source.partition, event.since)
+            self._timeline.add(ticket, event.clock, event.since)
             if event.label:
                 self._hold(ticket, event)
+        for ticket in (*self._traces, *self.events):
+            self._index(ticket)
 
     def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
         changed, self._changed = self._changed, set()
@@ -251,11 +282,16 @@ class WaitingEvents(StateSection):
     def _fate(self, ticket: Ticket) -> Fate | None:
         return trace[1] if (trace := self._traces.get(ticket)) else None
 
-    def _is_ripe(self, event: WaitingEvent, now: int) -> bool:
-        return now - event.since >= self._ripe_age
+    def _index(self, ticket: Ticket) -> None:
+        key, event_id = ticket
+        if self._finds_keys and key not in (keys := self._keys.get(event_id, ())):
+            self._keys[event_id] = (*keys, key)
+
+    def _is_ripe(self, event: WaitingEvent, clock: Clock) -> bool:
+        return clock.age(event.since) >= self._ripe_age
 
     def _hold(self, ticket: Ticket, event: WaitingEvent) -> None:
-        heapq.heappush(self._held[event.source.partition], (event.sequence, ticket))
+        heapq.heappush(self._held[event.clock], (event.sequence, ticket))
         self.held_count += 1
 
     def _refuse_overflow(self, inputs: Sequence[Inputs]) -> None:
@@ -289,7 +325,8 @@ class WaitingEvents(StateSection):
             facts, served = format_1.event(facts, served, numbers)
         return WaitingEvent(
             facts["sequence"],
-            _stored_source(facts["source"]),
+            source := _stored_source(facts["source"]),
+            self._blueprint.settings.source_of(source.partition),
             facts["since"],
             tuple(kind.load(facts["inputs"][name]) for name, kind in kinds.items()),
             # Other settings may have served another kind of forecast, which is of no use now.
@@ -310,7 +347,17 @@ def _stored_source(place: Sequence[Any]) -> Record:
     return Record(topic, partition, offset, timestamp, None, None)
 
 
-def _tickets(key: str | None, rows: Examples | Job) -> Iterator[tuple[Any, Any]]:
-    """Each row's ticket, or None if it has no id, and its inputs."""
-    for row_id, inputs in zip(rows.ids or (), rows.inputs, strict=True):
-        yield None if row_id is None else (key, spelling(row_id)), inputs
+def tickets_of(key: str | None, ids: Iterable[Any] | None) -> list[Any]:
+    """Each row's, or None if it has no id."""
+    return [None if row_id is None else (key, spelling(row_id)) for row_id in ids or ()]
+
+
+def waiting_limit(blueprint: Blueprint, partitions: int) -> int:
+    """A partition's share of `max_waiting`. The events of a shared model are all in one."""
+    affordable = min(_DEFAULT_LIMIT, _DEFAULT_BYTES // _event_bytes(blueprint))
+    homes = partitions if blueprint.settings.has_keys else 1
+    return -(-(blueprint.settings.max_waiting or affordable) // homes)
+
+
+def _event_bytes(blueprint: Blueprint) -> int:
+    return 8 * (blueprint.program.width + blueprint.program.served.size) + 200

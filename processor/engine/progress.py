@@ -1,64 +1,50 @@
-"""How far a shard has come, in its input and in time.
+"""How far a shard has come, in its input and in time."""
 
-Time is the largest record timestamp seen, kept for each source partition. The wall clock plays no
-part, so whatever times out does so at the same record however fast the input is read.
-"""
+from collections.abc import Iterator
+from dataclasses import astuple
+from typing import final
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterator
-from typing import Generic, TypeVar, final
-
+from processor.engine.clocks import Clock
 from processor.learning.blueprint import Blueprint
-from processor.state import entries
+from processor.state import entries, format_1
 from processor.state.entries import Entry, StateSection
-
-Item = TypeVar("Item", bound=Hashable)
 
 
 @final
 class Progress(StateSection):
     def __init__(self, blueprint: Blueprint, partitions: int) -> None:
-        self.offsets: dict[str, int] = {}  # the next one to read, by topic
-        self.clocks: dict[int, int] = {}
+        super().__init__(blueprint, partitions)
+        self.offsets: dict[str, int] = {}  # the next one to read, by `Shard.place`
+        # By source: an input partition, or 0 for all the topics of a stream with a label topic.
+        self.clocks: dict[int, Clock] = {}
         # Where and when the first record since any import came. Imports count as idle from then.
         self.first_record: tuple[int, int] | None = None
         self.has_moved = False
 
     def load(self, item: bytes, entry: Entry | None) -> None:
-        facts = entry.facts if entry else {"offsets": {}, "clocks": {}}
-        self.offsets, self.clocks = dict(facts["offsets"]), dict(facts["clocks"])
+        facts = entry.facts if entry else {"offsets": {}, "clocks": []}
+        if "clock" not in facts:
+            facts = format_1.progress(facts)
+        self.offsets = dict(facts["offsets"])
+        self.clocks.clear()
+        for source, *fields in facts["clocks"]:
+            self.clocks[source] = clock = Clock(*fields)
+            if facts["clock"] != self._blueprint.settings.clock:
+                clock.skew = clock.doubted = None  # It goes on from its reading, by the new times.
         self.first_record = tuple(facts.get("first_record") or ()) or None
 
     def changes(self) -> Iterator[tuple[bytes, bytes]]:
         if self.has_moved:
             self.has_moved = False
-            facts = {"clocks": list(self.clocks.items()), "first_record": self.first_record}
-            yield b"", entries.pack({"offsets": self.offsets, **facts})
+            facts = {
+                "offsets": self.offsets,
+                "clock": self._blueprint.settings.clock,
+                "clocks": [(source, *astuple(clock)) for source, clock in self.clocks.items()],
+                "first_record": self.first_record,
+            }
+            yield b"", entries.pack(facts)
 
     @staticmethod
     def after_reset(entry: Entry) -> bytes:
-        """The offsets alone: the way back from a timestamp far in the future."""
-        return entries.pack({"offsets": entry.facts["offsets"], "clocks": []})
-
-
-@final
-class Timeline(Generic[Item]):
-    """Things that time out, each by the clock of the source partition that brought it.
-
-    A clock never runs backwards, so each source's items are in the order they will be due.
-    """
-
-    def __init__(self) -> None:
-        self._since: dict[int, OrderedDict[Item, int]] = defaultdict(OrderedDict)
-
-    def add(self, item: Item, source: int, now: int) -> None:
-        self._since[source][item] = now
-
-    def remove(self, item: Item, source: int) -> None:
-        del self._since[source][item]
-
-    def older_than(self, source: int, time: float) -> Iterator[Item]:
-        """The caller removes each item before it asks for the next."""
-        since = self._since[source]
-        while since and since[item := next(iter(since))] < time:
-            yield item
+        """The offsets alone."""
+        return entries.pack({"offsets": entry.facts["offsets"], "clock": None, "clocks": []})

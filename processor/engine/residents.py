@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, final
 
-from processor.engine.progress import Timeline
+from processor.engine.clocks import Clock, Timeline
 from processor.learning.blueprint import Blueprint, Memory
 from processor.learning.model import Model
 from processor.refusals import Reason, RefusalError
@@ -52,10 +52,10 @@ class Residents(StateSection):
         self.changed.add(key)
         return resident
 
-    def expire(self, source: int, now: int) -> int:
+    def expire(self, source: int, clock: Clock) -> int:
         """Forget those that have been idle for too long, and say how many they were."""
         count = len(self.by_key)
-        for key in self._idle.older_than(source, now - 1000 * (self._idle_timeout or math.inf)):
+        for key in self._idle.older_than(1000 * (self._idle_timeout or math.inf), source, clock):
             self._idle.remove(key, source)
             del self.by_key[key]
             self.changed.add(key)

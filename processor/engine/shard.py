@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, final
 
+from processor.engine.clocks import Clock
+from processor.engine.early_labels import EarlyLabels
 from processor.engine.journal import JOURNAL, Journal
 from processor.engine.late_labels import WaitingEvents
 from processor.engine.progress import Progress
 from processor.engine.residents import Residents
 from processor.engine.routing import home
+from processor.engine.seen_ids import SeenIds
 from processor.learning.blueprint import Blueprint
 from processor.state import entries
 from processor.state.entries import StateSection
@@ -19,6 +22,8 @@ SECTIONS: dict[bytes, type[StateSection]] = {
     MODEL: Residents,
     JOURNAL: Journal,
     b"event": WaitingEvents,
+    b"early": EarlyLabels,
+    b"seen": SeenIds,
     SETTINGS: SettingsInForce,
     b"progress": Progress,
 }
@@ -29,6 +34,7 @@ class Shard:
     """To restore one, `load` each record of its state partition and then `finish_loading`."""
 
     def __init__(self, stream: str, partition: int, partitions: int, blueprint: Blueprint) -> None:
+        """`partitions` counts those that are the home of any key."""
         self._stream, self.partition, self._partitions = stream, partition, partitions
         self.sections: dict[bytes, Any] = {
             kind: section(blueprint, partitions) for kind, section in SECTIONS.items()
@@ -36,27 +42,39 @@ class Shard:
         self.models: Residents = self.sections[MODEL]
         self.journal: Journal = self.sections[JOURNAL]
         self.waiting: WaitingEvents = self.sections[b"event"]
+        self.early: EarlyLabels = self.sections[b"early"]
+        self.seen: SeenIds = self.sections[b"seen"]
         self.progress: Progress = self.sections[b"progress"]
+        self.clocks = self.progress.clocks
+        self._label_topic = blueprint.settings.label_topic
+        self._longest_jump = 1000 * blueprint.settings.longest_jump
         self._is_journaled = blueprint.is_journaled
         self._chunker = entries.Chunker()
         self._faults: dict[bytes, str] = {}
 
-    @property
-    def offsets(self) -> dict[str, int]:
-        return self.progress.offsets
+    def place(self, topic: str, partition: int) -> str:
+        """The name of an offset. It reads all of a label topic, and its own partition of others."""
+        return f"{topic}:{partition}" if topic == self._label_topic else topic
 
-    def skip_to(self, topic: str, offset: int) -> None:
-        self.progress.offsets[topic], self.progress.has_moved = offset, True
+    def offset(self, topic: str, partition: int) -> int | None:
+        """The next one to read."""
+        return self.progress.offsets.get(self.place(topic, partition))
 
-    def tick(self, source: int, timestamp: int) -> int:
-        """Move the clock of a source partition, and read it."""
+    def skip_to(self, topic: str, partition: int, offset: int) -> None:
+        self.progress.offsets[self.place(topic, partition)], self.progress.has_moved = offset, True
+
+    def tick(self, source: int, time: int | None, offset: int) -> Clock:
+        """Tell the clock of a source what time a record has, if any."""
+        if (clock := self.clocks.get(source)) is None:
+            clock = self.clocks[source] = Clock(max(time or 0, 0))
+        if time is not None:
+            clock.tick(time, offset, self._longest_jump)
         progress = self.progress
-        now = progress.clocks[source] = max(timestamp, progress.clocks.get(source, 0))
         progress.has_moved = True
         if progress.first_record is None:
-            progress.first_record = (source, now)
+            progress.first_record = (source, clock.now)
             self.models.start_clocks(progress.first_record)
-        return now
+        return clock
 
     def await_first_record(self) -> None:
         self.progress.has_moved |= self.progress.first_record is not None
@@ -85,8 +103,9 @@ class Shard:
             for key in section.model_keys():
                 if home(key, self._partitions) != self.partition:
                     raise self._unusable(
-                        f"the key {key!r} is stored here, but with {self._partitions} partitions "
-                        "it belongs in another; the topic must have gained partitions"
+                        f"the key {key!r} is stored here, but belongs in another partition: the "
+                        "topic has gained partitions, or `label_topic` was added or removed. "
+                        "`models export`, `reset` and `import` move the models"
                     )
             section.finish_loading()
         if self._is_journaled:
@@ -95,6 +114,8 @@ class Shard:
             except entries.DAMAGE as error:
                 raise self._unusable(f"the stored journal cannot be used: {error}") from None
         self.models.start_clocks(self.progress.first_record)
+        for source, clock in self.clocks.items():
+            self.seen.expire(source, clock)
 
     def changed_records(self, whole: bool) -> Iterator[tuple[bytes, bytes | None]]:
         self.sections[SETTINGS].is_due = bool(self.models.changed)

@@ -6,19 +6,22 @@
 `Stream.process` shows these stages in order. Each returns values, and none calls an earlier one.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, final
 
 import numpy as np
 
+from processor.codecs.keys import String
+from processor.codecs.schemas import Schemas
 from processor.engine import routing
 from processor.engine.emitter import Emitter
-from processor.engine.late_labels import WITH_DEFAULT, Fate, Ticket
+from processor.engine.join import Join, Label, Refused
 from processor.engine.runner import Job, Runner
 from processor.engine.shard import Shard
 from processor.features import UNCLAIMED
 from processor.learning.blueprint import Blueprint
-from processor.messages.parser import Examples
+from processor.messages.decoder import SKIPPED, Decoder
 from processor.refusals import RefusalError
 from processor.settings import Settings
 from producers.records import Output, Record
@@ -26,82 +29,122 @@ from producers.records import Output, Record
 
 @final
 class Stream:
-    # One record can end more waits than a transaction could report on.
-    most_endings, most_numbers_in_their_reports = 1000, 2**18
-
-    def __init__(self, settings: Settings, name: str, partitions: int) -> None:
-        self.name, self.partitions, self.settings = name, partitions, settings.streams[name]
+    def __init__(self, settings: Settings, name: str, partitions: int, schemas: Schemas) -> None:
+        self.name, self.settings = name, settings.streams[name]
+        self.homes = 1 if self.settings.label_topic else partitions
         self.blueprint = Blueprint(self.settings)
         self.state_topic = settings.state_topic(name)
         self.repartition_topic = settings.repartition_topic(name)
+        self.topics = {*self.settings.topics, self.repartition_topic}
         self.shards: dict[int, Shard] = {}
+        self._events = Decoder(self.settings, schemas)
+        self._labels = Decoder(self.settings, schemas, of_labels=True)
+        self._forwarded_key = String(schemas).text
         self._emitter = Emitter(settings, name, self.blueprint)
         self.statistics = self._emitter.statistics
-        default = self.settings.default_label
-        self._default_labels = (
-            None if default is None else self.blueprint.parts.task.labels([default])
-        )
-        reports = self.most_numbers_in_their_reports // self.blueprint.program.summary.size
-        self._endings_left = self._endings_at_once = max(1, min(reports, self.most_endings))
 
     def process(self, records: Iterable[Record]) -> tuple[list[Output], bool]:
         """The outputs, in the order of their causes, and whether they are all there are."""
-        parser, key_field = self.blueprint.parser, self.settings.key_field
-        uses_kafka_key = self.settings.keyed and not key_field
-        has_timeouts = self.settings.label_timeout or self.settings.idle_timeout
-        self._endings_left, finished = self._endings_at_once, True
-        agenda: list[Job | Output] = []  # each output, or the job that leads to it
-
-        for arrived in records:
-            shard = self.shards[arrived.partition]
-            waiting = shard.waiting
-            # A pause can leave too many waiting, and so can a lower `max_waiting`.
-            if waiting.events and not (finished := self._evict(shard, agenda)):
-                break
-            if arrived.offset < shard.progress.offsets.get(arrived.topic, 0):
-                continue  # the restored state has had it already
-            is_forwarded = arrived.topic == self.repartition_topic
-            record = routing.original(arrived) if is_forwarded else arrived
-            now = shard.tick(record.partition, record.timestamp)
-            if has_timeouts or waiting.held_count:
-                finished = self._let_time_run_out(shard, record.partition, now, agenda)
-                if not finished:
-                    break
-            shard.skip_to(arrived.topic, arrived.offset + 1)
-            self.statistics.messages += not is_forwarded
-            key = None
-            try:
-                # Decode.
-                if uses_kafka_key:
-                    key = routing.kafka_key(record.key)
-                message = parser.decode(record.value)
-                # Route.
-                if key_field:
-                    key = routing.field_key(parser.events(message), key_field)
-                if key not in shard.models.by_key and (away := self._forward(shard, record, key)):
-                    agenda.append(away)
-                    continue
-                # Join labels.
-                if job := self._join(shard, record, key, parser.parse(message), now):
-                    agenda.append(job)
-            except RefusalError as refusal:
-                agenda.append(self._emitter.dead_letter(record, key, refusal))
-            if waiting.events and not (finished := self._evict(shard, agenda)):
-                break
+        join = Join(self.blueprint, self.statistics)
+        # A pause can leave too many waiting, and so can a lower `max_waiting`.
+        finished = all(map(join.make_room, self.shards.values())) and self._take(records, join)
 
         # Featurize, forecast and learn; and emit.
         runner = Runner(self.blueprint)
         emitted: dict[Job, Output] = {}
-        for results in runner.run([step for step in agenda if type(step) is Job]):
+        for results in runner.run([step for step in join.agenda if type(step) is Job]):
             emitted.update(self._emitter.emit(results))
             for job in results.learned if self.blueprint.is_journaled else ():
-                self.shards[routing.home(job.key, self.partitions)].journal.add(
-                    runner.resolved(job)
-                )
+                self.shards[routing.home(job.key, self.homes)].journal.add(runner.resolved(job))
         for shard in self.shards.values():
             shard.waiting.keep_forecasts(runner.forecasts)
-        outputs = (emitted.get(step) if isinstance(step, Job) else step for step in agenda)
+        outputs = (
+            emitted.get(step) if type(step) is Job else self._output(step) for step in join.agenda
+        )
         return [output for output in outputs if output], finished
+
+    def _take(self, records: Iterable[Record], join: Join) -> bool:
+        """Decode, route and join labels. Says whether it finished."""
+        settings, parser, statistics = self.settings, self.blueprint.parser, self.statistics
+        label_topic, by_event = settings.label_topic, settings.clock == "event"
+        uses_kafka_key, uses_fields = settings.uses_kafka_key, bool(settings.key_fields)
+        has_timeouts = settings.longest_timeout > 0
+
+        for arrived in records:
+            is_label, is_forwarded = (
+                arrived.topic == label_topic,
+                arrived.topic == self.repartition_topic,
+            )
+            shard = reader = self.shards[0 if is_label else arrived.partition]
+            place = reader.place(arrived.topic, arrived.partition) if is_label else arrived.topic
+            if arrived.offset < reader.progress.offsets.get(place, 0):
+                continue  # the restored state has had it already
+            record = routing.original(arrived) if is_forwarded else arrived
+            decoder = self._labels if is_label else self._events
+            key, message, time = None, SKIPPED, None if by_event else record.timestamp
+            outcome: Refused | Output | None = None
+
+            try:
+                # Decode.
+                if uses_kafka_key and not is_label:
+                    read_key = self._forwarded_key if is_forwarded else decoder.kafka_key
+                    key = read_key(record.key, record.headers)
+                message = decoder.message(record)
+                if message is not SKIPPED and by_event:
+                    time = decoder.time(message)
+                # Route.
+                if message is not SKIPPED and not is_label:
+                    if uses_fields:
+                        key = decoder.field_key(parser.events(message))
+                    if key not in reader.models.by_key:
+                        home = routing.home(key, self.homes)
+                        if home not in self.shards:
+                            outcome = routing.forward(record, key, self.repartition_topic, home)
+                        shard = self.shards.get(home, reader)
+            except RefusalError as refusal:
+                outcome = Refused(record, key, decoder.explained(refusal, message))
+
+            # Join labels, once what was due by this record's time has happened.
+            source = 0 if label_topic else record.partition
+            for each in (shard,) if shard is reader else (reader, shard):
+                clock = each.tick(source, time, record.offset)
+                if (has_timeouts or each.waiting.held_count) and not join.let_time_run_out(
+                    each, source
+                ):
+                    return False
+            reader.progress.offsets[place] = arrived.offset + 1
+            statistics.messages += not is_forwarded
+            if clock.doubted is not None:
+                statistics.doubted_timestamps += clock.doubted == time
+            if outcome or shard is not reader:
+                statistics.forwarded += type(outcome) is not Refused
+            try:
+                if outcome:
+                    join.agenda.append(outcome)
+                elif message is SKIPPED:
+                    statistics.skipped += 1
+                elif is_label:
+                    join.learn_from_label_topic(shard, record, *self._labels_in(message, record))
+                elif (rows := parser.parse(message)).labels:
+                    join.learn(shard, record, key, rows, source)
+                else:
+                    self._emitter.require_room(rows)
+                    join.ask(shard, record, key, rows, source)
+            except RefusalError as refusal:
+                join.agenda.append(Refused(record, key, decoder.explained(refusal, message)))
+            if has_timeouts and not join.make_room(shard):
+                return False
+        return True
+
+    def time_of(self, arrived: Record) -> int | None:
+        """When a record is from, by this stream's `clock`."""
+        record = routing.original(arrived) if arrived.topic == self.repartition_topic else arrived
+        if self.settings.clock != "event":
+            return record.timestamp
+        decoder = self._labels if arrived.topic == self.settings.label_topic else self._events
+        with suppress(RefusalError):
+            return decoder.time(decoder.message(record))
+        return None
 
     def learn_columns(self, columns: Mapping[str, list[Any]]) -> bool:
         """Learn each row as a message of its own, with no reports, where that is plain sailing.
@@ -112,6 +155,8 @@ class Stream:
         blueprint, settings = self.blueprint, self.settings
         labels = columns[settings.target]
         if blueprint.is_journaled:  # whose learning cannot be taken back
+            return False
+        if settings.missing or settings.deduplicate:
             return False
         if settings.has_keys or [*blueprint.parts.features] != [UNCLAIMED] or None in labels:
             return False
@@ -130,74 +175,21 @@ class Stream:
         models.for_learning(None, source=0, now=0).state = state
         return True
 
-    def _forward(self, shard: Shard, record: Record, key: str | None) -> Output | None:
-        if (home := routing.home(key, self.partitions)) == shard.partition:
-            return None
-        forwarded = routing.forward(record, key, self.repartition_topic, home)
-        self.statistics.forwarded += 1
-        return forwarded
+    def _labels_in(self, message: Any, record: Record) -> tuple[list[Label], str | None]:
+        """Those of a message on the label topic, and its Kafka key if that may name a model."""
+        decoder, labels, kafka_key = self._labels, [], None
+        for event in self.blueprint.parser.events(message):
+            row_id, raw = decoder.label(event)
+            if raw is not None:  # which a table's row is until its outcome is known
+                (value,) = self.blueprint.parts.task.labels([raw])
+                known = [event.get(field) is not None for field in self.settings.key_fields]
+                key = decoder.field_key([event]) if known and all(known) else None
+                labels.append(Label(row_id, value, key))
+        self.statistics.skipped += not labels
+        if self.settings.uses_kafka_key:
+            with suppress(RefusalError):
+                kafka_key = decoder.kafka_key(record.key, record.headers)
+        return labels, kafka_key
 
-    def _join(
-        self, shard: Shard, record: Record, key: str | None, rows: Examples, now: int
-    ) -> Job | None:
-        """A request's events start to wait, and labels find theirs. A refusal changes nothing.
-
-        There is no job yet where every label is held.
-        """
-        inputs: Any = rows.inputs
-        labels, served = rows.labels, []
-        if not labels:
-            self._emitter.require_room(rows)
-            job = Job(record, key, shard.models.for_predicting(key), inputs, None, rows.ids)
-            if rows.ids and self.settings.label_timeout:
-                shard.waiting.add(job, now)
-            return job
-        if rows.ids:
-            joined = shard.waiting.join(key, rows)
-            shard.models.require_room(key)
-            if not (ripe := shard.waiting.accept(joined, record, shard.progress.clocks)):
-                return None
-            _, inputs, labels, served = map(list, zip(*ripe, strict=True))
-        model = shard.models.for_learning(key, record.partition, now)
-        return Job(record, key, model, inputs, labels, served=served)
-
-    def _let_time_run_out(
-        self, shard: Shard, source: int, now: int, agenda: list[Job | Output]
-    ) -> bool:
-        """Says whether it finished. Each record earns the right to end one more wait."""
-        if not self._end_waits(shard, shard.waiting.due(source, now), Fate.TIMED_OUT, agenda):
-            return False
-        self._endings_left += 1
-        self.statistics.expired_models += shard.models.expire(source, now)
-        return True
-
-    def _evict(self, shard: Shard, agenda: list[Job | Output]) -> bool:
-        if not shard.waiting.is_overfull:
-            return True
-        return self._end_waits(shard, shard.waiting.surplus(), Fate.EVICTED, agenda)
-
-    def _end_waits(
-        self, shard: Shard, tickets: Iterator[Ticket], cause: Fate, agenda: list[Job | Output]
-    ) -> bool:
-        """Each is learned with its held label, or else any default. Says whether it finished."""
-        for ticket in tickets:
-            if not self._endings_left:
-                return False
-            self._endings_left -= 1
-            key, event = ticket[0], shard.waiting.events[ticket]
-            self.statistics.evicted_events += cause is Fate.EVICTED
-            self.statistics.label_timeouts += cause is Fate.TIMED_OUT and not event.label
-            record, labels, fate = event.source, self._default_labels, cause
-            if event.label:
-                record, labels = event.label.source, [event.label.value]
-            if labels:
-                source = event.source.partition
-                try:
-                    model = shard.models.for_learning(key, source, shard.progress.clocks[source])
-                    job = Job(record, key, model, [event.inputs], labels, served=[event.served])
-                    agenda.append(job)
-                    fate = Fate.LABELLED if event.label else WITH_DEFAULT[cause]
-                except RefusalError as refusal:
-                    agenda.append(self._emitter.dead_letter(record, key, refusal))
-            shard.waiting.settle(ticket, fate)
-        return True
+    def _output(self, step: Any) -> Output:
+        return self._emitter.dead_letter(*step) if isinstance(step, Refused) else step

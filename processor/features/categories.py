@@ -91,6 +91,9 @@ class Categories(Feature):
     def read(self, rows: Sequence[Sequence[Any]]) -> list[Texts]:
         return [tuple(map(self._text, row, self.fields)) for row in rows]
 
+    def completed(self, value: Texts, earlier: Texts) -> Texts:
+        return tuple(own or other for own, other in zip(value, earlier, strict=True))
+
     def remember(self, memory: Vocabulary, values: Iterable[Texts]) -> Vocabulary:
         grown = memory
         for row in values:

@@ -67,8 +67,15 @@ class Ids(_Hashed):
         ]
 
 
+class _Blended(_Hashed):
+    """A kind whose fields cannot be told apart in a row's value."""
+
+    def completed(self, value: bytes, earlier: bytes) -> bytes:
+        return earlier if self.dump(earlier) else value
+
+
 @final
-class Series(_Hashed):
+class Series(_Blended):
     examples = ("oat milk", "rye bread")
     places_a_row = True
 
@@ -94,7 +101,7 @@ class Series(_Hashed):
 
 
 @final
-class Text(_Hashed):
+class Text(_Blended):
     """The first distinct words of all the `text` fields. Each field has an equal share."""
 
     examples = ("See you at lunch", "WIN a FREE prize now!")

@@ -25,6 +25,10 @@ class Packed(Feature):
         self.width = width or len(fields)
         self.row = struct.Struct(f"{self.width}d")
 
+    def completed(self, value: bytes, earlier: bytes) -> bytes:
+        pairs = zip(self.row.unpack(value), self.row.unpack(earlier), strict=True)
+        return self.row.pack(*[other if math.isnan(own) else own for own, other in pairs])
+
     def encode(
         self, values: Sequence[bytes], memories: Iterable[None]
     ) -> Float[np.ndarray, "n width"]:

@@ -30,13 +30,8 @@ class Time(Packed):
 
     def __init__(self, settings: Keys, fields: Sequence[str]) -> None:
         super().__init__(settings, fields, width=2)
-        self._unit = settings.time_unit
+        self._moments = Moments(settings, fields[0])
         self._holidays = _holidays(settings.holidays) if settings.holidays else ()
-        try:
-            self._zone = ZoneInfo(settings.timezone)
-        except (LookupError, ValueError, OSError):
-            example = 'such as "Europe/Berlin"'
-            raise ValueError(f"`timezone` must name an IANA zone, {example}") from None
 
     @staticmethod
     def claims(settings: Keys) -> Iterable[str]:
@@ -56,16 +51,33 @@ class Time(Packed):
         return [self.fields[0], "holiday"]
 
     def _calendar(self, raw: Any) -> tuple[float, float]:
-        if is_gap(raw):
+        if (local := self._moments.read(raw)) is None:
             return math.nan, math.nan
+        return local.replace(tzinfo=UTC).timestamp(), float(local.date() in self._holidays)
+
+
+@final
+class Moments:
+    """Reads the values of a field of times, each as the stream's `timezone` would show it."""
+
+    def __init__(self, settings: Time.Keys, field: str) -> None:
+        self._field, self._unit = field, settings.time_unit
         try:
-            local = self._local(raw)
+            self._zone = ZoneInfo(settings.timezone)
+        except (LookupError, ValueError, OSError):
+            example = 'such as "Europe/Berlin"'
+            raise ValueError(f"`timezone` must name an IANA zone, {example}") from None
+
+    def read(self, raw: Any) -> datetime | None:
+        if is_gap(raw):
+            return None
+        try:
+            return self._local(raw)
         except (ValueError, OverflowError, OSError):
             epoch = "seconds" if self._unit == "s" else "milliseconds"
             hint = '; for milliseconds set time_unit = "ms"' * (self._unit == "s")
-            detail = f"{self.fields[0]!r} is {quoted(raw)}, not ISO 8601 or epoch {epoch}{hint}"
+            detail = f"{self._field!r} is {quoted(raw)}, not ISO 8601 or epoch {epoch}{hint}"
             raise RefusalError(Reason.INVALID_FEATURE, detail) from None
-        return local.replace(tzinfo=UTC).timestamp(), float(local.date() in self._holidays)
 
     def _local(self, raw: Any) -> datetime:
         if isinstance(raw, bool):
@@ -73,7 +85,11 @@ class Time(Packed):
         # Eight digits are a date. Python would take some longer epochs for dates too.
         if isinstance(raw, str) and (len(raw := raw.strip()) == 8 or "-" in raw[1:] or "T" in raw):
             moment = datetime.fromisoformat(f"{raw}-01" if len(raw) == len("2025-03") else raw)
-            return moment.astimezone(self._zone) if moment.tzinfo else moment
+            return (
+                moment.astimezone(self._zone)
+                if moment.tzinfo
+                else moment.replace(tzinfo=self._zone)
+            )
         return datetime.fromtimestamp(number(raw) / (1000 if self._unit == "ms" else 1), self._zone)
 
 

@@ -91,6 +91,11 @@ class Blueprint:
         )
         return memory if all(map(is_, grown, memory)) else grown
 
+    def completed(self, inputs: Inputs, earlier: Inputs) -> Inputs:
+        """A row with its gaps filled from an earlier one."""
+        kinds = zip(self._features, inputs, earlier, strict=True)
+        return tuple(kind.completed(value, other) for kind, value, other in kinds)
+
     def featurize(
         self, inputs: Sequence[Inputs], memories: Sequence[Memory]
     ) -> Float[np.ndarray, "rows width"]:

@@ -1,6 +1,7 @@
 """One model as it stood at some moment, usable with no Kafka."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,7 +14,9 @@ from jaxtyping import Array, Float
 from processor import documents
 from processor.learning.blueprint import Blueprint, Memory, with_ids
 from processor.learning.program import Program
-from processor.messages.parser import Parser
+from processor.messages import paths
+from processor.messages.fields import fields_of_events
+from processor.messages.parser import Examples, Parser
 from processor.settings import StreamSettings
 from producers.errors import DriftlineError
 from producers.messages import encode
@@ -39,11 +42,11 @@ class Model:
     def predict(self, message: Any) -> list[dict[str, Any]]:
         """The `predictions` that the processor would give, one for each row.
 
-        It takes an event, a list of events, a batch or a data frame, of any length. Labels in it
-        are passed over.
+        It takes an event, a list of events, a batch or a data frame, of any length, with or
+        without the envelope that `root` names. Labels in it are passed over.
         """
         blueprint, items = self.blueprint, []
-        examples = _parser(blueprint).parse(orjson.loads(encode(message)), with_labels=False)
+        examples = _reader(blueprint)(orjson.loads(encode(message)))
         step = min(blueprint.max_rows, 1024)  # so that few sizes are compiled, and none is large
         for first in range(0, len(examples.inputs), step):
             inputs: Any = examples.inputs[first : first + step]
@@ -95,8 +98,15 @@ def _as_setting(value: Any) -> str:
 
 
 @lru_cache(maxsize=64)
-def _parser(blueprint: Blueprint) -> Parser:
-    return Parser(blueprint.settings, blueprint.parts, max_rows=math.inf)
+def _reader(blueprint: Blueprint) -> Callable[[Any], Examples]:
+    root, fields = blueprint.settings.root, fields_of_events(blueprint.settings)
+    parser = Parser(blueprint.settings, blueprint.parts, max_rows=math.inf)
+
+    def read(message: Any) -> Examples:
+        event = paths.find(message, root, absent=message) if root else message
+        return parser.parse(fields.flatten(event), with_labels=False)
+
+    return read
 
 
 @jax.jit(static_argnums=0)

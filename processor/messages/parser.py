@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, final
 
-from processor.codecs import CODECS
-from processor.codecs.schemas import Schemas
 from processor.parts import Parts
-from processor.refusals import MAX_MESSAGE_BYTES, Reason, RefusalError, identifier, quoted
+from processor.refusals import Reason, RefusalError, identifier, quoted
 from processor.settings import StreamSettings
 
 Inputs = tuple[Any, ...]  # one row's: a value for each kind of feature
@@ -33,27 +31,22 @@ class Parser:
 
     def __init__(self, settings: StreamSettings, parts: Parts, max_rows: float) -> None:
         self._max_rows = max_rows
-        self._codec, self._task = CODECS[settings.format](Schemas()), parts.task
+        self._task = parts.task
         self._features = list(parts.features.values())
         self._fields = settings.fields
         self._target, self._id_field = settings.target, settings.id_field
         self._waits = settings.label_timeout is not None
+        self._labels_have_ids = self._waits or settings.deduplicate is not None
         # A batch has its labels under "y", unless that is the name of something else in it.
-        is_taken = settings.key_field == "y" or (self._waits and settings.id_field == "y")
+        is_taken = "y" in settings.key_fields or (
+            self._labels_have_ids and settings.id_field == "y"
+        )
         self._batch_target = settings.target if is_taken else "y"
         self._gaps = [(name, kind.is_gap) for kind in self._features for name in kind.fields]
         # A late label repeats the key field, and perhaps a time or a series, and is still no event.
         repeated = {name for kind in self._features if kind.places_a_row for name in kind.fields}
-        others = [gap for gap in self._gaps if gap[0] != settings.key_field]
+        others = [gap for gap in self._gaps if gap[0] not in settings.key_fields]
         self._telling = [gap for gap in others if gap[0] not in repeated] or others or self._gaps
-
-    def decode(self, value: bytes | None) -> Any:
-        if value is None:
-            raise RefusalError(Reason.TOMBSTONE, "the record has no value")
-        if len(value) > MAX_MESSAGE_BYTES:
-            detail = f"the message has {len(value):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}"
-            raise RefusalError(Reason.TOO_LARGE, detail)
-        return self._codec.decode(value)
 
     def parse(self, message: Any, with_labels: bool = True) -> Examples:
         if type(message) is dict and type(message.get("X")) is list:
@@ -86,7 +79,7 @@ class Parser:
             detail = f"y must be a list with a label for each of the {len(rows)} rows of X"
             raise RefusalError(Reason.INVALID_SHAPE, detail)
         labels = None if y is None else self._labels(y)
-        ids = self._batch_ids(batch, len(rows)) if labels is None or self._waits else None
+        ids = self._batch_ids(batch, len(rows)) if labels is None or self._labels_have_ids else None
         return Examples(inputs, labels, ids)
 
     def _batch_ids(self, batch: dict[str, Any], rows: int) -> list[Any] | None:
@@ -94,7 +87,7 @@ class Parser:
         ids = ids if type(ids) is list else [ids]
         if len(ids) == rows:
             return self._ids(ids)
-        if self._waits and ids != [None]:
+        if self._labels_have_ids and ids != [None]:
             detail = f"{self._id_field!r} must be a list with an id for each row of X"
             raise RefusalError(Reason.INVALID_ID, detail)
         return None
@@ -102,7 +95,7 @@ class Parser:
     def _parse_events(self, events: list[dict[str, Any]], with_labels: bool) -> Examples:
         labels = self._labels([e.get(self._target) for e in events]) if with_labels else None
         ids = None
-        if labels is None or self._waits:
+        if labels is None or self._labels_have_ids:
             ids = self._ids([event.get(self._id_field) for event in events])
         has_features = [self._has_features(event, labels is not None) for event in events]
         if all(has_features):

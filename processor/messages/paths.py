@@ -1,16 +1,23 @@
 """Names that lead into a nested message: `cart.total`, `items[0].price`.
 
-At every level, a field that has the rest of the path as its literal name wins.
+At every level, a field that has the rest of the path as its literal name wins. A name that is not
+there as it is spelled is matched as a table's columns are, so `order_id` finds `OrderId`.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
+
+from processor.refusals import Reason, RefusalError, quoted
+from producers.values import fold
 
 Step = str | int
 
 _STEP = re.compile(r"\[(-?\d{1,9})\]|\.?([^.[]+)")
+_LONGEST_NAME = 400  # beyond any that a setting can match
+
+_folded = lru_cache(maxsize=2**16)(fold)
 
 
 @lru_cache(maxsize=2**16)
@@ -23,6 +30,44 @@ def steps(path: str) -> tuple[Step, ...]:
 def spelled(path: tuple[Step, ...]) -> str:
     pieces = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return "".join(pieces).removeprefix(".")
+
+
+def folded(name: str) -> str:
+    return _folded(name) if len(name) <= _LONGEST_NAME else name
+
+
+def find(value: Any, path: str, absent: Any = None) -> Any:
+    """What the path leads to. A null on the way gives null, and any other dead end `absent`."""
+    for rest, step in _route(path):
+        if type(value) is dict:
+            if rest in value:
+                return value[rest]
+            if step in value:
+                value = value[step]
+            elif (name := _alike(value, rest)) is not None:
+                return value[name]
+            elif step != rest and (name := _alike(value, str(step))) is not None:
+                value = value[name]
+            else:
+                return absent
+        elif type(value) is list and type(step) is int and -len(value) <= step < len(value):
+            value = value[step]
+        else:
+            return None if value is None else absent
+    return value
+
+
+def ambiguity(wanted: str, names: list[str]) -> RefusalError:
+    detail = f"{wanted!r} could be any of the fields {quoted(names)}; spell it as one of them"
+    return RefusalError(Reason.INVALID_SHAPE, detail)
+
+
+def objects_in(value: Any, depth: int, above: tuple[Step, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """The path of each object inside a message, and that object."""
+    for name, inner in value.items() if depth and type(value) is dict else ():
+        if type(inner) is dict:
+            yield spelled((*above, name)), inner
+            yield from objects_in(inner, depth - 1, (*above, name))
 
 
 def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,6 +85,20 @@ def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     return _with_lists(message)
 
 
+@lru_cache(maxsize=2**16)
+def _route(path: str) -> list[tuple[str, Step]]:
+    found = steps(path)
+    return [(spelled(found[at:]), step) for at, step in enumerate(found)]
+
+
+def _alike(fields: dict[str, Any], wanted: str) -> str | None:
+    like = folded(wanted)
+    names = [name for name in fields if folded(name) == like]
+    if len(names) > 1:
+        raise ambiguity(wanted, names)
+    return names[0] if names else None
+
+
 def _with_lists(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
@@ -49,23 +108,3 @@ def _with_lists(value: Any) -> Any:
             items[index] = _with_lists(item)
         return items
     return {step: _with_lists(item) for step, item in value.items()}
-
-
-def find(value: Any, path: str, absent: Any = None) -> Any:
-    """What the path leads to. A null on the way gives null, and any other dead end `absent`."""
-    for rest, step in _route(path):
-        if type(value) is dict:
-            if rest in value:
-                return value[rest]
-            value = value.get(step, absent)
-        elif type(value) is list and type(step) is int and -len(value) <= step < len(value):
-            value = value[step]
-        else:
-            return None if value is None else absent
-    return value
-
-
-@lru_cache(maxsize=2**16)
-def _route(path: str) -> list[tuple[str, Step]]:
-    found = steps(path)
-    return [(spelled(found[at:]), step) for at, step in enumerate(found)]

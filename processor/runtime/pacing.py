@@ -7,7 +7,8 @@ from typing import final
 
 from processor.engine import Engine
 from processor.refusals import MAX_RECORD_BYTES
-from producers.records import Output, Record
+from processor.runtime.merge import size_of
+from producers.records import Offsets, Output, Record, TopicPartition
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Pacing:
     first_slice: int = 8
     longest_poll: float = 0.1
     top_up_poll: float = 0.01
+    look_every: float = 0.5  # at where partitions end
     records_between_sweeps: int = 20_000
 
 
@@ -72,15 +74,16 @@ class Backlog:
 
     def add(self, records: list[Record]) -> None:
         self._records.extend(records)
-        self._bytes += _size(records)
+        self._bytes += size_of(records)
 
     def clear(self) -> None:
         self._records.clear()
         self._bytes = 0
 
-    def first_offsets(self) -> dict[tuple[str, int], int]:
+    def first_offsets(self) -> Offsets:
         """Of each partition that has records waiting."""
-        return {(each.topic, each.partition): each.offset for each in reversed(self._records)}
+        firsts = {(each.topic, each.partition): each.offset for each in reversed(self._records)}
+        return {TopicPartition(*place): offset for place, offset in firsts.items()}
 
     def feed(self, engine: Engine) -> list[Output]:
         """One transaction's worth of work."""
@@ -97,7 +100,7 @@ class Backlog:
             written += size
             before, changed = changed, engine.snapshot_bytes()
             if finished:
-                self._bytes -= _size(records)
+                self._bytes -= size_of(records)
                 self._resize(len(records), time.monotonic() - began, size + changed - before)
             else:
                 self._records.extendleft(reversed(records))
@@ -119,7 +122,3 @@ class Backlog:
         room = min(pacing.slice_seconds / max(seconds, 1e-6), pacing.max_bytes / max(size, 1))
         if room < 1 or count == self._slice:
             self._slice = max(1, min(int(count * min(room, 8)), pacing.max_records))
-
-
-def _size(records: list[Record]) -> int:
-    return sum(len(record.value or b"") + len(record.key or b"") for record in records)

@@ -7,7 +7,7 @@ its state partition, and works out at which input offsets the shard goes on.
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import final
@@ -18,7 +18,7 @@ from processor.runtime.status import Status
 from processor.runtime.topology import ShardId, Topology
 from processor.settings import Settings
 from producers.errors import TransportError
-from producers.records import GroupOffset, GroupOffsets, TopicPartition
+from producers.records import GroupOffset, GroupOffsets, Offsets, TopicPartition
 from producers.transport import Admin, GroupConsumer, TransactionWriter
 
 log = logging.getLogger(__name__)
@@ -64,19 +64,19 @@ class Shards:
         self._status.restores.observe(seconds)
         log.info("Restored %d partition(s), %d records, in %.1f s.", len(missing), records, seconds)
 
-    def advance(self, positions: Mapping[tuple[str, int], int]) -> None:
+    def advance(self, positions: Offsets) -> None:
         """Take note of offsets that held no record, such as transaction markers."""
         for shard_id, shard in self._open.items():
             for source in self._topology.sources_of(shard_id):
-                if positions[source] > shard.offsets[source.topic]:
-                    shard.skip_to(source.topic, positions[source])
+                if positions[source] > (shard.offset(*source) or 0):
+                    shard.skip_to(*source, positions[source])
 
     def group_offsets(self) -> GroupOffsets:
         """How far each partition's slowest stream has come. The note says who read it."""
         readers: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
         for shard_id, shard in self._open.items():
             for source in self._topology.sources_of(shard_id):
-                readers[source][shard_id.stream] = shard.offsets[source.topic]
+                readers[source][shard_id.stream] = shard.offset(*source) or 0
         notes = {p: " ".join([_SIGNATURE, *sorted(readers[p])])[:_MAX_NOTE] for p in readers}
         return {p: GroupOffset(min(readers[p].values()), notes[p]) for p in readers}
 
@@ -104,15 +104,19 @@ class Shards:
         ends = self._admin.high_watermarks(committed)
         for shard_id in restored:
             shard, stream = self._open[shard_id], shard_id.stream
-            starts = (self._topology.settings.streams[stream].start, "earliest")
-            for source, start in zip(self._topology.sources_of(shard_id), starts, strict=True):
-                stored = shard.offsets.get(source.topic)
+            sources, settings = self._topology.sources_of(shard_id), self._topology.settings
+            # Nothing is passed over in what was forwarded, or in a partition that was added since.
+            begun = {source.topic for source in sources if shard.offset(*source) is not None}
+            begun.add(settings.repartition_topic(stream))
+            for source in sources:
+                start = "earliest" if source.topic in begun else settings.streams[stream].start
+                stored = shard.offset(*source)
                 known = KnownOffsets(
                     stream, source, stored, committed[source], firsts[source], ends[source]
                 )
                 offset, lost = known.resume(start)
                 if offset != stored:
-                    shard.skip_to(source.topic, offset)
+                    shard.skip_to(*source, offset)
                 self._status.lost_offsets.labels(stream).inc(lost)
 
 

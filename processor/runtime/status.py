@@ -37,6 +37,8 @@ _COUNTERS = {
     "expired_models": ("expired_models", "Models forgotten after idle_timeout."),
     "skipped": ("skipped", "Deletes and tombstones passed over."),
     "duplicates": ("duplicates", "Copies of rows that were learned already."),
+    "rows_without_id": ("rows_without_id", "Rows learned that deduplicate cannot know again."),
+    "forgotten_ids": ("forgotten_ids", "Ids forgotten early because of max_seen_ids."),
     "doubted_timestamps": ("doubted_timestamps", "Records too far ahead to move the clock alone."),
 }
 _GAUGES = {
@@ -66,6 +68,7 @@ class Status(Collector):
         self.phase = Phase.STARTING
         self.alive_at = time.monotonic()
         self._outage: str | None = None
+        self._registry_outage: str | None = None
         self.streams: Mapping[str, Statistics] = {name: Statistics() for name in streams}
         self.lag: Offsets = {}
         self._warned: dict[str, tuple[int, float]] = {}  # of how many evictions, and when
@@ -101,11 +104,13 @@ class Status(Collector):
 
     @property
     def is_ready(self) -> bool:
-        return self.phase is Phase.RUNNING and self.broker_is_reachable and self.is_alive
+        return self.summary == Phase.RUNNING and self.is_alive
 
     @property
     def summary(self) -> str:
-        return self.phase if self.broker_is_reachable else "waiting for Kafka"
+        if not self.broker_is_reachable:
+            return "waiting for Kafka"
+        return "waiting for the schema registry" if self._registry_outage else self.phase
 
     def update(self, streams: Mapping[str, Statistics]) -> None:
         """Take the engine's counts, and warn now and then while a stream evicts events."""
@@ -133,6 +138,16 @@ class Status(Collector):
         if not self.broker_is_reachable:
             log.info("Kafka is back.")
         self._outage = None
+
+    def lose_registry(self, cause: str) -> None:
+        if cause != self._registry_outage:
+            log.warning("Waiting for the schema registry: %s", cause)
+        self._registry_outage = cause
+
+    def find_registry(self) -> None:
+        if self._registry_outage:
+            log.info("No longer waiting for the schema registry.")
+        self._registry_outage = None
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("driftline_ready", "1 while at work.", value=self.is_ready)
@@ -201,11 +216,11 @@ class TopicMonitor:
 
     def purge(self, committed: Offsets) -> None:
         self._purged_at = time.monotonic()
-        inputs = self._topology.companions
+        forwarded = self._topology.repartition_topics
         learned = {
             partition: offset
             for partition, offset in committed.items()
-            if partition.topic not in inputs and offset > self._purged.get(partition, 0)
+            if partition.topic in forwarded and offset > self._purged.get(partition, 0)
         }
         if learned:
             try:
@@ -231,8 +246,8 @@ class TopicMonitor:
         self._silence += min(2 * self._silence, 3600)
         written = {topic for (topic, _), end in ends.items() if end}
         for name, stream in self._topology.settings.streams.items():
-            if stream.topic not in written:
+            for topic in set(stream.topics) - written:
                 log.warning(
                     "Stream %r is waiting: nothing has ever been sent to its topic, %r.",
-                    *(name, stream.topic),
+                    *(name, topic),
                 )

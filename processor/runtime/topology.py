@@ -10,7 +10,7 @@ from typing import NamedTuple
 from processor.settings import Settings
 from producers.errors import DriftlineError, TransportError
 from producers.records import TopicPartition
-from producers.transport import Admin
+from producers.transport import Admin, linked
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,29 @@ class Topology:
         """For each input topic, the repartition topics that must be assigned together with it."""
         companions: dict[str, list[str]] = {}
         for name, stream in self.settings.streams.items():
-            companions.setdefault(stream.topic, []).append(self.settings.repartition_topic(name))
+            companions |= {topic: [] for topic in stream.topics if topic not in companions}
+            companions[stream.topic].append(self.settings.repartition_topic(name))
         return companions
+
+    @property
+    def repartition_topics(self) -> set[str]:
+        return set(map(self.settings.repartition_topic, self.settings.streams))
+
+    @property
+    def read_together(self) -> list[set[str]]:
+        """The input topics, with those that one stream reads in one set."""
+        return linked(stream.topics for stream in self.settings.streams.values())
+
+    @property
+    def read_in_order(self) -> set[str]:
+        """The topics in which several partitions may feed one model."""
+        streams = self.settings.streams.values()
+        return {t for s in streams if s.has_one_worker or s.key_fields for t in s.topics}
+
+    @property
+    def undivided(self) -> list[tuple[str, ...]]:
+        """The topics of each stream that one worker must read whole."""
+        return [stream.topics for stream in self.settings.streams.values() if stream.has_one_worker]
 
     @property
     def consumed(self) -> dict[str, int]:
@@ -56,10 +77,11 @@ class Topology:
         }
 
     def sources_of(self, shard: ShardId) -> list[TopicPartition]:
-        """Its input partition, then its repartition partition."""
+        """Its input partition, its repartition partition and, for the first, any label topic."""
         settings, (name, number) = self.settings, shard
         topics = (settings.streams[name].topic, settings.repartition_topic(name))
-        return [TopicPartition(topic, number) for topic in topics]
+        labels = {t: self.partitions[t] for t in settings.streams[name].topics[1:] if number == 0}
+        return [TopicPartition(topic, number) for topic in topics] + partitions_of(labels)
 
     def state_of(self, shard: ShardId) -> TopicPartition:
         return TopicPartition(self.settings.state_topic(shard.stream), shard.partition)
@@ -70,6 +92,16 @@ class Topology:
             expected = self.partitions[stream.topic]
             # A broker that has just restarted may not know the topic yet.
             _require_equal_counts(self.settings, name, counts.get(stream.topic, expected), expected)
+        grown = {topic: count for topic, count in counts.items() if count > self.partitions[topic]}
+        for topic in grown.keys() - self.repartition_topics:
+            self.partitions[topic] = grown[topic]  # No model has its home in a label topic.
+            raise TransportError(f"the topic {topic!r} has gained partitions")
+
+    def check_whole(self, assigned: frozenset[TopicPartition]) -> None:
+        for name, stream in self.settings.streams.items():
+            needed = partitions_of({topic: self.partitions[topic] for topic in stream.topics})
+            if stream.label_topic and 0 < len(assigned.intersection(needed)) < len(needed):
+                raise TransportError(f"this worker was given only a part of stream {name!r}")
 
 
 def partitions_of(counts: dict[str, int]) -> list[TopicPartition]:
@@ -78,9 +110,10 @@ def partitions_of(counts: dict[str, int]) -> list[TopicPartition]:
 
 def prepare_topics(admin: Admin, settings: Settings) -> Topology:
     """Create whichever of the application's topics are missing, and check the others."""
-    counts = {}
+    counts: dict[str, int] = {}
     for name, stream in settings.streams.items():
-        counts[stream.topic] = count = _prepare_input(admin, settings, name)
+        counts |= {topic: _prepare_input(admin, settings, name, topic) for topic in stream.topics}
+        count = counts[stream.topic]
         state, repartition = settings.state_topic(name), settings.repartition_topic(name)
         for topic, required in ((state, _STATE), (repartition, _REPARTITION)):
             counts[topic] = admin.ensure_topic(topic, count, required | _SMALL_SEGMENTS)
@@ -107,18 +140,18 @@ def topics_removed_after(settings: Settings) -> Iterator[None]:
                 admin.delete_group(settings.name)
 
 
-def _prepare_input(admin: Admin, settings: Settings, name: str) -> int:
+def _prepare_input(admin: Admin, settings: Settings, name: str, topic: str) -> int:
     """A processor may start before its producers, so a missing topic is created, but aloud."""
     stream = settings.streams[name]
-    if counts := admin.partition_counts([stream.topic]):
-        return counts[stream.topic]
-    others = [topic for topic in admin.topics() if not topic.startswith(f"{settings.name}.")]
-    similar = difflib.get_close_matches(stream.topic, others, n=1, cutoff=0.8)
-    count = admin.ensure_topic(stream.topic, stream.partitions)
+    if counts := admin.partition_counts([topic]):
+        return counts[topic]
+    others = [each for each in admin.topics() if not each.startswith(f"{settings.name}.")]
+    similar = difflib.get_close_matches(topic, others, n=1, cutoff=0.8)
+    count = admin.ensure_topic(topic, stream.partitions)
     log.log(
         logging.INFO if stream.partitions and not similar else logging.WARNING,
         "Stream %r reads the topic %r, which did not exist. Created it with %d partition(s).%s",
-        *(name, stream.topic, count, f" Did you mean {similar[0]!r}?" if similar else ""),
+        *(name, topic, count, f" Did you mean {similar[0]!r}?" if similar else ""),
     )
     return count
 

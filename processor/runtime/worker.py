@@ -14,7 +14,9 @@ from contextlib import ExitStack, closing, suppress
 from typing import final
 
 from processor.engine import Engine
+from processor.runtime.intake import Intake
 from processor.runtime.pacing import Backlog, Pacing, Timeouts
+from processor.runtime.registry import Registry
 from processor.runtime.shards import Shards, abort_orphans
 from processor.runtime.status import Phase, Status, TopicMonitor
 from processor.runtime.topology import Topology, prepare_topics
@@ -53,6 +55,7 @@ class Worker:
         self.id = f"{settings.name}:{settings.worker_name or secrets.token_hex(6)}"
         self.stopping = threading.Event()
         self._settings = settings
+        self.registry = Registry(settings)
 
     def run(self, until_idle: bool = False) -> None:
         """Work until `stop` or, with `until_idle`, until the whole group has caught up.
@@ -65,7 +68,7 @@ class Worker:
         with closing(Admin(self._settings.kafka)) as admin:
             topology = prepare_topics(admin, self._settings)
         counts = {name: topology.partitions[stream.topic] for name, stream in streams.items()}
-        engine = Engine(self._settings, partitions=counts)
+        engine = Engine(self._settings, counts, self.registry.schemas)
         engine.warm_up()  # The group would wait for a member that compiles.
         # A poll makes thousands of objects that all die together, so frequent sweeps find nothing.
         gc.freeze()
@@ -122,6 +125,8 @@ class _Session:
         self._consumer = GroupConsumer(
             admin,
             topology.companions,
+            undivided=topology.undivided,
+            partitions=sum(topology.partitions[topic] for topic in topology.companions),
             group=settings.name,
             client_id=worker.id,
             instance_id=settings.worker_name,
@@ -146,8 +151,7 @@ class _Session:
     def _serve(self, assignment: Assignment, writer: TransactionWriter, until_idle: bool) -> None:
         while not self._stopping.is_set():
             try:
-                self._take_over(assignment)
-                self._work(assignment, writer, until_idle)
+                self._work(assignment, self._take_over(assignment), writer, until_idle)
             except _InterruptedError:
                 pass
             except errors.OffsetOutOfRangeError:
@@ -164,7 +168,7 @@ class _Session:
         self._tick()
         return self._consumer.join(self._tick, self._worker.timeouts.join)
 
-    def _take_over(self, assignment: Assignment) -> None:
+    def _take_over(self, assignment: Assignment) -> Intake:
         def tick() -> None:
             self._tick()
             self._consumer.keep_alive()
@@ -173,70 +177,91 @@ class _Session:
 
         self._status.phase = Phase.RESTORING
         self._topology.check_unchanged(self._admin)
+        self._topology.check_whole(assignment.partitions)
         abort_orphans(self._admin, self._topology.settings)
         wanted = self._topology.shards(assignment.partitions)
         self._shards.keep_only(wanted)
         self._shards.restore(wanted, self._consumer, tick)
         self._status.update(self._engine.statistics())
         self._consumer.resume_at(_plain(self._shards.group_offsets()))
+        ends = self._admin.high_watermarks(assignment.partitions)
         names = ", ".join(f"{stream}[{partition}]" for stream, partition in sorted(wanted))
         log.info("Working on %s.", names or "nothing: every partition has another worker")
+        worker = self._worker
+        return Intake(
+            self._consumer,
+            ends,
+            self._topology,
+            self._engine,
+            worker.registry,
+            self._status,
+            worker.pacing,
+        )
 
-    def _work(self, assignment: Assignment, writer: TransactionWriter, until_idle: bool) -> None:
+    def _work(
+        self, assignment: Assignment, intake: Intake, writer: TransactionWriter, until_idle: bool
+    ) -> None:
         # Storing where each shard starts makes `start = "latest"` mean the first start alone.
-        self._commit(assignment, writer)
+        self._commit(assignment, intake, writer)
         self._status.find_broker()
+        self._status.find_registry()
         self._status.phase = Phase.RUNNING
         while not self._stopping.is_set():
             with suppress(_InterruptedError):  # A stop ends this loop in good order.
                 self._tick()
             try:
-                self._poll()
+                self._poll(intake)
             except errors.UndecodableError:
                 # Or skipping the bad batch would also skip the good records before it.
+                self._backlog.add(intake.rest())
                 while self._backlog and self._consumer.holds(assignment):
-                    self._commit(assignment, writer)
+                    self._commit(assignment, intake, writer)
                 raise
             if not self._consumer.holds(assignment):
                 return
             if self._backlog.seconds_until_due > 0:
                 continue
-            if self._backlog or self._has_passed_markers(assignment):
-                self._commit(assignment, writer)
+            if self._backlog or self._has_passed_markers(assignment, intake):
+                self._commit(assignment, intake, writer)
             elif until_idle and self._monitor.group_has_caught_up():
                 log.info("Caught up.")
                 self._stopping.set()
         if self._engine.journaled_topics and self._consumer.holds(assignment):
-            self._commit(assignment, writer, whole=True)
+            self._commit(assignment, intake, writer, whole=True)
         self._monitor.purge(self._committed)
 
-    def _poll(self) -> None:
+    def _poll(self, intake: Intake) -> None:
         pacing = self._worker.pacing
         # Records that gather at the broker meanwhile cost one fetch instead of many.
         self._stopping.wait(min(self._backlog.seconds_until_due, pacing.longest_poll))
         if self._backlog.is_full:
             self._consumer.keep_alive()
             return
+        self._backlog.add(intake.poll(0))
+        if intake.is_held_back:
+            self._consumer.keep_alive()
+            self._stopping.wait(self._worker.timeouts.retry_after)
+            return
         # What the client fetched ahead is as old as the last commit, so ask for what came since.
-        self._backlog.add(self._consumer.poll(0))
-        wait = pacing.top_up_poll if self._backlog else pacing.longest_poll
-        self._backlog.add(self._consumer.poll(wait))
+        self._backlog.add(intake.poll(pacing.top_up_poll if self._backlog else pacing.longest_poll))
 
-    def _has_passed_markers(self, assignment: Assignment) -> bool:
-        positions = self._positions(assignment)
+    def _has_passed_markers(self, assignment: Assignment, intake: Intake) -> bool:
+        positions = self._positions(assignment, intake)
         return any(positions[partition] > done for partition, done in self._committed.items())
 
-    def _positions(self, assignment: Assignment) -> dict[tuple[str, int], int]:
-        return {each: self._consumer.position(each, 0) for each in assignment.partitions}
+    def _positions(self, assignment: Assignment, intake: Intake) -> Offsets:
+        """How far the engine has had each partition."""
+        read = {each: self._consumer.position(each, 0) for each in assignment.partitions}
+        return read | intake.first_offsets() | self._backlog.first_offsets()
 
     def _commit(
-        self, assignment: Assignment, writer: TransactionWriter, whole: bool = False
+        self, assignment: Assignment, intake: Intake, writer: TransactionWriter, whole: bool = False
     ) -> None:
         if not assignment.partitions:
             return
         # Learning may compile, which can take longer than a transaction may.
         outputs = self._backlog.feed(self._engine)
-        self._shards.advance(self._positions(assignment) | self._backlog.first_offsets())
+        self._shards.advance(self._positions(assignment, intake))
         snapshots = self._engine.snapshots(whole)
         # Never empty: it is by its offsets that the group fences an evicted worker's transaction.
         offsets = self._shards.group_offsets()

@@ -71,6 +71,7 @@ class Settings(Keys):
     worker_name: Name | None = None
     session_timeout: Positive = 6.0
     transaction_timeout: Positive = 10.0
+    partition_wait: Positive = 60.0
 
     @property
     def metrics_topic(self) -> str:
@@ -114,9 +115,13 @@ class Settings(Keys):
         own |= {self.state_topic(name) for name in self.streams}
         own |= {self.repartition_topic(name) for name in self.streams}
         for name, stream in self.streams.items():
-            if stream.topic in own:
+            if stream.topic == stream.label_topic:
                 raise ValueError(
-                    f"stream {name!r} reads {stream.topic!r}, which this application writes; "
+                    f"stream {name!r} has its own topic as `label_topic`; leave it out"
+                )
+            for topic in own.intersection(stream.topics):
+                raise ValueError(
+                    f"stream {name!r} reads {topic!r}, which this application writes; "
                     "to learn from it, run a second application under another `name`"
                 )
         return self

@@ -9,6 +9,7 @@ from processor import keys
 from processor.codecs import CODECS
 from processor.estimators import ESTIMATORS
 from processor.features import FEATURES, UNCLAIMED
+from processor.features.times import Moments
 from processor.keys import SHAPE, FieldName, Natural, NonNegative, Positive
 from processor.parts import Part, Parts
 from processor.refusals import MAX_PARAMETERS, TOO_MANY_PARAMETERS, RefusalError
@@ -18,6 +19,19 @@ _CHOICES: dict[str, Mapping[str, type[Part]]] = {
     "task": TASKS,
     "model": ESTIMATORS,
     "format": CODECS,
+}
+
+_TIME_KEYS = {"time", "time_unit", "timezone"}
+_NEEDS = {
+    "default_label": "label_timeout",
+    "early_label_timeout": "label_timeout",
+    "label_topic": "label_timeout",
+    "label_root": "label_topic",
+    "label_id_field": "label_topic",
+    "label_format": "label_topic",
+    "label_time": "label_topic",
+    "max_seen_ids": "deduplicate",
+    "clock": "time",
 }
 
 
@@ -83,11 +97,23 @@ class _LateLabelKeys(keys.Keys):
     max_waiting: Natural | None = None
     early_label_timeout: NonNegative | None = None
     deduplicate: Positive | None = None
+    max_seen_ids: Natural = 1_000_000
 
     label_topic: keys.TopicName | None = None
     label_root: Annotated[str, Field(max_length=200)] | None = None
     label_id_field: FieldName | None = None
     label_format: str | None = None
+    label_time: FieldName | None = None
+
+    @property
+    def labels_wait(self) -> float:
+        """The `early_label_timeout` in force."""
+        default = self.label_timeout if self.label_topic else 0
+        return (default if self.early_label_timeout is None else self.early_label_timeout) or 0
+
+    def source_of(self, partition: int) -> int:
+        """The clock that an input partition moves. Two topics can only share one."""
+        return 0 if self.label_topic else partition
 
 
 class _TimeKeys(keys.Keys):
@@ -122,6 +148,31 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
     def categorical_fields(self) -> tuple[str, ...]:
         return tuple(name for name in self.fields if name in self.categorical)
 
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return (self.topic, self.label_topic) if self.label_topic else (self.topic,)
+
+    @property
+    def has_one_worker(self) -> bool:
+        by_default = bool(self.label_topic) or not self.has_keys
+        return by_default if self.one_worker is None else self.one_worker
+
+    @property
+    def longest_timeout(self) -> float:
+        waits = (self.label_timeout, self.labels_wait, self.idle_timeout, self.deduplicate)
+        return max(each or 0 for each in waits)
+
+    @property
+    def longest_jump(self) -> float:
+        """The `max_clock_jump` in force."""
+        return self.max_clock_jump or max(86_400, 2 * self.longest_timeout)
+
+    @property
+    def clock_only(self) -> set[str]:
+        """The keys that serve the clock alone, where the model takes no time."""
+        is_for_clock = self.clock == "event" and FEATURES["time"].model != self.model
+        return _TIME_KEYS if is_for_clock else set()
+
     def parts(self) -> Parts:
         claims, fields = self._claims(), self.fields
         claims[UNCLAIMED] = dict.fromkeys(set(fields).difference(*claims.values()))
@@ -142,7 +193,7 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         features, task, estimator = self.parts()
         for part in (*features.values(), task, estimator):
             shape |= part.shape()
-        return shape
+        return shape | dict.fromkeys(self.clock_only & shape.keys())
 
     def _claims(self) -> dict[str, dict[str, None]]:
         """The fields of each kind that this stream's estimator takes. One may be of several."""
@@ -163,6 +214,7 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         if isinstance(self.features, int) and self.features > MAX_PARAMETERS:
             raise ValueError(TOO_MANY_PARAMETERS)
         self._refuse_keys_of_other_parts()
+        self._check_topics_and_clock()
         if not self.fields:
             raise ValueError("`features` is missing: list the fields to learn from")
         fields, task = self.fields, self.parts().task
@@ -176,16 +228,31 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         if self.learn_after > (self.label_timeout or 0):
             raise ValueError("`learn_after` needs a `label_timeout` that is at least as long")
         if self.default_label is not None:
-            if self.label_timeout is None:
-                raise ValueError("`default_label` needs `label_timeout`")
             try:
                 task.labels([self.default_label])
             except RefusalError as refusal:
                 raise ValueError(f"`default_label` cannot be learned from: {refusal}") from None
         return self
 
-    def _refuse_keys_of_other_parts(self) -> None:
+    def _check_topics_and_clock(self) -> None:
         given = self.model_dump(exclude_defaults=True)
+        for key, needed in _NEEDS.items():
+            if key in given and needed not in given:
+                raise ValueError(f"`{key}` needs `{needed}`")
+        keys.refuse_repeats("key_field", self.key_fields)
+        if self.label_format not in (None, *CODECS):
+            raise ValueError(f"`label_format` must be {_either(CODECS)}")
+        if self.label_topic and not self.has_one_worker:
+            raise ValueError("`label_topic` needs `one_worker`, so that a label finds its event")
+        if self.label_time and self.clock != "event":
+            raise ValueError('`label_time` needs clock = "event"')
+        if self.longest_jump < self.longest_timeout:
+            raise ValueError("`max_clock_jump` must be at least as long as every timeout")
+        if self.clock_only:
+            Moments(self, self.time)
+
+    def _refuse_keys_of_other_parts(self) -> None:
+        given = self.model_dump(exclude_defaults=True, exclude=self.clock_only)
         for choice, table in _CHOICES.items():
             for key in given:
                 owners = [name for name, part in table.items() if key in part.Keys.model_fields]

@@ -49,3 +49,10 @@ def event(old: dict[str, Any], body: memoryview, numbers: int) -> tuple[dict[str
     """Its numbers stood before the forecast that it was served, which had no `rows_seen` last."""
     values = {"number": np.frombuffer(body, count=numbers).tolist(), "category": old["categories"]}
     return old | {"inputs": values}, memoryview(bytes(body[8 * numbers :]) + bytes(8))
+
+
+def progress(facts: dict[str, Any]) -> dict[str, Any]:
+    """A clock was the latest timestamp. One that a wrong record stopped comes back by itself."""
+    no_skew, no_gap, no_doubt, some_support = 0, -1, None, 100
+    clocks = [(*each, no_skew, no_gap, no_doubt, some_support) for each in facts["clocks"]]
+    return facts | {"clock": "record", "clocks": clocks}

@@ -68,7 +68,8 @@ def header(blueprint: Blueprint) -> bytes:
 
 def describe(blueprint: Blueprint) -> dict[str, str]:
     """Its `shape` and its other `settings`, each as JSON."""
-    dump, shape_keys = blueprint.settings.model_dump_json, set(SHAPE_KEYS)
+    dump = blueprint.settings.model_dump_json
+    shape_keys = set(SHAPE_KEYS) - blueprint.settings.clock_only
     return {
         "shape": dump(include=shape_keys, exclude_defaults=True),
         "settings": dump(exclude=shape_keys, exclude_defaults=True),

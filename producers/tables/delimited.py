@@ -15,8 +15,8 @@ from typing import NamedTuple
 from producers.errors import DriftlineError
 from producers.tables.cells import NUMBER_GAPS, readings
 from producers.tables.files import Chunk, TableFile, in_chunks, open_text
-from producers.tables.names import NAME_THEM, TableOptions, fold, listing
-from producers.values import tidy
+from producers.tables.names import NAME_THEM, TableOptions, listing
+from producers.values import fold, tidy
 
 _SAMPLE_LINES = 100
 # On a tie the earlier one wins: commas also turn up in names and in numbers.

@@ -19,7 +19,8 @@ import pyarrow.parquet as pq
 from xopen import xopen
 
 from producers.errors import DriftlineError
-from producers.tables.names import first_twins, fold, listing
+from producers.tables.names import first_twins, listing
+from producers.values import fold
 
 WINDOWS = "cp1252"
 _CHUNK_CELLS = 100_000

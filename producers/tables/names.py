@@ -4,14 +4,13 @@ A name matches whatever its case and spacing, and the column then takes the user
 """
 
 import difflib
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from producers.errors import DriftlineError
 from producers.tables.times import ORDERS
+from producers.values import fold
 
 NAME_THEM = "If the file has no header, name its columns with --columns a,b,c"
 _NAMES_SHOWN = 30
@@ -96,11 +95,6 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
         raise DriftlineError("no column is left to learn from or to predict")
     used = {n: spelling.get(n, n) for n in (*features, target, key, id_column) if n is not None}
     return Roles(features, categorical, target, key, id_column, used)
-
-
-def fold(name: str) -> str:
-    """The same text for `Order ID`, `order_id` and `orderId`."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _find_column(name: str, header: Sequence[str]) -> str:

@@ -6,7 +6,16 @@ the classes named here, and nothing else.
 """
 
 from producers.transport.admin import Admin
+from producers.transport.assignor import linked
 from producers.transport.consumers import Consumer, GroupConsumer
 from producers.transport.writers import Sender, TransactionWriter, partition_of
 
-__all__ = ["Admin", "Consumer", "GroupConsumer", "Sender", "TransactionWriter", "partition_of"]
+__all__ = [
+    "Admin",
+    "Consumer",
+    "GroupConsumer",
+    "Sender",
+    "TransactionWriter",
+    "linked",
+    "partition_of",
+]

@@ -1,34 +1,27 @@
-"""Consumers of committed records: a lone one, a group's member, and how partitions are shared."""
+"""Consumers of committed records: a lone one, and a group's member."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, final
 
 import kafka
-import orjson
-from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor
 from kafka.errors import KafkaError, KafkaTimeoutError
-from kafka.protocol.consumer import metadata as protocol
 from kafka.structs import MemberState
 
 from producers.connection import Connection
 from producers.errors import FencedInstanceError, TransportError
 from producers.records import Assignment, GroupOffset, Offsets, Record, TopicPartition
 from producers.transport.admin import Admin, GroupMember
+from producers.transport.assignor import ShardAssignor
 from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
 from producers.transport.internals import MendedConsumer
-
-Unit = tuple[str, int]  # An input topic and one of its partitions.
-Shares = dict[str, list[Unit]]  # By member.
 
 _DEFAULTS = {
     "isolation_level": "read_committed",
     "enable_auto_commit": False,
     "auto_offset_reset": "earliest",
     "request_timeout_ms": REQUEST_TIMEOUT_MS,
-    "max_poll_records": 5000,
     "fetch_max_wait_ms": 100,
     # With one fetch in hand and one under way, this bounds the memory that a backlog takes.
     "fetch_max_bytes": 8 << 20,
@@ -54,13 +47,23 @@ class Consumer:
         # Client fault: positions survive a rebalance, ahead of what was committed.
         for partition, offset in offsets.items():
             self._client.seek(kafka.TopicPartition(*partition), offset)
-        self._client.resume(*(kafka.TopicPartition(*partition) for partition in offsets))
+        self.resume(*offsets)
 
-    def pause(self, partition: TopicPartition) -> None:
-        self._client.pause(kafka.TopicPartition(*partition))
+    def pause(self, *partitions: TopicPartition) -> None:
+        self._client.pause(*(kafka.TopicPartition(*partition) for partition in partitions))
 
-    def poll(self, seconds: float) -> list[Record]:
-        return [record for batch in self._client.poll(seconds * 1000).values() for record in batch]
+    def resume(self, *partitions: TopicPartition) -> None:
+        self._client.resume(*(kafka.TopicPartition(*partition) for partition in partitions))
+
+    def poll(self, seconds: float, most: int = 5000) -> list[Record]:
+        batches = self._client.poll(seconds * 1000, most).values()
+        return [record for batch in batches for record in batch]
+
+    def committed_ends(self, partitions: Iterable[TopicPartition], seconds: float) -> Offsets:
+        """How far each can be read now, which is up to any open transaction."""
+        asked = [kafka.TopicPartition(*partition) for partition in partitions]
+        ends = self._client.end_offsets(asked, seconds * 1000)
+        return {TopicPartition(*partition): end for partition, end in ends.items()}
 
     def position(self, partition: TopicPartition, seconds: float) -> int:
         """The next offset to read, or 0 if that is not known in time."""
@@ -78,6 +81,7 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
     """A member of a group. Partitions arrive paused, and stay so until `resume_at`.
 
     It reads the topics that are keys of `companions`, and with each the topics that it lists.
+    `partitions` counts those of the first.
     """
 
     def __init__(
@@ -85,6 +89,8 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
         admin: Admin,
         companions: dict[str, list[str]],
         *,
+        undivided: Sequence[Sequence[str]],
+        partitions: int,
         group: str,
         client_id: str,
         instance_id: str | None,
@@ -102,13 +108,14 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
             client_id=client_id,
             group_id=group,
             group_instance_id=instance_id,
-            partition_assignment_strategy=[ShardAssignor(companions)],
+            partition_assignment_strategy=[ShardAssignor(companions, undivided)],
             session_timeout_ms=int(session_timeout * 1000),
             # Heartbeats also bring the news of a rebalance, for which the whole group waits.
             heartbeat_interval_ms=int(min(session_timeout / 3, 0.5) * 1000),
             max_poll_interval_ms=int(max_poll_interval * 1000),
             auto_offset_reset="none",  # A lost position is for the caller to settle, aloud.
-            max_poll_records=16_000,
+            # What was fetched for a paused partition stays in memory.
+            max_partition_fetch_bytes=max(1 << 20, min(8 << 20, (32 << 20) // partitions)),
         )
         self._client.subscribe(sorted(topics), listener=self)
 
@@ -182,75 +189,3 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
     def _holder_of_name(self) -> GroupMember | None:
         members = self._admin.group_members(self._group)
         return next((each for each in members if each.instance_id == self._instance_id), None)
-
-
-@final
-class ShardAssignor(AbstractPartitionAssignor):
-    """Keeps a repartition topic with its input, and models where they are while balance allows.
-
-    Of the client's own, only the range assignor does the first. It would move models needlessly,
-    and give every stream of one partition to the same worker.
-    """
-
-    name = "driftline"
-
-    def __init__(self, companions: dict[str, list[str]]) -> None:
-        self._companions = companions
-        self._owned: list[Unit] = []
-
-    def metadata(self, topics: Any) -> Any:
-        claim = orjson.dumps({"companions": self._companions, "owned": self._owned})
-        return protocol.ConsumerProtocolSubscription(0, sorted(topics), claim)
-
-    def on_assignment(self, assignment: Any, generation: int) -> None:
-        self._owned = [(topic, number) for topic, number in assignment.partitions()]
-
-    def assign(self, cluster: Any, members: list[Any]) -> dict[str, Any]:
-        # Workers' streams differ while a change of settings is rolled out.
-        claims = {member.member_id: orjson.loads(member.metadata.user_data) for member in members}
-        readers: dict[Unit, list[str]] = defaultdict(list)
-        for member, claim in sorted(claims.items()):
-            for topic in claim["companions"]:
-                for number in cluster.partitions_for_topic(topic) or ():
-                    readers[topic, number].append(member)
-        owners = {tuple(unit): member for member in claims for unit in claims[member]["owned"]}
-        shares = deal(readers, owners)
-        return {
-            member: _assignment(shares.get(member, []), claim["companions"])
-            for member, claim in claims.items()
-        }
-
-
-def deal(readers: dict[Unit, list[str]], owners: dict[Any, str]) -> Shares:
-    """Each unit to one of its readers: its present owner, unless another has two units fewer."""
-    shares: Shares = {member: [] for group in readers.values() for member in group}
-    # In this order, what one worker gives up is spread over the topics.
-    units = sorted(readers, key=lambda unit: unit[::-1])
-    for unit in units:
-        if owners.get(unit) in readers[unit]:
-            shares[owners[unit]].append(unit)
-    for unit in units:
-        idlest = min(readers[unit], key=lambda member: len(shares[member]))
-        if owners.get(unit) not in readers[unit]:
-            shares[idlest].append(unit)
-    while move := next(_moves(shares, readers), None):
-        unit, giver, taker = move
-        shares[giver].remove(unit)
-        shares[taker].append(unit)
-    return shares
-
-
-def _moves(shares: Shares, readers: dict[Unit, list[str]]) -> Iterator[tuple[Unit, str, str]]:
-    for giver in sorted(shares, key=lambda member: -len(shares[member])):
-        for unit in reversed(shares[giver]):
-            taker = min(readers[unit], key=lambda member: len(shares[member]))
-            if len(shares[giver]) - len(shares[taker]) >= 2:
-                yield unit, giver, taker
-
-
-def _assignment(units: list[Unit], companions: dict[str, list[str]]) -> Any:
-    numbers = defaultdict(list)
-    for topic, number in sorted(units):
-        for each in (topic, *companions[topic]):
-            numbers[each].append(number)
-    return protocol.ConsumerProtocolAssignment(0, sorted(numbers.items()), b"")

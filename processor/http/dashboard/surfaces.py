@@ -17,9 +17,10 @@ import numpy as np
 from jaxtyping import Float
 
 from processor.board import OpenReader, Reader
+from processor.codecs.schemas import Schemas
 from processor.engine.reader import ModelReader
-from processor.engine.routing import field_key
 from processor.learning.model import Model
+from processor.messages.decoder import Decoder
 from processor.messages.parser import Examples, Inputs
 from processor.refusals import RefusalError
 from processor.settings import Settings, StreamSettings
@@ -61,7 +62,7 @@ class Plane:
 
     def __init__(self, model: Model) -> None:
         self._settings, self._key = model.settings, model.key
-        self._blueprint = model.blueprint
+        self._blueprint, self._decoder = model.blueprint, Decoder(model.settings, Schemas())
         self._seen: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_POINTS)
         self._labelled: deque[tuple[tuple[float, float], int]] = deque(maxlen=_SHOWN_POINTS)
         self._unlabelled: OrderedDict[str, tuple[float, float]] = OrderedDict()
@@ -69,13 +70,13 @@ class Plane:
 
     def add(self, record: Record) -> bool:
         """Take in an input record, and say whether it was a message for this model."""
-        settings = self._settings
-        if settings.keyed and not settings.key_field and record.key != (self._key or "").encode():
-            return False
+        settings, decoder, parser = self._settings, self._decoder, self._blueprint.parser
         with suppress(RefusalError):  # The processor makes a dead letter of it.
-            parser, field = self._blueprint.parser, settings.key_field
-            message = parser.decode(record.value)
-            if not field or field_key(parser.events(message), field) == self._key:
+            key = decoder.kafka_key(record.key) if settings.uses_kafka_key else None
+            message = decoder.message(record) if settings.key_fields or key == self._key else None
+            if settings.key_fields:
+                key = decoder.field_key(parser.events(message))
+            if key == self._key:
                 self._add_rows(parser.parse(message))
                 return True
         return False

@@ -1,14 +1,17 @@
 import numpy as np
 import pytest
 
+from processor.codecs.schemas import Schemas
+from processor.messages.decoder import Decoder
 from processor.messages.parser import Parser
 from processor.settings import StreamSettings
+from producers.records import Record
 
 
 def parse(value, **settings):
     stream = StreamSettings(**{"task": "regression", "features": ["a", "b"]} | settings)
     parser = Parser(stream, stream.parts(), max_rows=100)
-    examples = parser.parse(parser.decode(value))
+    examples = parser.parse(Decoder(stream, Schemas()).message(Record("t", 0, 0, 0, None, value)))
     return np.frombuffer(b"".join(row[0] for row in examples.inputs)).tolist(), examples
 
 

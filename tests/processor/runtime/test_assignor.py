@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from producers.transport.consumers import deal
+from producers.transport.assignor import deal
 
 
 def dealt(counts, members, before=None):

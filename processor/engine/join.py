@@ -1,0 +1,220 @@
+"""Join labels: from a stream's messages and the passing of time to jobs for its models.
+
+    an event with no label ──▶ a job to answer it, and it waits    (late_labels.py)
+    a label ──┬─ its id was learned lately ──▶ counted as a copy   (seen_ids.py)
+              ├─ its event has not come ─────▶ it waits            (early_labels.py)
+              └─ else, with its event ───────▶ a job to learn it
+    time ──▶ a job for each default or held label, a refusal for each label with no event
+
+A refusal changes nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import compress
+from typing import Any, NamedTuple, final
+
+from processor.engine.early_labels import NO_CLOCK
+from processor.engine.emitter import Statistics
+from processor.engine.late_labels import WITH_DEFAULT, Fate, Ticket, tickets_of
+from processor.engine.runner import Job
+from processor.engine.shard import Shard
+from processor.learning.blueprint import Blueprint
+from processor.messages.parser import Examples
+from processor.refusals import Reason, RefusalError, quoted
+from producers.records import Output, Record
+from producers.values import spelling
+
+
+class Refused(NamedTuple):
+    record: Record
+    key: str | None
+    why: RefusalError
+    is_cut: bool = False  # whether the record has only the start of its value
+
+
+class Label(NamedTuple):
+    """A row of the label topic. It has a `key` only if it has the `key_field`."""
+
+    id: Any
+    value: float
+    key: str | None
+
+
+@final
+class Join:
+    """For one poll. Its `agenda` gathers each output, or what leads to it, in order.
+
+    One record can end more waits than a transaction could report on. So the methods that end waits
+    say whether they finished; if not, the poll is to pause and be offered again.
+    """
+
+    most_endings, most_numbers_in_their_reports = 1000, 2**18
+
+    def __init__(self, blueprint: Blueprint, statistics: Statistics) -> None:
+        self.agenda: list[Job | Refused | Output] = []
+        self._settings, self._statistics = blueprint.settings, statistics
+        default = self._settings.default_label
+        self._default_labels = None if default is None else blueprint.parts.task.labels([default])
+        reports = self.most_numbers_in_their_reports // blueprint.program.summary.size
+        self._endings_left = max(1, min(reports, self.most_endings))
+
+    def ask(
+        self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
+    ) -> None:
+        inputs: Any = rows.inputs
+        job = Job(record, key, shard.models.for_predicting(key), inputs, None, rows.ids)
+        if not (rows.ids and self._settings.label_timeout):
+            self.agenda.append(job)
+            return
+        waiting = shard.waiting.add(job, shard.clocks[source].now, learned=shard.seen.tickets)
+        self.agenda.append(job)
+        if self._settings.deduplicate:
+            self._statistics.duplicates += len(rows.ids) - rows.ids.count(None) - len(waiting)
+        for _, row_id in waiting if shard.early.labels else ():
+            if label := shard.early.pop((key, row_id)) or shard.early.pop((None, row_id)):
+                row = Examples([None], [label.value], [row_id])
+                try:
+                    self.learn(shard, label.record, key, row, source)
+                except RefusalError as refusal:
+                    self.agenda.append(Refused(label.record, key, refusal, label.is_cut))
+
+    def learn(
+        self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
+    ) -> None:
+        """There is no job yet where every label is a copy, is early or is held."""
+        inputs: Any = rows.inputs
+        labels, served = rows.labels, list[Any]()
+        if rows.ids:
+            if not (ripe := self._with_their_events(shard, record, key, rows, source)):
+                return
+            inputs, labels, served = ripe
+        model = shard.models.for_learning(key, source, shard.clocks[source].now)
+        self.agenda.append(Job(record, key, model, inputs, labels, served=served))
+
+    def learn_from_label_topic(
+        self, shard: Shard, record: Record, labels: Iterable[Label], kafka_key: str | None
+    ) -> None:
+        """Each goes to the model that its event was for. A record may have labels for several."""
+        by_key = defaultdict(list)
+        for label in labels:
+            by_key[label.key or shard.waiting.key_of(spelling(label.id), kafka_key)].append(label)
+        for key, own in by_key.items():
+            ids, values, _ = map(list, zip(*own, strict=True))
+            try:
+                self.learn(shard, record, key, Examples([None] * len(own), values, ids), source=0)
+            except RefusalError as refusal:
+                self.agenda.append(Refused(record, key, refusal))
+
+    def let_time_run_out(self, shard: Shard, source: int) -> bool:
+        """Each record earns the right to end one more wait."""
+        clock = shard.clocks[source]
+        if not self._end_waits(shard, shard.waiting.due(source, clock), Fate.TIMED_OUT):
+            return False
+        if shard.early.labels:
+            cause = "no event with this id came within `early_label_timeout`"
+            if self._settings.clock == "event" and self._settings.label_topic:
+                cause += "; to keep their place in a backlog, labels need a `label_time`"
+            if not self._give_up(shard, shard.early.due(source, clock), cause):
+                return False
+        self._endings_left += 1
+        if shard.seen.tickets:
+            shard.seen.expire(source, clock)
+        self._statistics.expired_models += shard.models.expire(source, clock)
+        return True
+
+    def make_room(self, shard: Shard) -> bool:
+        if not (shard.waiting.is_overfull or shard.early.is_overfull):
+            return True
+        cause = "it gave way to newer labels before its event came; see `max_waiting`"
+        has_room = self._end_waits(shard, shard.waiting.surplus(), Fate.EVICTED)
+        return has_room and self._give_up(shard, shard.early.surplus(), cause)
+
+    def _with_their_events(
+        self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
+    ) -> tuple[list[Any], list[float], list[Any]] | None:
+        """The inputs, labels and earlier forecasts of the rows that are to be learned now."""
+        tickets, copies = tickets_of(key, rows.ids), 0
+        if self._settings.deduplicate:
+            originals = self._originals(shard, tickets, rows)
+            copies, (tickets, rows) = originals.count(False), _only(originals, tickets, rows)
+        early = self._early(shard, tickets, rows) if shard.early.timeout else {}
+        if early:
+            tickets, rows = _only([ticket not in early for ticket in tickets], tickets, rows)
+        joined = shard.waiting.join(tickets, rows)
+        if joined:
+            shard.models.require_room(key)
+
+        # Nothing is refused from here on.
+        clock = shard.clocks[source]
+        self._statistics.duplicates += copies
+        if early:
+            shard.early.add(early, record, NO_CLOCK if clock.skew is None else source, clock.now)
+        for ticket in tickets if self._settings.deduplicate else ():
+            if ticket:
+                self._statistics.forgotten_ids += shard.seen.add(ticket, source, clock.now)
+            else:
+                self._statistics.rows_without_id += 1
+        if not (ripe := shard.waiting.accept(joined, record, shard.clocks)):
+            return None
+        _, inputs, labels, served = map(list, zip(*ripe, strict=True))
+        return inputs, labels, served if self._settings.label_timeout else []
+
+    def _originals(self, shard: Shard, tickets: list[Any], rows: Examples) -> list[bool]:
+        originals, earlier = [], set()
+        for ticket, inputs in zip(tickets, rows.inputs, strict=True):
+            is_known = ticket in shard.seen.tickets or (not inputs and ticket in shard.early.labels)
+            originals.append(not ticket or not (is_known or ticket in earlier))
+            earlier.add(ticket)
+        return originals
+
+    def _early(self, shard: Shard, tickets: list[Any], rows: Examples) -> dict[Ticket, float]:
+        early: dict[Ticket, float] = {}
+        for ticket, inputs, label in zip(tickets, rows.inputs, rows.labels or (), strict=True):
+            if inputs is None and not shard.waiting.knows(ticket):
+                if ticket in early or ticket in shard.early.labels:
+                    detail = f"id {quoted(ticket[1])}: a label is waiting for its event already"
+                    raise RefusalError(Reason.DUPLICATE_LABEL, detail)
+                early[ticket] = label
+        return early
+
+    def _end_waits(self, shard: Shard, tickets: Iterator[Ticket], cause: Fate) -> bool:
+        """Each is learned with its held label, or else any default."""
+        for ticket in tickets:
+            if not self._endings_left:
+                return False
+            self._endings_left -= 1
+            key, event = ticket[0], shard.waiting.events[ticket]
+            self._statistics.evicted_events += cause is Fate.EVICTED
+            self._statistics.label_timeouts += cause is Fate.TIMED_OUT and not event.label
+            record, labels, fate = event.source, self._default_labels, cause
+            if event.label:
+                record, labels = event.label.source, [event.label.value]
+            if labels:
+                try:
+                    now = shard.clocks[event.clock].now
+                    model = shard.models.for_learning(key, event.clock, now)
+                    job = Job(record, key, model, [event.inputs], labels, served=[event.served])
+                    self.agenda.append(job)
+                    fate = Fate.LABELLED if event.label else WITH_DEFAULT[cause]
+                except RefusalError as refusal:
+                    self.agenda.append(Refused(record, key, refusal))
+            shard.waiting.settle(ticket, fate)
+        return True
+
+    def _give_up(self, shard: Shard, tickets: Iterator[Ticket], cause: str) -> bool:
+        for key, row_id in tickets:
+            if not self._endings_left:
+                return False
+            self._endings_left -= 1
+            if label := shard.early.pop((key, row_id)):
+                why = RefusalError(Reason.ORPHAN_LABEL, f"id {quoted(row_id)}: {cause}")
+                self.agenda.append(Refused(label.record, key, why, label.is_cut))
+        return True
+
+
+def _only(kept: list[bool], tickets: list[Any], rows: Examples) -> tuple[list[Any], Examples]:
+    if all(kept):
+        return tickets, rows
+    inputs, labels = compress(rows.inputs, kept), compress(rows.labels or (), kept)
+    return list(compress(tickets, kept)), Examples(list(inputs), list(labels), None)
