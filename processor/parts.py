@@ -57,9 +57,6 @@ class Part:
 class Codec(Part, ABC):
     """A format of messages. Plain values are those of JSON, and no float is NaN or infinite."""
 
-    schema_type: ClassVar[str | None] = None
-    """The registry's word for its schemas, if it has any."""
-
     def __init__(self, schemas: Mapping[Any, Any]) -> None:
         self.schemas = schemas
 

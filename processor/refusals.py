@@ -13,6 +13,9 @@ MAX_ROWS = 10_000
 # Once learned, a much larger label would make the squared errors of later ones overflow.
 MAX_LABEL = 1e100
 MAX_KEY_BYTES = 1000  # for ids too
+# Of a message in Avro or Protobuf, and of a schema with all that it refers to.
+MAX_VALUES, MAX_DEPTH, MAX_DECIMAL_BYTES = 1_000_000, 64, 128
+MAX_SCHEMA_BYTES, MAX_REFERENCES, MAX_REFERENCE_DEPTH = 2**20, 200, 16
 # Of any record that Driftline writes: with its key and framing it fits a default broker's 1 MiB.
 MAX_RECORD_BYTES = 1_000_000
 MAX_PARAMETERS = 1_000_000
@@ -27,6 +30,9 @@ class Reason(StrEnum):
 
     TOMBSTONE = "tombstone"
     INVALID_JSON = "invalid_json"
+    INVALID_ENCODING = "invalid_encoding"
+    UNKNOWN_SCHEMA = "unknown_schema"
+    INVALID_SCHEMA = "invalid_schema"
     INVALID_SHAPE = "invalid_shape"
     INVALID_FEATURE = "invalid_feature"
     INVALID_LABEL = "invalid_label"

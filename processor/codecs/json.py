@@ -1,10 +1,17 @@
-"""UTF-8 JSON, also with a byte-order mark or the NaN and Infinity that Python's `json` writes."""
+"""UTF-8 JSON, also with a byte-order mark or the NaN and Infinity that Python's `json` writes.
+
+Under `json_schema` it follows a schema's id. It describes itself, so it is not checked against that
+schema: the stream checks each field that it uses.
+"""
 
 import re
+from collections.abc import Collection
 from typing import Any, final
 
 import orjson
 
+from processor.codecs.registered import Reader, Registered, Writer
+from processor.codecs.schemas import VALUE_HEADER, Schema, unframed
 from processor.parts import Codec
 from processor.refusals import Reason, RefusalError
 from producers.records import Headers
@@ -17,9 +24,54 @@ _STRING_OR_LITERAL = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.D
 class Json(Codec):
     def decode(self, value: bytes, headers: Headers = ()) -> Any:
         try:
-            return orjson.loads(value)
-        except orjson.JSONDecodeError:
-            return decode_leniently(value)
+            return _read(value)
+        except RefusalError as refusal:
+            raise RefusalError(refusal.reason, f"{refusal}{_advice(value, headers)}") from None
+
+
+@final
+class JsonSchema(Registered):
+    schema_type = "JSON"
+
+    @staticmethod
+    def reader(schema: Schema) -> Reader:
+        return _read
+
+    @staticmethod
+    def writer(schema: Schema, spare: Collection[str] = ()) -> Writer:
+        return orjson.dumps
+
+    @staticmethod
+    def schema_for(example: Any) -> Schema:
+        return Schema("JSON", orjson.dumps(_describe(example)).decode())
+
+
+def _read(body: bytes) -> Any:
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return decode_leniently(body)
+
+
+def _describe(example: Any) -> dict[str, Any]:
+    if isinstance(example, dict):
+        return {"type": "object", "properties": {k: _describe(v) for k, v in example.items()}}
+    if isinstance(example, list):
+        return {"type": "array"}
+    return {"type": ["null", "boolean", "number", "string"]}
+
+
+def _advice(value: bytes, headers: Headers) -> str:
+    schema_id, body = unframed(value, headers, VALUE_HEADER)
+    if schema_id is None or value.startswith((b"\0{", b"\0[")):  # The second is UTF-16.
+        return ""
+    try:
+        _read(body)
+    except RefusalError:
+        settings = '`format = "avro"` or `format = "protobuf"`'
+    else:
+        settings = '`format = "json_schema"`'
+    return f"; it seems to name schema {schema_id} of a registry, and to need {settings}"
 
 
 def decode_leniently(value: bytes) -> Any:

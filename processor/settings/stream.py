@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from processor import keys
 from processor.codecs import CODECS
+from processor.codecs.keys import KEY_FORMATS
 from processor.estimators import ESTIMATORS
 from processor.features import FEATURES, UNCLAIMED
 from processor.features.times import Moments
@@ -82,6 +83,13 @@ class _RoutingKeys(keys.Keys):
     @property
     def uses_kafka_key(self) -> bool:
         return self.keyed and not self.key_field
+
+    @field_validator("key_format")
+    @classmethod
+    def _look_up_key_format(cls, name: str) -> str:
+        if name not in KEY_FORMATS:
+            raise ValueError(f"must be {_either(KEY_FORMATS)}")
+        return name
 
     @field_validator("key_field")
     @classmethod

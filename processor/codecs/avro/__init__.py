@@ -1,0 +1,31 @@
+"""Avro from a schema registry, by way of fastavro."""
+
+from collections.abc import Collection
+from typing import Any, final
+
+from processor.codecs.registered import Reader, Registered, Writer
+from processor.codecs.schemas import Schema
+
+
+@final
+class Avro(Registered):
+    schema_type = "AVRO"
+    modules = ("fastavro",)
+
+    @staticmethod
+    def reader(schema: Schema) -> Reader:
+        from processor.codecs.avro.reading import AvroReader
+
+        return AvroReader(schema).read
+
+    @staticmethod
+    def writer(schema: Schema, spare: Collection[str] = ()) -> Writer:
+        from processor.codecs.avro.writing import AvroWriter
+
+        return AvroWriter(schema, spare).write
+
+    @staticmethod
+    def schema_for(example: Any) -> Schema:
+        from processor.codecs.avro.writing import schema_for
+
+        return schema_for(example)
