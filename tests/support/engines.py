@@ -1,5 +1,6 @@
 """Driving the real engine with bytes and a manual clock."""
 
+import itertools
 import json
 from collections import Counter
 
@@ -29,18 +30,21 @@ SALES = {"task": "regression", "features": ["price"], "series": "item", "label_t
 
 
 class Driver:
-    """One stream named "s". It keeps the state records, and feeds forwarded records back in."""
+    """One stream named "s". It keeps the state records, and feeds forwarded records back in.
 
-    def __init__(self, stream, partitions=1, **changes):
-        self.stream, self.partitions = stream | changes, partitions
+    With `apart`, each partition is another worker's.
+    """
+
+    def __init__(self, stream, partitions=1, apart=False, **changes):
+        self.stream, self.partitions, self._apart = stream | changes, partitions, apart
         self.state_log = []
         self._offsets = Counter()
         self._start()
 
-    def record(self, message, key=None, time=0, partition=0):
+    def record(self, message, key=None, time=0, partition=0, topic="s"):
         value = message if isinstance(message, bytes | None) else json.dumps(message).encode()
         key = key.encode() if isinstance(key, str) else key
-        return self._append("s", partition, time, key, value)
+        return self._append(topic, partition, time, key, value)
 
     def send(self, *messages, **where):
         return self.poll([self.record(message, **where) for message in messages])
@@ -51,7 +55,8 @@ class Driver:
 
     def poll(self, records):
         answers, forwarded = [], []
-        for output in self.engine.process(records):
+        shares = [[r for r in records if self._engine_of(r.partition) is e] for e in self.engines]
+        for output in itertools.chain(*map(Engine.process, self.engines, shares)):
             assert len(output.value) <= 1_000_000
             if output.topic.endswith(".repartition"):
                 place = (output.topic, output.partition, 2**40)
@@ -61,7 +66,7 @@ class Driver:
         return answers + (self.poll(forwarded) if forwarded else [])
 
     def commit(self, whole=False):
-        written = self.engine.snapshots(whole)
+        written = [record for engine in self.engines for record in engine.snapshots(whole)]
         self.state_log += written
         return written
 
@@ -72,13 +77,22 @@ class Driver:
         self._start()
 
     def models(self):
-        return {model.key: model for model in self.engine.models("s")}
+        return {model.key: model for engine in self.engines for model in engine.models("s")}
+
+    @property
+    def statistics(self):
+        return self.engine.statistics()["s"]
+
+    def _engine_of(self, partition):
+        return self.engines[partition % len(self.engines)]
 
     def _start(self):
         settings = parse_settings({"streams": {"s": self.stream}})
-        self.engine = Engine(settings, {"s": self.partitions})
+        workers = self.partitions if self._apart else 1
+        self.engines = [Engine(settings, {"s": self.partitions}) for _ in range(workers)]
+        self.engine = self.engines[0]
         for partition in range(self.partitions):
-            shard = self.engine.open("s", partition)
+            shard = self._engine_of(partition).open("s", partition)
             for record in self.state_log:
                 if record.partition == partition:
                     shard.load(record.key, record.value)

@@ -11,12 +11,16 @@ STREAMS = {
     "late labels, with every limit in play": CLICKS | LIMITS | {"default_label": 0},
     "held labels, and evictions": CLICKS | LIMITS | {"default_label": 0, "learn_after": 4},
     "held until the timeout": CLICKS | {"default_label": 0, "learn_after": 10},
+    "early labels and copies": CLICKS | LIMITS | {"early_label_timeout": 3, "deduplicate": 5},
+    "a label topic": CLICKS
+    | LIMITS
+    | {"label_topic": "labels", "default_label": 0, "deduplicate": 4},
     "a network": CLICKS | {"task": "regression", "hidden": [4]},
 }
 
 
 def traffic(driver, count=400):
-    """Events, labels, arrays and junk, under a clock that now and then runs backwards."""
+    """Events, labels, arrays and junk, under a clock that runs backwards, and now and then leaps."""
     chance = random.Random(0)
 
     def event(n):
@@ -31,13 +35,18 @@ def traffic(driver, count=400):
                 [event(n), event(-n)],
                 event(earlier),
                 {"id": earlier, "y": chance.randrange(2)},
+                {"id": n + 5, "y": 1},
                 [{"id": earlier, "y": chance.randrange(2)}, event(None) | {"y": 0}],
                 event(earlier) | {"y": 1},
                 [event(None) | {"y": chance.randrange(2)} for _ in range(chance.randint(1, 4))],
                 b"junk",
             ]
         )
-        yield driver.record(message, key=f"k{n % 5}", time=300 * n + chance.randint(0, 900))
+        is_label = isinstance(message, dict) and "price" not in message
+        topic = driver.stream.get("label_topic", "s") if is_label else "s"
+        leap = 10**12 * (n in (90, 150, 151) or n > 350)
+        time = 300 * n + chance.randint(0, 900) + leap
+        yield driver.record(message, key=f"k{n % 5}", time=time, topic=topic)
 
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["cuts", "restarts"])

@@ -15,8 +15,9 @@ def test_a_key_lives_where_javas_partitioner_puts_it():
         assert home(key, 1000) == (hashed & 0x7FFFFFFF) % 1000
 
 
-def test_each_key_learns_alone_wherever_its_records_arrive():
-    driver, chance = Driver(EXACT, partitions=3, keyed=True), random.Random(0)
+@pytest.mark.parametrize("apart", [False, True])
+def test_each_key_learns_alone_wherever_its_records_arrive(apart):
+    driver, chance = Driver(EXACT, 3, apart, keyed=True), random.Random(0)
     sent = [(f"k{n % 4}", batch(1, n), chance.randrange(3)) for n in range(40)]
     reports = [driver.one(m, key=k, partition=p, time=n) for n, (k, m, p) in enumerate(sent)]
     origins = [(r["key"], r["source"]["topic"], r["source"]["partition"]) for r in reports]
@@ -27,14 +28,15 @@ def test_each_key_learns_alone_wherever_its_records_arrive():
     assert reports[-1]["posterior"] == alone[-1]["posterior"]
 
 
-def test_a_shared_model_gathers_every_partition():
-    driver = Driver(EXACT, partitions=3)
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_shared_model_gathers_every_partition(apart):
+    driver = Driver(EXACT, 3, apart)
     assert [driver.one(batch(1), partition=p)["step"] for p in (2, 0, 1)] == [1, 2, 3]
 
 
 def test_a_message_too_large_for_a_plain_record_is_still_forwarded():
     padded = json.dumps(batch(1)).encode() + b" " * 2_000_000
-    assert Driver(EXACT, partitions=2).one(padded, partition=1)["type"] == "report"
+    assert Driver(EXACT, partitions=2, apart=True).one(padded, partition=1)["type"] == "report"
 
 
 def test_key_field_picks_the_model_whatever_the_kafka_key():
@@ -43,6 +45,24 @@ def test_key_field_picks_the_model_whatever_the_kafka_key():
     assert [(report["key"], report["step"]) for report in reports] == [("7", 1), ("7", 2), ("b", 1)]
     mixed = [{"shop": "a", "x0": 1, "y": 1}, {"shop": "b", "x0": 1, "y": 1}]
     assert outcomes(driver.send(mixed, {"x0": 1, "y": 1})) == ["mixed_keys", "invalid_key"]
+
+
+def test_several_fields_make_one_key_and_no_two_pairs_the_same():
+    driver = Driver(EXACT, partitions=3, apart=True, key_field=["store", "item.code"])
+    pairs = [(17, "milk"), ("17", "milk"), ("a/b", "c"), ("a", "b/c"), ("a%2Fb", "c")]
+    reports = [driver.one({"store": s, "item": {"code": c}, "x0": 1, "y": 1}) for s, c in pairs]
+    assert [(report["key"], report["step"]) for report in reports] == [
+        *(("17/milk", 1), ("17/milk", 2), ("a%2Fb/c", 1), ("a/b%2Fc", 1), ("a%252Fb/c", 1))
+    ]
+    driver.restart()
+    assert "'item.code' is missing" in driver.one({"store": 17, "x0": 1, "y": 1})["detail"]
+
+
+def test_a_list_of_one_key_field_is_that_field():
+    driver = Driver(EXACT, key_field="shop")
+    driver.one({"shop": "a/b", "x0": 1, "y": 1})
+    driver.restart(key_field=["shop"])
+    assert driver.one({"shop": "a/b", "x0": 1, "y": 1})["step"] == 2
 
 
 @pytest.mark.parametrize("key", [None, b"", b"\xff", b"k" * 1001])

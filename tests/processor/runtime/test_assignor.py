@@ -1,7 +1,9 @@
+from types import SimpleNamespace
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from producers.transport.assignor import deal
+from producers.transport.assignor import ShardAssignor, deal
 
 
 def dealt(counts, members, before=None):
@@ -29,3 +31,20 @@ def test_shares_are_even_and_only_what_must_move_does(counts, members):
 def test_a_topic_goes_only_to_workers_that_read_it():
     readers = {("old", 0): ["a", "b"], ("new", 0): ["b"], ("new", 1): ["b"], ("new", 2): ["b"]}
     assert deal(readers, {("new", 0): "a"})["a"] == [("old", 0)]
+
+
+def test_undivided_topics_go_to_one_worker_that_reads_them_all():
+    counts = {"events": 3, "labels": 5, "keyed": 4}
+    cluster = SimpleNamespace(partitions_for_topic=lambda topic: range(counts[topic]))
+    old = ShardAssignor({"events": [], "keyed": []}, [])
+    new = ShardAssignor({topic: [] for topic in counts}, [["events", "labels"]])
+    members = [
+        SimpleNamespace(member_id=name, metadata=assignor.metadata(counts))
+        for name, assignor in {"a": old, "b": new, "c": new}.items()
+    ]
+    shares = {
+        name: {topic: list(numbers) for topic, numbers in each.assigned_partitions}
+        for name, each in old.assign(cluster, members).items()
+    }
+    assert (shares["b"]["events"], shares["b"]["labels"]) == ([0, 1, 2], [0, 1, 2, 3, 4])
+    assert set(shares["a"]) == set(shares["c"]) == {"keyed"}

@@ -3,9 +3,11 @@ import time
 
 import pytest
 
+from processor.engine.routing import forward
 from processor.runtime.pacing import Pacing
 from processor.runtime.status import Phase
 from producers.errors import DriftlineError
+from producers.records import Record
 from producers.transport import Admin
 from tests.support.application import sample
 from tests.support.commands import wait_until
@@ -19,13 +21,29 @@ def test_input_may_be_compressed_with_any_codec(app):
 
 
 def test_forwarded_records_are_waited_for_and_then_deleted(app):
-    app.configure({"keyed": False, "partitions": 3})
-    app.send(60)
+    app.configure({"keyed": False, "partitions": 3, "one_worker": False})
+    app.prepare()
+    with app.running() as one, app.running() as other:
+        wait_until(lambda: {len(one.status.lag), len(other.status.lag)} == {2, 4})
+        app.send(60)
+        app.wait_for_reports()
     app.catch_up()
     assert [report["step"] for report in app.reports()] == list(range(1, 61))
     forwarded = app.ends(app.settings.repartition_topic("s"))
     assert sum(forwarded.values()) > 0
     assert app.admin.first_offsets(forwarded) == forwarded
+
+
+def test_what_was_forwarded_before_a_takeover_goes_first(app):
+    app.configure({"keyed": False})
+    app.prepare()
+    value, topic = b'{"x0": 1, "y": 1}', app.settings.repartition_topic("s")
+    earlier = forward(Record("earlier", 1, 0, 2**42, None, value), None, topic, 0)
+    with app.producer() as producer:
+        producer.send(app.topic, value, partition=1)
+        producer.send(topic, earlier.value, headers=earlier.headers, partition=0)
+    app.catch_up()
+    assert [report["source"]["topic"] for report in app.reports()] == ["earlier", app.topic]
 
 
 def test_a_burst_of_timeouts_is_spread_over_transactions(app):
