@@ -5,6 +5,7 @@
 Two applications read the same topics, one undisturbed and one mistreated. Their outputs must agree.
 """
 
+import itertools
 import math
 import random
 import signal
@@ -15,9 +16,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import typer
@@ -30,7 +30,6 @@ from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 from producers.transport import Admin
 
-PARTITIONS = 4
 SESSION_TIMEOUT = 3.0
 TOLERANCE = 1e-9
 
@@ -52,10 +51,8 @@ keyed = true
 topic = "{prefix}-batches"
 task = "regression"
 features = 2
-q = 0.0
-noise_variance = 1.0
-standardize = false
-robust = false
+one_worker = false
+{exact}
 
 [streams.late]
 topic = "{prefix}-events"
@@ -64,8 +61,29 @@ features = ["a", "b"]
 key_field = "shop"
 label_timeout = {label_timeout}
 default_label = 0
+
+# Every record comes up to three times, and a label names no shop and may overtake its order.
+[streams.joined]
+topic = "{prefix}-orders"
+task = "regression"
+features = 2
+key_field = "shop"
+label_topic = "{prefix}-outcomes"
+label_timeout = {label_timeout}
+default_label = 0
+deduplicate = {label_timeout}
+{exact}
 """
-STREAMS = {"batches": ("keyed", "shared"), "events": ("late",)}
+EXACT = "q = 0.0\nnoise_variance = 1.0\nstandardize = false\nrobust = false"
+PARTITIONS = {"batches": 4, "events": 4, "orders": 3, "outcomes": 2}
+STREAMS = {
+    "batches": ("keyed", "shared"),
+    "events": ("late",),
+    "orders": ("joined",),
+    "outcomes": ("joined",),
+}
+# While they keep up, the order in which these see their partitions is a matter of chance.
+UNORDERED = ("shared", "joined")
 
 
 @dataclass(frozen=True)
@@ -114,6 +132,7 @@ def _write_settings(folder: Path, role: str, broker: LocalBroker, ordeal: Ordeal
     text = SETTINGS.format(
         name=f"{folder.name}-{role}",
         prefix=folder.name,
+        exact=EXACT,
         servers=broker.bootstrap_servers,
         session_timeout=SESSION_TIMEOUT,
         label_timeout=ordeal.messages / 10,  # Messages are a second apart in record time.
@@ -122,23 +141,39 @@ def _write_settings(folder: Path, role: str, broker: LocalBroker, ordeal: Ordeal
     return path
 
 
-def _messages(ordeal: Ordeal) -> Iterator[tuple[str, str, Any]]:
+class Message(NamedTuple):
+    topic: str
+    key: str
+    value: Any
+    is_owed_an_answer: bool = True
+
+
+def _messages(ordeal: Ordeal) -> Iterator[Message]:
     """Batches, events to predict, their labels (some too late, some never), and some rubbish."""
     rng = random.Random(ordeal.seed)
     unlabelled: list[dict[str, Any]] = []
-    for number in range(ordeal.messages):
+    for number in itertools.count():
         key, kind = f"k{rng.randrange(ordeal.keys)}", rng.random()
         a, b = rng.gauss(), rng.gauss()
         if kind < 0.01:
-            yield "batches", key, {"X": [[a]], "y": [b]}
+            yield Message("batches", key, {"X": [[a]], "y": [b]})
+        elif kind < 0.1:
+            yield from _sale(rng, {"shop": key, "id": number, "x0": a, "x1": b})
         elif kind < 0.5:
-            yield "batches", key, {"X": [[a, b]], "y": [a - 2 * b + rng.gauss()]}
+            yield Message("batches", key, {"X": [[a, b]], "y": [a - 2 * b + rng.gauss()]})
         elif kind < 0.78 or not unlabelled:
             unlabelled.append({"shop": key, "id": number, "y": int(a + rng.gauss() > 0)})
-            yield "events", key, {"shop": key, "id": number, "a": a, "b": b}
+            yield Message("events", key, {"shop": key, "id": number, "a": a, "b": b})
         else:
             label = unlabelled.pop(rng.randrange(len(unlabelled)))
-            yield "events", label["shop"], label
+            yield Message("events", label["shop"], label)
+
+
+def _sale(rng: random.Random, order: dict[str, Any]) -> list[Message]:
+    label = {"id": order["id"], "y": order["x0"] + rng.gauss()}
+    orders = [Message("orders", f"order {order['id']}", order)] * rng.randint(1, 3)
+    labels = [Message("outcomes", str(order["id"]), label, not n) for n in range(rng.randint(0, 3))]
+    return labels + orders if rng.random() < 0.2 else orders + labels
 
 
 class Feeder:
@@ -146,32 +181,41 @@ class Feeder:
 
     def __init__(self, connection: Connection, prefix: str, ordeal: Ordeal) -> None:
         with closing(Admin(connection)) as admin:
-            for topic in STREAMS:
-                admin.ensure_topic(f"{prefix}-{topic}", PARTITIONS)
+            for topic, partitions in PARTITIONS.items():
+                admin.ensure_topic(f"{prefix}-{topic}", partitions)
         self._prefix = prefix
         self._producer = connection.connect(KafkaProducer, linger_ms=5)
-        self._messages = _messages(ordeal)
-        self._epoch = int(time.time()) - ordeal.messages
-        self._sent: list[tuple[str, Any]] = []
+        self._messages = itertools.islice(_messages(ordeal), ordeal.messages)
+        self._length, self._epoch = ordeal.messages, int(time.time()) - 2 * ordeal.messages
+        self._sent: list[tuple[Message, Any]] = []
 
     def send(self, count: int | None) -> None:
-        for topic, key, message in islice(self._messages, count):
-            future = self._producer.send(
-                f"{self._prefix}-{topic}",
-                orjson.dumps(message),
-                key.encode(),
-                partition=zlib.crc32(key.encode()) % PARTITIONS,
-                timestamp_ms=1000 * (self._epoch + len(self._sent)),
-            )
-            self._sent.append((topic, future))
+        for message in itertools.islice(self._messages, count):
+            self._send(message, second=len(self._sent))
         self._producer.flush()
 
     def finish(self) -> set[tuple[Any, ...]]:
-        """Send the rest. Returns each stream, partition and offset that is owed an answer."""
+        """Send the rest. Returns the stream and place of each record that is owed an answer."""
         self.send(None)
+        # So that no order is left on the verge of its timeout, and no label without its order.
+        self._send(Message("orders", "last", {"shop": "k0", "x0": 1}), self._length * 115 // 100)
         self._producer.close()
-        places = [(topic, future.get()) for topic, future in self._sent]
-        return {(name, at.partition, at.offset) for topic, at in places for name in STREAMS[topic]}
+        places = [
+            (each.topic, future.get()) for each, future in self._sent if each.is_owed_an_answer
+        ]
+        return {
+            (name, at.topic, at.partition, at.offset) for t, at in places for name in STREAMS[t]
+        }
+
+    def _send(self, message: Message, second: int) -> None:
+        future = self._producer.send(
+            f"{self._prefix}-{message.topic}",
+            orjson.dumps(message.value),
+            message.key.encode(),
+            partition=zlib.crc32(message.key.encode()) % PARTITIONS[message.topic],
+            timestamp_ms=1000 * (self._epoch + second),
+        )
+        self._sent.append((message, future))
 
 
 def _mistreat(fleet: Fleet, broker: LocalBroker, feeder: Feeder, ordeal: Ordeal) -> None:
@@ -244,16 +288,17 @@ def _judge(sources: set[tuple[Any, ...]], calm: list[Any], rough: list[Any]) -> 
 
 def _identity(output: dict[str, Any]) -> tuple[Any, ...]:
     source = output["source"]
-    return output["type"], output["stream"], source["partition"], source["offset"]
+    return output["type"], output["stream"], source["topic"], source["partition"], source["offset"]
 
 
 def _comparable(outputs: list[Any]) -> dict[Any, Any]:
-    """Every record whole, except that of the shared model only the last posterior is determined."""
+    """Every record whole, but where order is left to chance only each model's last posterior."""
     records: dict[Any, Any] = {}
     for output in outputs:
-        if (output["stream"], output["type"]) == ("shared", "report"):
-            records["shared"] = {key: output[key] for key in ("step", "rows_seen", "posterior")}
-        else:
+        if output["stream"] in UNORDERED and output["type"] == "report":
+            standing = {name: output[name] for name in ("step", "rows_seen", "posterior")}
+            records[output["stream"], output["key"]] = standing
+        elif output["stream"] not in UNORDERED or output["type"] != "prediction":
             records[_identity(output)] = output
     return records
 

@@ -73,7 +73,7 @@ def objects_in(value: Any, depth: int, above: tuple[Step, ...] = ()) -> Iterator
 def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     """The message in which each of these paths leads to its value."""
     message: dict[Any, Any] = {}
-    for path, value in flat.items():
+    for path, value in sorted(flat.items(), key=lambda item: len(steps(item[0]))):
         *above, last = steps(path)
         inner = message
         for step in above:

@@ -21,6 +21,10 @@ _STATE = {"cleanup.policy": "compact"}
 _REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
+class TopicGrewError(Exception):
+    """A worker needs new clients, to read all of it."""
+
+
 class ShardId(NamedTuple):
     """One partition of one stream: the unit of state that moves between workers."""
 
@@ -95,7 +99,7 @@ class Topology:
         grown = {topic: count for topic, count in counts.items() if count > self.partitions[topic]}
         for topic in grown.keys() - self.repartition_topics:
             self.partitions[topic] = grown[topic]  # No model has its home in a label topic.
-            raise TransportError(f"the topic {topic!r} has gained partitions")
+            raise TopicGrewError(f"The topic {topic!r} has gained partitions.")
 
     def check_whole(self, assigned: frozenset[TopicPartition]) -> None:
         for name, stream in self.settings.streams.items():
@@ -146,7 +150,8 @@ def _prepare_input(admin: Admin, settings: Settings, name: str, topic: str) -> i
     if counts := admin.partition_counts([topic]):
         return counts[topic]
     others = [each for each in admin.topics() if not each.startswith(f"{settings.name}.")]
-    similar = difflib.get_close_matches(topic, others, n=1, cutoff=0.8)
+    unread = set(others).difference(*(each.topics for each in settings.streams.values()))
+    similar = difflib.get_close_matches(topic, unread, n=1, cutoff=0.8)
     count = admin.ensure_topic(topic, stream.partitions)
     log.log(
         logging.INFO if stream.partitions and not similar else logging.WARNING,

@@ -19,7 +19,7 @@ from processor.runtime.pacing import Backlog, Pacing, Timeouts
 from processor.runtime.registry import Registry
 from processor.runtime.shards import Shards, abort_orphans
 from processor.runtime.status import Phase, Status, TopicMonitor
-from processor.runtime.topology import Topology, prepare_topics
+from processor.runtime.topology import TopicGrewError, Topology, prepare_topics
 from processor.settings import Settings
 from producers import errors
 from producers.records import Assignment, GroupOffsets, Offsets
@@ -77,6 +77,8 @@ class Worker:
             try:
                 with closing(Admin(self._settings.kafka)) as admin:
                     _Session(self, engine, topology, admin).run(until_idle)
+            except TopicGrewError as news:
+                log.info("%s", news)
             except errors.UnreachableError as error:
                 self.status.lose_broker(str(error))
             except errors.TransportError as error:

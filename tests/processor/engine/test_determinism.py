@@ -20,7 +20,7 @@ STREAMS = {
 
 
 def traffic(driver, count=400):
-    """Events, labels, arrays and junk, under a clock that runs backwards, and now and then leaps."""
+    """Events, labels, arrays and junk, under a clock that runs backwards, and at times leaps."""
     chance = random.Random(0)
 
     def event(n):

@@ -133,9 +133,11 @@ def test_the_wait_for_records_that_do_not_arrive_is_bounded(app, monkeypatch, ca
     ends = Consumer.committed_ends
     unreachable = {TopicPartition(app.topic, 1): 10**6}
     monkeypatch.setattr(Consumer, "committed_ends", lambda *asked: ends(*asked) | unreachable)
-    app.send(8)
+    app.prepare()
+    with app.producer() as producer:
+        producer.send(app.topic, b'{"x0": 1, "y": 1}', partition=0)
     app.catch_up()
-    assert len(app.reports()) == 8
+    assert len(app.reports()) == 1
     assert "partition 1, has records that do not arrive" in caplog.text
 
 
