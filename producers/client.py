@@ -48,20 +48,21 @@ class Producer:
         """How many messages are known to have arrived."""
         return self._sender.confirmed
 
-    def send(self, message: Message, key: str | None = None) -> None:
+    def send(self, message: Message | bytes, key: str | bytes | None = None) -> None:
         """Queue a batch (`{"X": rows, "y": labels}`), a named event, or a list of named events.
 
-        Messages of one key keep their order, and so do all messages without a key.
+        Messages of one key keep their order, and so do all messages without a key. Bytes are
+        sent as they are.
         """
-        value = encode(message)
+        value = message if isinstance(message, bytes) else encode(message)
         if len(value) > _MAX_MESSAGE_BYTES:
             raise DeliveryError(
                 f"a message of {len(value):,} bytes is more than Kafka takes by default "
                 f"({_MAX_MESSAGE_BYTES:,}). Send fewer rows at a time"
             )
         # Partition 0 is also where a shared model lives, so nothing has to be forwarded.
-        encoded_key, partition = (None, 0) if key is None else (str(key).encode(), None)
-        self._sender.send(value, encoded_key, partition)
+        encoded_key = key if isinstance(key, bytes | None) else str(key).encode()
+        self._sender.send(value, encoded_key, 0 if key is None else None)
 
     def flush(self) -> None:
         """Wait until Kafka has confirmed every message."""

@@ -54,13 +54,14 @@ def encode(message: Message) -> bytes:
         raise DriftlineError(f"the message cannot be written as JSON: {error}") from None
 
 
-def as_line(key: str | None, message: Message) -> bytes:
+def as_line(key: str | None, message: Message | bytes) -> bytes:
     """What `driftline replay` reads."""
+    value = message if isinstance(message, bytes) else encode(message)
     if key is None:
-        return encode(message) + b"\n"
+        return value + b"\n"
     if any(character in key for character in "\t\r\n"):
         raise DriftlineError(f"the key {key!r} holds a tab or a line break, so it fits no line")
-    return b"%b\t%b\n" % (key.encode(), encode(message))
+    return b"%b\t%b\n" % (key.encode(), value)
 
 
 def _may_hold_infinity(value: Any) -> bool:

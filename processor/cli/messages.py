@@ -15,7 +15,10 @@ def replay(
     stream: Annotated[str, typer.Argument(help="Which of its streams gets the lines.")],
     file: Annotated[
         typer.FileBinaryRead,
-        typer.Argument(help="Lines of JSON, KEY<TAB>JSON or MILLIS<TAB>KEY<TAB>JSON."),
+        typer.Argument(
+            help="Lines of VALUE, KEY<TAB>VALUE or MILLIS<TAB>KEY<TAB>VALUE. A value is JSON or "
+            "base64:BYTES, after label: if it is of the label topic."
+        ),
     ] = "-",  # type: ignore[assignment]
     export: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="Start from an export's models.")
@@ -33,8 +36,8 @@ def replay(
     engine = Engine(settings, schemas=registry.schemas)
     for model in read_models(export).values() if export else ():
         engine.put(stream, model)
-    for records in polls(file, settings.streams[stream].topic):
-        registry.fetch_for(records)
+    for records in polls(file, settings.streams[stream]):
+        registry.fetch_for(records, patience=None)
         lines = (output.value + b"\n" for output in engine.process(records) if output.value)
         sys.stdout.buffer.writelines(lines)
         sys.stdout.buffer.flush()

@@ -26,9 +26,9 @@ from processor.cli.options import (
     tell,
     until_interrupted,
 )
-from processor.settings import load_settings
+from processor.settings import Settings, load_settings
 from producers import Connection, DriftlineError, Producer
-from producers.messages import Keyed, as_line
+from producers.messages import Message, as_line
 from producers.synthetic import STREAMS, SyntheticStream
 from producers.synthetic.base import over_keys
 
@@ -111,6 +111,7 @@ def file(
     **reading: Any,
 ) -> None:
     """A table file, as named events. It is checked from end to end before anything is sent."""
+    from processor.tools.encoding import Encoder
     from processor.tools.feeding import choose_stream, feed_for_stream, plain_feed
 
     if not (topic or config or stdout):
@@ -121,16 +122,19 @@ def file(
     if config:
         settings = load_settings(config, bootstrap_servers)
         chosen = choose_stream(settings, stream, topic)
-        connection, topic, partitions = settings.kafka, topic or chosen.topic, chosen.partitions
-        feed = feed_for_stream(path, options, chosen, positional)
+        feed = feed_for_stream(path, options, chosen, positional, topic)
+        topic = topic or (chosen.label_topic if feed.is_for_label_topic else chosen.topic)
+        partitions, key_format = chosen.partitions, chosen.key_format
     else:
-        connection, partitions = Connection.from_environment(bootstrap_servers), None
-        feed = plain_feed(path, options, positional)
+        settings = Settings(kafka=Connection.from_environment(bootstrap_servers))
+        feed, partitions, key_format = plain_feed(path, options, positional), None, "string"
     tell(feed.notes())
+    encoder = Encoder(settings, feed, topic or "", key_format)
+    tell(encoder.prepare(batch_size, as_lines=stdout))
     if stdout or topic is None:
-        _print_lines(feed.messages(batch_size), rate)
+        _print_lines(encoder.lines(batch_size), rate)
     else:
-        _send(feed.messages(batch_size), rate, topic, connection, partitions)
+        _send(encoder.records(batch_size), rate, topic, settings.kafka, partitions)
 
 
 def paced(items: Iterable[_Item], rate: float | None) -> Iterator[_Item]:
@@ -145,7 +149,9 @@ def paced(items: Iterable[_Item], rate: float | None) -> Iterator[_Item]:
         due = max(due + 1 / rate, time.monotonic() - 0.1)
 
 
-def _print_lines(messages: Iterable[Keyed], rate: float | None) -> None:
+def _print_lines(
+    messages: Iterable[tuple[str | None, Message | bytes]], rate: float | None
+) -> None:
     for key, message in paced(messages, rate):
         sys.stdout.buffer.write(as_line(key, message))
         if rate:
@@ -154,7 +160,7 @@ def _print_lines(messages: Iterable[Keyed], rate: float | None) -> None:
 
 
 def _send(
-    messages: Iterable[Keyed],
+    messages: Iterable[tuple[str | bytes | None, Message | bytes]],
     rate: float | None,
     topic: str,
     connection: Connection,

@@ -8,11 +8,16 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
+from urllib.parse import unquote
 
 from processor.refusals import quoted
 from producers import values
 from producers.errors import DriftlineError
 from producers.values import fold
+
+
+class Key(str):
+    """A key's text. Where its schema has fields, it stands for them, as `values.joined` has it."""
 
 
 class MisfitError(DriftlineError):
@@ -28,16 +33,18 @@ class MisfitError(DriftlineError):
 
 def no_such(value: Any, kind: str) -> MisfitError:
     found = "missing" if value is None else quoted(value)
-    return MisfitError(f"is {found}, where the schema has {kind}")
+    return MisfitError(f"is {found}, in place of {kind}")
 
 
 def by_field(message: Any, names: Iterable[str], spare: Collection[str]) -> dict[str, Any]:
     """A message under a schema's own names, which are matched as a table's columns are."""
     names = list(names)
+    if isinstance(message, Key):
+        parts = list(map(unquote, message.split("/"))) if len(names) > 1 else [str(message)]
+        if len(parts) == len(names):
+            return dict(zip(names, parts, strict=True))
     if not isinstance(message, Mapping):
-        if len(names) != 1 or message is None:
-            raise no_such(message, f"the fields {quoted(names)}")
-        return {names[0]: message}  # as in the key of a table's row
+        raise no_such(message, f"the fields {quoted(names)}")
     fields = {}
     for name, value in message.items():
         own = name if name in names else next((n for n in names if fold(n) == fold(name)), None)
@@ -93,7 +100,7 @@ def whole(value: Any, bits: int, scale: int = 0) -> int:
                 return digits
     except (MisfitError, InvalidOperation):
         pass
-    raise no_such(value, f"a decimal of {scale} places" if scale else "a whole number")
+    raise no_such(value, f"a decimal of {scale} places" if scale else f"a {bits}-bit integer")
 
 
 def decimal(value: Any) -> tuple[bytes, int]:

@@ -43,7 +43,8 @@ class JsonSchema(Registered):
 
     @staticmethod
     def schema_for(example: Any) -> Schema:
-        return Schema("JSON", orjson.dumps(_describe(example)).decode())
+        draft = {"$schema": "http://json-schema.org/draft-07/schema#"}  # Apicurio insists on it.
+        return Schema("JSON", orjson.dumps(draft | _describe(example)).decode())
 
 
 def _read(body: bytes) -> Any:

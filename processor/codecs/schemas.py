@@ -43,10 +43,8 @@ class Schemas(dict[SchemaId, Schema]):
 
 def unframed(data: bytes, headers: Headers, header: str) -> tuple[SchemaId | None, bytes]:
     """The id, if there is a frame, and all that follows it."""
-    for name, frame in headers:
-        if name == header and frame:
-            data = frame + data  # Protobuf's message indexes end the frame, wherever it stands.
-            break
+    if headers and (frame := dict(headers).get(header)):
+        data = frame + data  # Protobuf's message indexes end the frame, wherever it stands.
     if len(data) >= 5 and data[0] == 0:
         return int.from_bytes(data[1:5]), data[5:]
     if len(data) >= 17 and data[0] == 1:

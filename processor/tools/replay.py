@@ -1,25 +1,62 @@
-"""Lines of text as input records, for running the engine with no broker."""
+"""Lines of text as input records, for running the engine with no broker.
 
+    [MILLIS<TAB>][KEY<TAB>][label:]JSON
+    [MILLIS<TAB>][KEY<TAB>][label:]base64:BYTES
+
+A key is its text, unless the `key_format` is one of the registry's. Then it is `base64:` too.
+"""
+
+import base64
+import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BufferedIOBase
 
 from processor.codecs.json import decode_leniently
-from processor.engine import Record
-from processor.refusals import RefusalError
+from processor.codecs.keys import KEY_FORMATS, String, WholeNumber
+from processor.refusals import RefusalError, quoted
+from processor.settings import StreamSettings
+from producers import DriftlineError
+from producers.records import Record
+
+BINARY, LABEL = b"base64:", b"label:"
 
 _READ_BYTES = 2**20
 
 
-def polls(source: BufferedIOBase, topic: str) -> Iterator[list[Record]]:
-    """Records from `JSON`, `KEY<TAB>JSON` or `MILLIS<TAB>KEY<TAB>JSON` lines, as they arrive."""
-    offset = timestamp = 0
+def polls(source: BufferedIOBase, stream: StreamSettings) -> Iterator[list[Record]]:
+    """The records of the lines, as they arrive. Each topic has offsets of its own."""
+    offsets, timestamp, key_format = Counter[str](), 0, KEY_FORMATS[stream.key_format]
     for lines in _arrived_lines(source):
         records = []
         for line in filter(bytes.strip, lines):
             timestamp, key, value = _split(line, timestamp)
-            records.append(Record(topic, 0, offset, timestamp, key or None, value))
-            offset += 1
+            topic = stream.label_topic if value.startswith(LABEL) else stream.topic
+            if topic is None:
+                raise DriftlineError("a line starts with label:, which needs a `label_topic`")
+            if key_format is not String:
+                key = _key(key, key_format)
+            value = _bytes(value.removeprefix(LABEL))
+            records.append(Record(topic, 0, offsets[topic], timestamp, key or None, value))
+            offsets[topic] += 1
         yield records
+
+
+def _key(text: bytes, key_format: type) -> bytes:
+    if issubclass(key_format, WholeNumber) and re.fullmatch(rb"-?\d{1,19}", text):
+        with suppress(OverflowError):
+            return int(text).to_bytes(key_format.size, signed=True)
+    return _bytes(text)
+
+
+def _bytes(text: bytes) -> bytes:
+    if not text.startswith(BINARY):
+        return text
+    try:
+        return base64.b64decode(text.removeprefix(BINARY).strip(), validate=True)
+    except ValueError:
+        raise DriftlineError(f"{quoted(text.decode(errors='replace'))} is not base64") from None
 
 
 def _arrived_lines(source: BufferedIOBase) -> Iterator[list[bytes]]:

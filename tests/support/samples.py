@@ -118,5 +118,7 @@ def sample(registry, name, **options):
         return registry.avro("t", AVRO_SCHEMA, **options)(written(AVRO)), meant(AVRO)
     if name == "protobuf":
         return registry.protobuf("t", Order, **options)(Order(**written(PROTOBUF))), meant(PROTOBUF)
-    write = registry.json_schema("t", {"title": "Order", "type": "object"}, **options)
+    write = registry.json_schema(
+        "t", {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Order"}, **options
+    )
     return write(meant(AVRO)), meant(AVRO)

@@ -86,7 +86,9 @@ class AvroWriter:
     def _branch(self, value: Any, branches: list[dict[str, Any]]) -> Any:
         misfit = no_such(value, "only null")
         # Text stays text, and a number a number, where the union has both.
-        for node in sorted(branches, key=lambda n: (n["type"] == "string") != (type(value) is str)):
+        for node in sorted(
+            branches, key=lambda n: (n["type"] == "string") != isinstance(value, str)
+        ):
             if node["type"] == "null":
                 if fitting.is_empty(value):
                     return None

@@ -61,14 +61,14 @@ class ProtobufWriter:
                 raise misfit.under(name) from None
         try:
             return GetMessageClass(kind)(**fields)
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise MisfitError(f"does not fit {kind.full_name}: {error}") from None
 
     def _field(self, value: Any, field: Any) -> Any:
         if fitting.is_empty(value):
             if field.is_repeated or (field.has_presence and not field.has_default_value):
                 return None
-            raise no_such(None, "a field that is not `optional`, so a gap would be read as a value")
+            raise MisfitError("is missing and not `optional`, so it would be read as its default")
         if reading.is_map(field) and isinstance(value, dict):
             keys, items = field.message_type.fields
             filled = {key: item for key, item in value.items() if item is not None}
@@ -93,7 +93,9 @@ class ProtobufWriter:
         if field.type == Field.TYPE_BOOL:
             return fitting.boolean(value)
         is_float = field.type in (Field.TYPE_DOUBLE, Field.TYPE_FLOAT)
-        return fitting.number(value) if is_float else fitting.whole(value, 65)
+        # The library checks each integer's own range.
+        bits = 65 if field.cpp_type == Field.CPPTYPE_UINT64 else 64
+        return fitting.number(value) if is_float else fitting.whole(value, bits)
 
 
 def _well_known(value: Any, name: str) -> Any:
@@ -113,7 +115,7 @@ def _well_known(value: Any, name: str) -> Any:
         raise no_such(value, f"the type {name}") from None
     if name == "confluent.type.Decimal":
         return dict(zip(("value", "scale"), fitting.decimal(value), strict=True))
-    return value
+    return {"value": value} if name in (*reading.WRAPPERS, "google.type.Decimal") else value
 
 
 def _without_last_gaps(items: list[Any]) -> list[Any]:

@@ -54,7 +54,7 @@ def test_a_table_without_a_header_is_named_on_the_command_line(tmp_path):
 
 
 def test_producing_imports_no_jax():
-    script = "import sys, processor.cli, processor.tools.feeding; assert 'jax' not in sys.modules"
+    script = "import sys, processor.cli, processor.tools.encoding; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
