@@ -17,7 +17,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -83,6 +83,8 @@ class Feature(Part, ABC):
     """The one estimator that takes this kind, if not all do."""
     places_a_row: ClassVar[bool] = False
     """Whether it says where or when a row belongs, which a late label may well repeat."""
+    watched_as: ClassVar[Literal["amounts", "codes", "gaps"]] = "gaps"
+    """What input health makes of its `watched` columns. Of all it counts the gaps."""
     examples: ClassVar[tuple[Any, Any]]
     """Two raw values that differ, for the shared checks."""
 
@@ -124,6 +126,15 @@ class Feature(Part, ABC):
     def names(self, memory: Any) -> Sequence[str | None]:
         """For reports: one for each column, or each code. None for what is not in use yet."""
         return self.fields
+
+    @property
+    def watched_fields(self) -> Sequence[str]:
+        return self.fields
+
+    def watched(self, values: Sequence[Any]) -> Float[np.ndarray, "n watched_fields"]:
+        """For input health, and alike for all models: an amount or a hash, or NaN for a gap."""
+        columns = self.encode(values, [self.empty_memory] * len(values))
+        return columns[:, : len(self.watched_fields)]
 
     def dump(self, value: Any) -> Any:
         """A row's value as JSON, which `load` undoes."""
@@ -180,6 +191,10 @@ class Task(Part, ABC):
     @abstractmethod
     def predictions(self, forecast: Any) -> list[dict[str, Any]]:
         """The fields of `Predicted` for each row, from a forecast in NumPy arrays."""
+
+    @abstractmethod
+    def expected(self, forecast: Any) -> Float[np.ndarray, "n outputs"]:
+        """The gist of each row's forecast, for input health: a number for each output."""
 
     @abstractmethod
     def longest_prediction(self) -> dict[str, Any]:

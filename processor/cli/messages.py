@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -41,6 +42,9 @@ def replay(
         lines = (output.value + b"\n" for output in engine.process(records) if output.value)
         sys.stdout.buffer.writelines(lines)
         sys.stdout.buffer.flush()
+        if health := engine.statistics()[stream].health:
+            for warning in health.warnings(time.monotonic()):
+                print(f"warning: {warning}", file=sys.stderr)
 
 
 def schema(

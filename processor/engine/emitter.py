@@ -13,6 +13,7 @@ import orjson
 
 from filters.prequential import HALF_LIFE
 from processor.documents import Each, render
+from processor.engine.health import Health
 from processor.engine.runner import Job, Results
 from processor.learning.blueprint import Blueprint, with_ids
 from processor.messages.parser import Examples
@@ -55,6 +56,7 @@ class Statistics:
     # The models' own recent loss, averaged over the latest messages.
     recent_loss: float = math.nan
     recent_baseline_loss: float = math.nan
+    health: Health | None = None
 
     def note_losses(self, messages: int, loss: float, baseline_loss: float) -> None:
         if math.isnan(self.recent_loss):
@@ -68,10 +70,12 @@ class Statistics:
 class Emitter:
     def __init__(self, settings: Settings, stream: str, blueprint: Blueprint) -> None:
         self._settings, self._stream, self._blueprint = settings, stream, blueprint
-        self.statistics = Statistics()
+        self._health = Health(stream, blueprint)
+        self.statistics = Statistics(health=self._health)
         self._item_bytes = len(orjson.dumps(blueprint.parts.task.longest_prediction())) + 1
 
     def emit(self, results: Results) -> Iterator[Emitted]:
+        self._health.watch(results)
         if results.learned:
             yield from self._reports(results)
         if results.answered:

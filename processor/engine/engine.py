@@ -52,6 +52,8 @@ class Engine:
         """An empty shard, in place of any earlier one for that partition."""
         target = self._streams[stream]
         target.shards[partition] = Shard(stream, partition, target.homes, target.blueprint)
+        if target.statistics.health:
+            target.statistics.health.start_afresh()
         return target.shards[partition]
 
     def close(self, stream: str, partition: int) -> None:

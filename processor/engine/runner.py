@@ -10,11 +10,11 @@ from itertools import compress
 from typing import Any, NamedTuple, final
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from processor.engine.residents import Resident
 from processor.learning.blueprint import Blueprint, Memory
-from processor.learning.kernel import LEARN, PREDICT, Call, CallResult, Kernel
+from processor.learning.kernel import FRESH, LEARN, PREDICT, Call, CallResult, Kernel
 from processor.messages.parser import Inputs
 from producers.records import Record
 
@@ -51,6 +51,9 @@ class Results(NamedTuple):
     overflowed: list[Job]
     answered: list[Job]
     served: Float[np.ndarray, "rows served"]  # the rows of those, end to end
+    inputs: list[Inputs]  # the rows of all its jobs
+    forecasts: Float[np.ndarray, "stored served"]  # for each of them, and then spare room
+    fresh_rows: Int[np.ndarray, " fresh"]  # those that were not answered before, and waiting
 
 
 @final
@@ -199,4 +202,6 @@ class Runner:
             self.forecasts[job] = served[first : (first := first + len(job.inputs))]
         overflowed = list(compress(plan.jobs, (~asked & ~kept).tolist()))
         summaries = result.summaries[np.flatnonzero(kept), 1:]
-        return Results(learned, summaries, memories, overflowed, answered, served)
+        (fresh,) = (call.served_at[: len(plan.inputs)] == FRESH).nonzero()
+        outcomes = learned, summaries, memories, overflowed, answered, served
+        return Results(*outcomes, plan.inputs, result.served, fresh)

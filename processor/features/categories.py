@@ -8,6 +8,7 @@ import difflib
 import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Annotated, Any, final
 
 import numpy as np
@@ -53,6 +54,7 @@ class Vocabulary:
 class Categories(Feature):
     model = "filter"
     examples = ("north", "south")
+    watched_as = "codes"
     default_size = 48
     longest_name = 100
 
@@ -124,6 +126,12 @@ class Categories(Feature):
             rest = range(levels - len(known))
             names += [f"{field}#{shared}" if len(known) == size else None for shared in rest]
         return names
+
+    def watched(self, values: Sequence[Texts]) -> Float[np.ndarray, "n width"]:
+        """Hashes, since codes differ between models, and new values share them."""
+        texts = list(chain.from_iterable(values))
+        hashes = {t: zlib.crc32(category(t).encode()) if t else np.nan for t in set(texts)}
+        return np.array([*map(hashes.get, texts)], float).reshape(len(values), self.width)
 
     def load(self, stored: Sequence[str | None]) -> Texts:
         return tuple(stored)

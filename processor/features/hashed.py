@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Annotated, Any, final
 
+import numpy as np
+from jaxtyping import Float
+
 from processor import keys
 from processor.features.categories import Categories, is_gap, refuse_near_misses, text_of
 from processor.features.numbers import Packed
@@ -16,6 +19,7 @@ from producers.values import category
 
 class _Hashed(Packed):
     model = "auto"
+    watched_as = "codes"
 
     def is_gap(self, raw: Any) -> bool:
         return is_gap(raw)
@@ -99,6 +103,16 @@ class Series(_Blended):
     def names(self, memory: None) -> list[str]:
         return ["/".join(self.fields)]
 
+    @property
+    def watched_fields(self) -> list[str]:
+        return self.names(None)
+
+
+class _Words(bytes):
+    """A row's words, which do not say whose they are. So `samples` has one from each field."""
+
+    samples: list[float]
+
 
 @final
 class Text(_Blended):
@@ -122,15 +136,25 @@ class Text(_Blended):
         return {"text": [field]}
 
     def read(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
-        return [self.load(self._tokens(row)) for row in rows]
+        return list(map(self._words, rows))
 
     def names(self, memory: None) -> list[str]:
         return ["/".join(self.fields)] * self.width
 
-    def _tokens(self, row: Sequence[Any]) -> list[float]:
+    def watched(self, values: Sequence[bytes]) -> Float[np.ndarray, "n fields"]:
+        gaps = [math.nan] * len(self.fields)
+        return np.array([getattr(value, "samples", gaps) for value in values])
+
+    def _words(self, row: Sequence[Any]) -> bytes:
         found: dict[float, None] = {}
-        texts = [text for text in map(text_of, row, self.fields) if text]
-        for done, text in enumerate(sorted(texts, key=len)):  # A short one leaves room to spare.
+        samples = [math.nan] * len(row)
+        texts = [(at, text) for at, text in enumerate(map(text_of, row, self.fields)) if text]
+        texts.sort(key=lambda item: len(item[1]))  # A short one leaves room to spare.
+        for done, (at, text) in enumerate(texts):
             tokens = self._rows.tokens(text, (self.width - len(found)) // (len(texts) - done))
-            found |= dict.fromkeys(token for token in tokens if not math.isnan(token))
-        return list(found)
+            if tokens := [token for token in tokens if not math.isnan(token)]:
+                found |= dict.fromkeys(tokens)
+                samples[at] = tokens[len(tokens) // 2]
+        words = _Words(self.load(list(found)))
+        words.samples = samples
+        return words

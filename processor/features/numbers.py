@@ -51,6 +51,7 @@ class Packed(Feature):
 @final
 class Numbers(Packed):
     examples = (-1, 2.5)
+    watched_as = "amounts"
 
     def is_gap(self, raw: Any) -> bool:
         return raw.strip().lower() in ("", "nan") if type(raw) is str else raw is None

@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from filters.beliefs import MOST_DENSE_PARAMETERS
-from processor.learning.program import Arrays, FlatProgram, InPlaceProgram, ModelState
+from processor.learning.program import Arrays, FlatProgram, InPlaceProgram, ModelState, Served
 
 END, LEARN, PREDICT = 0, 1, 2  # bits
 FRESH = -1  # in `served_at`: score this row on a forecast made now
@@ -130,15 +130,19 @@ class Kernel(ABC):
         numbers = program.summarize(state, in_full=state.step % call.report_every == 0)
         summary = jnp.concatenate([jnp.ones(1), program.summary.flatten(numbers)])
         summaries = _put(cursor.summaries, summary[None], cursor.job)
-        return _Cursor(cursor.job + 1, self._may_go_on(state), summaries, cursor.served), state
+        kept = self._keep(call, cursor, served)
+        return _Cursor(cursor.job + 1, self._may_go_on(state), summaries, kept), state
 
     def _predict(self, call: Call, step: _Step) -> _Step:
         program, (cursor, state) = self._program, step
         x, mask = self._rows(call, cursor, call.x)
-        flat = jax.vmap(program.served.flatten)(program.serve(state, x, mask))
-        # The padding spills over the rows of later jobs, which write theirs afterwards.
-        served = _put(cursor.served, flat, call.jobs[cursor.job, 2])
+        served = self._keep(call, cursor, program.serve(state, x, mask))
         return cursor._replace(job=cursor.job + 1, served=served), state
+
+    def _keep(self, call: Call, cursor: _Cursor, served: Served) -> Float[Array, "stored served"]:
+        """The padding spills over the rows of later jobs, which write theirs afterwards."""
+        flat = jax.vmap(self._program.served.flatten)(served)
+        return _put(cursor.served, flat, call.jobs[cursor.job, 2])
 
     def _rows(self, call: Call, cursor: _Cursor, array: Array) -> tuple[Array, Array]:
         """The job's rows of `array`, padded with zeros, and which of them are real."""

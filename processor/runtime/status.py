@@ -6,12 +6,14 @@ The worker's own thread writes the `Status`, and the web server's threads read i
 import logging
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any, final
 
+import numpy as np
 import prometheus_client
+from jaxtyping import Shaped
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -50,6 +52,13 @@ _GAUGES = {
     "recent_loss": ("recent_loss", "Recent MAE, or NLL for classes."),
     "recent_baseline_loss": ("recent_baseline_loss", "The same loss of the naive forecast."),
 }
+_BY_FEATURE = ("stream", "feature")
+# Each metric's field of `Readings`, and its help.
+_FEATURE_GAUGES = {
+    "feature_missing_share": ("missing", "Share of recent rows without the feature."),
+    "feature_unseen_share": ("unseen", "Share of its recent values that were never seen before."),
+    "feature_shift": ("shift", "How far its values have moved."),
+}
 
 
 class Phase(StrEnum):
@@ -62,6 +71,8 @@ class Phase(StrEnum):
 @final
 class Status(Collector):
     seconds_between_warnings = 600.0
+    most_features = 100  # of a stream that get series of their own
+    other_features = "(others)"
 
     def __init__(self, streams: Iterable[str], stuck_after: float) -> None:
         self._stuck_after = stuck_after
@@ -113,9 +124,11 @@ class Status(Collector):
         return "waiting for the schema registry" if self._registry_outage else self.phase
 
     def update(self, streams: Mapping[str, Statistics]) -> None:
-        """Take the engine's counts, and warn now and then while a stream evicts events."""
+        """Take the engine's counts, and warn now and then of evictions and of ill input."""
         self.streams, now = streams, time.monotonic()
         for name, statistics in streams.items():
+            for warning in statistics.health.warnings(now) if statistics.health else ():
+                log.warning("%s", warning)
             evicted, (told, when) = (
                 statistics.evicted_events,
                 self._warned.get(name, (0, -math.inf)),
@@ -158,6 +171,7 @@ class Status(Collector):
             lag.add_metric([topic, str(partition)], offsets)
         yield lag
         yield from self._stream_metrics()
+        yield from self._health_metrics()
 
     def _stream_metrics(self) -> Iterator[Metric]:
         for family, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
@@ -174,6 +188,35 @@ class Status(Collector):
             for reason in Reason:
                 metric.add_metric([stream, reason], statistics.dead_letters[reason])
         yield metric
+
+    def _health_metrics(self) -> Iterator[Metric]:
+        healths = {stream: each.health for stream, each in self.streams.items() if each.health}
+        for name, (field, description) in _FEATURE_GAUGES.items():
+            gauge = GaugeMetricFamily(f"driftline_{name}", description, labels=_BY_FEATURE)
+            for stream, health in healths.items():
+                values = getattr(health.readings, field)
+                for feature, value in self._by_feature(health.features, values, np.fmax):
+                    if not math.isnan(value):
+                        gauge.add_metric([stream, feature], value)
+            yield gauge
+        warned = CounterMetricFamily(
+            "driftline_feature_warnings", "Sudden changes in the feature.", labels=_BY_FEATURE
+        )
+        shift = GaugeMetricFamily(
+            "driftline_forecast_shift", "How far the forecasts have moved.", labels=["stream"]
+        )
+        for stream, health in healths.items():
+            for feature, count in self._by_feature(health.features, health.warned, np.add):
+                warned.add_metric([stream, feature], count)
+            shift.add_metric([stream], health.readings.forecast_shift)
+        yield from (warned, shift)
+
+    def _by_feature(
+        self, features: Sequence[str], values: Shaped[np.ndarray, " features"], pool: np.ufunc
+    ) -> Iterator[tuple[str, float]]:
+        yield from zip(features, values[: self.most_features].tolist(), strict=False)
+        if len(features) > self.most_features:
+            yield self.other_features, float(pool.reduce(values[self.most_features :]))
 
 
 @final

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, final
 
 import numpy as np
 import orjson
+from jaxtyping import Float
 from pydantic import Field
 
 from processor import keys
@@ -77,6 +78,9 @@ class ClassTask(Task):
             {"label": label, "probabilities": dict(zip(self.classes, row, strict=True))}
             for label, row in zip(likeliest, probabilities.tolist(), strict=True)
         ]
+
+    def expected(self, forecast: Any) -> Float[np.ndarray, "n outputs"]:
+        return forecast.probabilities[:, -(len(self.outputs) or 1) :]
 
     def longest_prediction(self) -> dict[str, Any]:
         longest = max(self.classes, key=lambda name: len(orjson.dumps(name)))

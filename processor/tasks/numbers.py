@@ -4,6 +4,7 @@ import math
 from typing import Annotated, Any, ClassVar, final
 
 import numpy as np
+from jaxtyping import Float
 from pydantic import Field
 
 from processor import keys
@@ -45,6 +46,9 @@ class NumberTask(Task):
             {"mean": mean, "std": std, "lower": lower, "upper": upper}
             for mean, std, lower, upper in np.stack(columns, axis=1).tolist()
         ]
+
+    def expected(self, forecast: Any) -> Float[np.ndarray, "n 1"]:
+        return forecast.mean[:, None]
 
     def longest_prediction(self) -> dict[str, Any]:
         return dict.fromkeys(("mean", "std", "lower", "upper"), self.longest_float)

@@ -182,6 +182,10 @@ class TestEveryFeature:
         assert repr(kind.dump_memory(kind.empty_memory)) == empty
         assert kind.remember(memory, values) is memory
         assert not np.array_equal(*kind.encode(values, [memory] * 2), equal_nan=True)
+        watched = kind.watched([*values, *kind.read([[None]])])
+        assert watched.shape == (3, len(kind.watched_fields))
+        assert np.isnan(watched[:, 0]).tolist() == [False, False, True]
+        assert watched[0, 0] != watched[1, 0]
         assert len(kind.names(memory)) == (sum(kind.levels) or kind.width)
 
 

@@ -59,12 +59,12 @@ def test_a_line_that_can_be_no_record(line, cause):
 
 def test_the_command_prints_a_record_for_each_line(tmp_path):
     config = tmp_path / "settings.toml"
-    config.write_text('[streams.s]\ntask = "regression"\nfeatures = ["a"]\n')
-    printed = run_driftline(
-        "replay", config, "s", input='{"a": 1, "y": 2}\njunk\n{"a": 1}\n'
-    ).stdout
-    types = [json.loads(line)["type"] for line in printed.splitlines()]
-    assert types == ["report", "dead_letter", "prediction"]
+    config.write_text('[streams.s]\ntask = "regression"\nfeatures = ["a", "b"]\n')
+    lines = '{"a": 1, "y": 2}\njunk\n' + '{"a": 1}\n' * 99
+    done = run_driftline("replay", config, "s", input=lines)
+    types = [json.loads(line)["type"] for line in done.stdout.splitlines()]
+    assert types == ["report", "dead_letter", *["prediction"] * 99]
+    assert done.stderr.startswith("warning: Stream 's': feature 'b' is in none of the first 100")
     assert (
         "no stream 'other'" in run_driftline("replay", config, "other", input="", status=2).stderr
     )
