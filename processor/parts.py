@@ -55,7 +55,10 @@ class Part:
 
 
 class Codec(Part, ABC):
-    """A format of messages. Plain values are those of JSON, and no float is NaN or infinite."""
+    """A format of messages. Plain values are those of JSON, and no float is NaN or infinite.
+
+    It does no I/O: `schemas` has what a registry has answered. See `processor.codecs.schemas`.
+    """
 
     def __init__(self, schemas: Mapping[Any, Any]) -> None:
         self.schemas = schemas

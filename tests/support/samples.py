@@ -35,6 +35,7 @@ AVRO = {
     "single": ("float", 0.1, 0.1),
     "nan": ("double", math.nan, None),
     "infinite": ("float", -math.inf, "-Infinity"),
+    "extremes": ({"type": "array", "items": "double"}, [math.inf, -0.5], ["Infinity", -0.5]),
     "region": ({"type": "enum", "name": "Region", "symbols": ["N", "S"]}, "S", "S"),
     "blob": ("bytes", b"\xff\0", "/wA="),
     "price": (["null", _MONEY], Decimal("-12.34"), -12.34),

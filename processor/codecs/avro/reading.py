@@ -7,6 +7,7 @@ meaning and count them. They are called after a value is read; to be heard befor
 record of the copy starts with a null field, which takes no bytes.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from io import BytesIO
@@ -35,6 +36,8 @@ _TIMES = {
     **{f"io.debezium.time.{unit}Time": Ticks("time", n) for unit, n in _DEBEZIUM_UNITS.items()},
     **{f"io.debezium.time.{u}Timestamp": Ticks("local", n) for u, n in _DEBEZIUM_UNITS.items()},
 }
+# How NaN and infinity end. Looking for it is far cheaper than a call for each double.
+_ALL_ONES_EXPONENT = re.compile(rb"[\xf0-\xff][\x7f\xff]")
 _OURS, _ENTRY = "driftline", ""  # No real field has an empty name.
 
 
@@ -42,7 +45,7 @@ def _call(value: Any, node: Any, _: Any) -> Any:
     return node[_OURS](value)
 
 
-for _type in ("null", "int", "long", "float", "double", "bytes", "fixed", "record", *CONTENTS):
+for _type in ("null", "int", "long", "float", "bytes", "fixed", "record", *CONTENTS):
     fastavro.read.LOGICAL_READERS[f"{_type}-{_OURS}"] = _call
 
 
@@ -88,7 +91,7 @@ class AvroReader:
         holder: Any = fastavro.schemaless_reader(source, self._schema)
         if left := len(body) - source.tell():
             raise ValueError(f"{left:,} are left over")
-        return holder["it"]
+        return _finite(holder["it"]) if _ALL_ONES_EXPONENT.search(body) else holder["it"]
 
     def _copy(self, node: Any, depth: int = 0) -> Any:
         """It has no defaults, which reading does not need and registries do not always check."""
@@ -165,11 +168,18 @@ def _meaning(node: dict[str, Any]) -> Callable[[Any], Any] | None:
         return lambda data: str(UUID(bytes=data))
     by_type: dict[str, Callable[[Any], Any]] = {
         "float": meanings.single,
-        "double": meanings.double,
         "bytes": meanings.binary,
         "fixed": meanings.binary,
     }
     return by_type.get(node["type"])
+
+
+def _finite(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _finite(item) for name, item in value.items()}
+    if type(value) is list:
+        return list(map(_finite, value))
+    return meanings.double(value) if type(value) is float else value
 
 
 def _levels(node: Any) -> int:
