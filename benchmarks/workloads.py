@@ -3,7 +3,7 @@
 import itertools
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from benchmarks.fleet import Fleet
 from processor.settings import Settings, load_settings
 from producers.connection import Connection
 from producers.messages import encode
-from producers.synthetic import LinearStream, MoonsStream, SyntheticStream
+from producers.synthetic import LinearStream, MoonsStream
 from producers.transport import Admin
 
 _DISTINCT_MESSAGES = 5003  # made once and sent in a cycle; a prime, so that every key sees them all
@@ -25,11 +25,12 @@ _DISTINCT_MESSAGES = 5003  # made once and sent in a cycle; a prime, so that eve
 @dataclass(frozen=True)
 class Workload:
     stream: dict[str, Any]
-    source: SyntheticStream
+    source: Iterable[Any]
     keys: int = 0
+    write: Callable[[Any], bytes] = encode
 
     def messages(self, count: int) -> Iterator[tuple[bytes | None, bytes]]:
-        values = itertools.cycle(map(encode, itertools.islice(self.source, _DISTINCT_MESSAGES)))
+        values = itertools.cycle(map(self.write, itertools.islice(self.source, _DISTINCT_MESSAGES)))
         keys = itertools.cycle([b"key-%d" % number for number in range(self.keys)] or [None])
         return itertools.islice(zip(keys, values, strict=True), count)
 
