@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv. Only Python 3.11 or later and make must be there.
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/pip
 
 .PHONY: install demo test lint
 
@@ -10,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/driftline demo $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -24,10 +25,10 @@ $(BIN)/pip:
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	@echo "Installing Driftline into .venv. This takes a minute or two, once."
-	$(BIN)/pip install --quiet --editable .
+	$(PIP) install --quiet --editable .
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing Driftline and its test tools into .venv. This takes a minute or two, once."
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(PIP) install --quiet --editable '.[dev]'
 	@touch $@ .venv/installed

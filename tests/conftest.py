@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 
@@ -16,6 +17,10 @@ from tests.support.brokers import any_broker, skip_unless_ci
 compute.configure()
 # Most of the tests' time goes to compiling, and this halves it. The benchmarks run optimised code.
 os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
+# The brokers are too short-lived to repay Java's optimising compiler.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+# Every trace leaves objects that stay, and each full collection would visit them all.
+gc.set_threshold(50_000, 10, 10)
 
 
 @pytest.fixture(scope="session")
