@@ -53,8 +53,11 @@ def test_a_table_without_a_header_is_named_on_the_command_line(tmp_path):
     assert json.loads(printed) == {"size": 1.5, "y": 0}
 
 
-def test_producing_imports_no_jax():
-    script = "import sys, processor.cli, processor.tools.encoding; assert 'jax' not in sys.modules"
+def test_producing_imports_no_jax_and_no_extra():
+    script = (
+        "import sys, processor.cli, processor.tools.encoding;"
+        "assert not {'jax', 'fastavro', 'google.protobuf'} & sys.modules.keys()"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
