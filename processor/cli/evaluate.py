@@ -1,29 +1,30 @@
 """`driftline evaluate`"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
 
+from processor.cli.evaluate_topic import OF_A_TOPIC, given_topic, inferred_topic, refuse_options
 from processor.cli.options import (
     READING,
+    TABLE_FORMATS,
     StreamOfConfig,
-    TablePath,
     split_commas,
     table_options,
     taking,
     tell,
 )
-from processor.settings import load_settings
+from processor.settings import Settings, load_settings
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
-    from processor.tools.evaluation.problem import Problem
-    from processor.tools.evaluation.run import Evaluation
+    from processor.tools.evaluation.scoring import Evaluation, Scorer
 
 
 def _output(metavar: str, description: str) -> Any:
@@ -34,9 +35,9 @@ def _for_auto(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, rich_help_panel="For --model auto")
 
 
-@taking(READING)
+@taking([*READING, *OF_A_TOPIC])
 def evaluate(
-    path: TablePath,
+    path: Annotated[Path | None, typer.Argument(metavar="[FILE]", help=TABLE_FORMATS)] = None,
     target: Annotated[
         str | None, typer.Option(metavar="COL", help="The column to predict.")
     ] = None,
@@ -74,13 +75,23 @@ def evaluate(
     predictions: Annotated[Path | None, _output("JSONL", "Write what each row was served.")] = None,
     **reading: Any,
 ) -> None:
-    """Predict each row of a table, then learn from it. Needs no broker and no settings."""
+    """Predict each row of a table or a topic, then learn from it. Needs no settings."""
     from rich.console import Console
 
     from processor.tools.evaluation.problem import AutoOptions, given_problem, infer_problem
+    from processor.tools.evaluation.written import stream_name
     from processor.tools.feeding import choose_stream
 
-    widths = _widths(hidden)
+    of_topic = {each.name: reading.pop(each.name) for each in OF_A_TOPIC}
+    of_file = {name: reading[name] for name in ("dates", "decimal", "encoding", "columns")}
+    topic, widths = of_topic["topic"], _widths(hidden)
+    if (path is None) == (topic is None):
+        raise DriftlineError("give either a FILE or --topic")
+    if path:
+        refuse_options(of_topic, "is for --topic, and not for a file")
+    else:
+        of_file |= {"delay": delay or None, "predictions": predictions}
+        refuse_options(of_file, "is for a file, and not for --topic")
     _check_outputs([path, config], plot, write_config, export, predictions)
     options = table_options(target, reading)
     auto = AutoOptions(split_commas(text), split_commas(series), timezone, holidays)
@@ -88,43 +99,54 @@ def evaluate(
     if config:
         if task or model or implies_auto or hidden or options.categorical or options.features:
             raise DriftlineError("with --config, set the task, features and model in that file")
-        chosen = choose_stream(load_settings(config), stream, topic=None)
-        problem = given_problem(path, options, chosen)
     elif stream:
         raise DriftlineError("--stream names a stream of --config, which is missing")
-    elif task in (None, *TASKS):
-        is_auto = _is_auto(model, implies_auto, widths)
-        problem = infer_problem(path, options, task, auto if is_auto else None)
-    else:
+    elif task not in (None, *TASKS):
         raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
-    tell(problem.notes)
+    for_auto = auto if _is_auto(model, implies_auto, widths) else None
+
+    if path:
+        if config:
+            chosen = choose_stream(load_settings(config), stream, topic=None)
+            problem = given_problem(path, options, chosen)
+        else:
+            problem = infer_problem(path, options, task, for_auto)
+        tell(problem.notes)
+        name, cluster = stream_name(path.name.split(".")[0]), None
+
+        from processor.tools.evaluation.run import Evaluator
+
+        with _writing(predictions), predictions.open("wb") if predictions else nullcontext() as out:
+            evaluation = _run(partial(Evaluator, problem, widths, delay, warm_up, out), bool(plot))
+    else:
+        name, cluster, make = (
+            given_topic(config, stream, options, of_topic)
+            if config
+            else inferred_topic(options, task, for_auto, widths, of_topic)
+        )
+        evaluation = _run(partial(make, warm_up), bool(plot))
 
     from processor.tools.evaluation import summary
 
-    with _writing(predictions), predictions.open("wb") if predictions else nullcontext() as served:
-        evaluation = _run(problem, widths, delay, warm_up, served, with_history=plot is not None)
-    tell(summary.omissions(evaluation))
+    tell(evaluation.source.omissions)
     if as_json:
         typer.echo(orjson.dumps(summary.as_json(evaluation)))
     else:
         Console(highlight=False).print(summary.as_text(evaluation))
-    _write(evaluation, plot, write_config, export)
+    _write(evaluation, name, cluster, plot, write_config, export)
 
 
-def _run(problem: "Problem", *setting: Any, with_history: bool) -> "Evaluation":
-    """`setting` is the rest of what an `Evaluator` is made of."""
+def _run(make: Callable[[], "Scorer"], with_history: bool) -> "Evaluation":
     from rich.console import Console
     from rich.progress import Progress
-
-    from processor.tools.evaluation.run import Evaluator, evenly_spaced
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("compiling", total=None)
-        evaluator = Evaluator(problem, *setting)
-        progress.update(bar, description="learning", total=problem.table.rows)
-        checkpoints = evenly_spaced(problem.table) if with_history else ()
-        return evaluator.run(checkpoints, lambda rows: progress.advance(bar, rows))
+        scorer = make()
+        progress.update(bar, description="learning", total=scorer.length)
+        checkpoints = scorer.evenly_spaced() if with_history else ()
+        return scorer.run(checkpoints, lambda count: progress.advance(bar, count))
 
 
 def _is_auto(model: str | None, is_implied: bool, hidden: list[int]) -> bool:
@@ -161,13 +183,19 @@ def _check_outputs(inputs: list[Path | None], plot: Path | None, *others: Path |
 
 
 def _write(
-    evaluation: "Evaluation", plot: Path | None, config: Path | None, export: Path | None
+    evaluation: "Evaluation",
+    name: str,
+    cluster: Settings | None,
+    plot: Path | None,
+    config: Path | None,
+    export: Path | None,
 ) -> None:
     from processor.state import write_models
+    from processor.tools.evaluation.written import settings_text
 
     if config:
         with _writing(config):
-            config.write_text(evaluation.problem.settings_text(evaluation.keys), encoding="utf-8")
+            config.write_text(settings_text(name, evaluation.keys, cluster), encoding="utf-8")
     if export:
         with _writing(export):
             write_models(export, evaluation.models)

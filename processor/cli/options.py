@@ -23,17 +23,16 @@ BootstrapServers = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", help="Kafka's address, which wins over the settings."),
 ]
-TablePath = Annotated[
-    Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; may be compressed.")
-]
+TABLE_FORMATS = "CSV, TSV, JSON Lines or Parquet; may be compressed."
+TablePath = Annotated[Path, typer.Argument(metavar="FILE", help=TABLE_FORMATS)]
 StreamOfConfig = Annotated[
     str | None, typer.Option(help="Which stream of --config, if it has several.")
 ]
 
 
-def option(name: str, kind: Any, default: Any, **looks: Any) -> inspect.Parameter:
-    """`looks` are the arguments of `typer.Option`."""
-    hint = Annotated[kind, typer.Option(**looks)]
+def option(name: str, kind: Any, default: Any, *flags: str, **looks: Any) -> inspect.Parameter:
+    """`flags` and `looks` are the arguments of `typer.Option`."""
+    hint = Annotated[kind, typer.Option(*flags, **looks)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint)
 
 

@@ -37,6 +37,7 @@ class Statistics:
     messages: int = 0  # read from the input topic
     rows: int = 0  # learned from
     predictions: int = 0  # rows answered
+    joined_rows: int = 0  # answered first and learned later, and so counted in both
     forwarded: int = 0
     dead_letters: Counter[str] = field(default_factory=Counter)  # by reason
     label_timeouts: int = 0
@@ -76,6 +77,7 @@ class Emitter:
 
     def emit(self, results: Results) -> Iterator[Emitted]:
         self._health.watch(results)
+        self.statistics.joined_rows += len(results.inputs) - len(results.fresh_rows)
         if results.learned:
             yield from self._reports(results)
         if results.answered:

@@ -128,7 +128,10 @@ class Settings(Keys):
 
 
 def load_settings(
-    path: Path | str | None, bootstrap_servers: str | None = None, name: str | None = None
+    path: Path | str | None,
+    bootstrap_servers: str | None = None,
+    name: str | None = None,
+    schema_registry: str | None = None,
 ) -> Settings:
     """The file's settings, overridden by the environment and then by the arguments.
 
@@ -138,6 +141,8 @@ def load_settings(
     _apply_environment(table, os.environ)
     if bootstrap_servers is not None:
         _assign(table, ["kafka", "bootstrap_servers"], bootstrap_servers)
+    if schema_registry is not None:
+        _assign(table, ["schema_registry", "url"], schema_registry)
     if name is not None:
         table["name"] = name
     settings = parse_settings(table, origin=str(path or "settings"))

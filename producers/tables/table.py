@@ -23,7 +23,7 @@ from producers.tables.columns import Column, ColumnError, Kind, Survey
 from producers.tables.delimited import open_delimited
 from producers.tables.files import Chunk, TableFile
 from producers.tables.names import Roles, TableOptions, assign_roles
-from producers.values import tidy
+from producers.values import joined, tidy
 
 # A table up to this size is parsed once, and then kept in memory.
 _KEPT_BYTES = 16 << 20
@@ -64,6 +64,21 @@ class Table:
         with _blaming(self.path):
             time = _as_time(column, self._filled_cells(column), order)
         return replace(self, features=tuple(time if c is column else c for c in self.features))
+
+    def with_key(self, names: Sequence[str]) -> "Table":
+        """With a key that is made of these columns, after a pass that counts its gaps."""
+        parts = [_identifying(name) for name in names]
+
+        def read() -> Iterator[Chunk]:
+            for chunk in self._read():
+                columns = (part.convert(chunk.columns[self._places[part.name]]) for part in parts)
+                keys = ["" if None in row else joined(row) for row in zip(*columns, strict=True)]
+                yield chunk._replace(columns=[*chunk.columns, pa.array(keys, pa.string())])
+
+        with _blaming(self.path):
+            gaps = sum(chunk.columns[-1].to_pylist().count("") for chunk in read())
+        key = replace(_identifying(joined(names)), gaps=gaps)
+        return replace(self, key=key, _read=read, _places=self._places | {key.name: -1})
 
     def _filled_cells(self, column: Column) -> Iterator[tuple[str, Callable[[], str]]]:
         """The different ones of each chunk, each with a way to say where it first stands."""
@@ -178,11 +193,15 @@ def _open_text(path: Path, encoding: str, options: TableOptions) -> TableFile:
     return file
 
 
+def _identifying(name: str) -> Column:
+    """Whatever identifies something is taken as written: NA is Namibia, and 007 is not 7."""
+    return Column(name=name, kind=Kind.TEXT, gap_words=frozenset({""}))
+
+
 def _draft(name: str, roles: Roles, missing: Sequence[str]) -> Column:
     """What is known of a column before any of its cells is seen."""
     if name in (roles.key, roles.id):
-        # Whatever identifies something is taken as written: NA is Namibia, and 007 is not 7.
-        return Column(name=roles.spelling[name], kind=Kind.TEXT, gap_words=frozenset({""}))
+        return _identifying(roles.spelling[name])
     marks = [mark.strip().casefold() for mark in missing]
     return Column(
         name=roles.spelling[name],

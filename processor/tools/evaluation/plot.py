@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from filters.prequential import WINDOWS
 from processor.logs import printable
-from processor.tools.evaluation.run import Evaluation
+from processor.tools.evaluation.scoring import Evaluation
 from processor.tools.evaluation.summary import effect_unit, number, strongest_effects
 
 _MODEL, _BASELINE = "#1f6feb", "#8b949e"
@@ -49,8 +49,7 @@ def draw(evaluation: Evaluation, path: Path) -> None:
             panel(figure.add_subfigure(grid[row, 1]).add_subplot())
         axes["total"].legend()
         axes["second"].set_xlabel("rows scored")
-        problem = evaluation.problem
-        figure.suptitle(printable(f"{problem.table.path.name}: predicting {problem.target.name}"))
+        figure.suptitle(printable(f"{evaluation.source.name}: predicting {evaluation.target}"))
         figure.savefig(path, dpi=120)
 
 
@@ -141,7 +140,7 @@ def _calibration(axes: Axes, evaluation: Evaluation) -> None:
     # A rare class has all of its forecasts in one corner.
     low, high = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
     axes.axline((low, low), slope=1, color="black", linewidth=0.8, linestyle=":")
-    positive = printable(str(evaluation.problem.classes[-1]))[:28]
+    positive = printable(str(evaluation.classes[-1]))[:28]
     axes.set(xlim=(low, high), ylim=(low, high), title="Calibration, all rows")
     axes.set(xlabel=f"forecast probability of {positive}", ylabel="share that had it")
     axes.legend(loc="upper left")

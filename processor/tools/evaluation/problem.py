@@ -1,24 +1,25 @@
 """A table, and the stream that is to learn from it: inferred from its columns, or given."""
 
 import math
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tomli_w
+import orjson
 
 from processor.settings import StreamSettings
 from processor.tasks import TASKS
 from processor.tasks.classes import USUAL_PAIRS
 from processor.tools.evaluation import roles
 from processor.tools.evaluation.roles import Roles
+from processor.tools.evaluation.written import keys_of
 from processor.tools.feeding import feed_for_stream
 from producers.errors import DriftlineError
-from producers.tables import Column, Kind, Table, TableOptions, read_table
+from producers.tables import Column, Kind, Table, TableOptions, read_header, read_table
 from producers.tables.names import listing
-from producers.values import spelling
+from producers.values import fold, spelling
 
 # More distinct whole numbers than this are taken for amounts, fewer for classes.
 _MAX_NUMBERED_CLASSES = 10
@@ -61,20 +62,32 @@ class Problem:
                 keys["id_field"] = f"event_{name}"
         return keys
 
-    def settings_text(self, keys: dict[str, Any]) -> str:
-        """A settings file, whose stream has the table's name as far as a Kafka topic can."""
-        name = re.sub(r"[^a-z0-9_]+", "-", self.table.path.name.split(".")[0].lower())
-        return tomli_w.dumps({"streams": {name[:60].strip("-") or "table": keys}})
-
 
 def given_problem(path: Path, options: TableOptions, stream: StreamSettings) -> Problem:
     """Read the table as `produce file` would for this stream."""
-    table = feed_for_stream(path, options, stream, positional=False).table
+    marks = (*stream.missing, *map(plain_value, options.missing))
+    options = replace(options, missing=tuple(map(spelling, marks)))
+    # A table needs no column for the clock, which stands still.
+    has_time = fold(stream.time or "") in map(fold, read_header(path, options))
+    timeless = stream.model_copy(update={} if has_time or not stream.clock_only else {"time": None})
+    feed = feed_for_stream(path, options, timeless, positional=False)
+    table = feed.table
     if table.target is None or not table.features:
         wanted = listing([*stream.fields, stream.target])
         raise DriftlineError(f"{path} needs the stream's features and its target: {wanted}")
-    keys = stream.model_dump(exclude_defaults=True)
-    return Problem(table, table.target, keys, tuple(stream.parts().task.classes), table.notes)
+    target, classes = table.target, tuple(stream.parts().task.classes)
+    table = table.with_key(stream.key_fields) if feed.key_parts else table
+    keys = keys_of(stream)
+    keys |= {"missing": list(dict.fromkeys(marks))} if marks else {}
+    return Problem(table, target, keys, classes, table.notes)
+
+
+def plain_value(text: str) -> Any:
+    """An option's value as the settings would have it: a number, if it reads the same as one."""
+    with suppress(ValueError):
+        if isinstance(value := orjson.loads(text), int | float) and abs(value) < 2**53:
+            return value
+    return text
 
 
 def infer_problem(
@@ -83,7 +96,7 @@ def infer_problem(
     """Read the table. `task` and the options override what its columns suggest."""
     if auto:
         options = replace(options, categorical=(*options.categorical, *auto.series, *auto.text))
-    table = read_table(path, options)
+    table, key_fields = _with_key(path, options)
     target = table.target
     if target is None:
         raise DriftlineError("name the column to predict with --target")
@@ -110,10 +123,25 @@ def infer_problem(
         "classes": None if is_usual else list(classes),
         "features": table.feature_names,
         **inputs,
-        "key_field": table.key and table.key.name,
+        "key_field": list(key_fields) or (table.key and table.key.name),
+        "missing": list(map(plain_value, options.missing)),
     }
     keys = {key: value for key, value in keys.items() if value}
     return Problem(table, target, keys, classes, (*table.notes, *notes))
+
+
+def _with_key(path: Path, options: TableOptions) -> tuple[Table, tuple[str, ...]]:
+    """The table, and the parts of its key if `--key` lists several columns."""
+    parts = tuple(filter(None, map(str.strip, (options.key or "").split(","))))
+    if len(parts) < 2 or fold(options.key or "") in map(fold, read_header(path, options)):
+        return read_table(path, options), ()
+    others = [name for name in parts if name not in options.features]
+    as_text = (*options.categorical, *others)
+    table = read_table(path, replace(options, key=None, categorical=as_text))
+    if unread := [name for name in parts if name not in table.feature_names]:
+        raise DriftlineError(f"column {unread[0]!r} cannot be in --key: it has another part")
+    features = tuple(column for column in table.features if column.name not in others)
+    return replace(table.with_key(parts), features=features), parts
 
 
 def _for_filter(table: Table, options: TableOptions) -> _Inputs:

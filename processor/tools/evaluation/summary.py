@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from processor.logs import printable
-from processor.tools.evaluation.run import Evaluation, PooledScores
+from processor.tools.evaluation.scoring import Evaluation, PooledScores
 from producers.tables.names import listing
 
 _ROLES = {"categorical": "categories", "series": "series", "time": "time", "text": "text"}
@@ -23,17 +23,17 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def as_json(evaluation: Evaluation) -> dict[str, Any]:
-    problem, scores = evaluation.problem, evaluation.scores
+    source, scores = evaluation.source, evaluation.scores
     return {
         "rows": scores.rows,
         "metrics": scores.metrics["total"],
         "baseline": scores.baseline["total"],
         "baseline_name": scores.baseline_name,
-        "rows_without_target": problem.target.gaps,
-        "rows_skipped": problem.table.rows - scores.rows,
-        "task": problem.task,
-        "classes": problem.classes or None,
-        "features": problem.table.feature_names,
+        "rows_without_target": source.rows_without_target,
+        "rows_skipped": source.rows - scores.rows,
+        "task": evaluation.keys["task"],
+        "classes": evaluation.classes or None,
+        "features": source.features,
         "categorical": _names(evaluation, "categorical"),
         "model": evaluation.models[0].settings.model,
         "time": evaluation.keys.get("time"),
@@ -67,17 +67,6 @@ def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
     return [effect for effect in effects if effect["size"]]
 
 
-def omissions(evaluation: Evaluation) -> Iterator[str]:
-    """Every row that was not scored is accounted for."""
-    table, target = evaluation.problem.table, evaluation.problem.target
-    if target.gaps:
-        yield f"{target.gaps:,} of {table.rows:,} rows have no target and were skipped"
-    if table.key and table.key.gaps:
-        yield f"{table.key.gaps:,} of {table.rows:,} rows have no key and were skipped"
-    if evaluation.refused:
-        yield f"{evaluation.refused:,} message(s) were refused, first: {evaluation.first_refusal}"
-
-
 def _effects_table(evaluation: Evaluation) -> Iterator[Table]:
     if effects := strongest_effects(evaluation)[:_EFFECTS_SHOWN]:
         table = Table("strongest effects", box=box.SIMPLE_HEAD, pad_edge=False)
@@ -90,15 +79,15 @@ def _effects_table(evaluation: Evaluation) -> Iterator[Table]:
 
 
 def effect_unit(evaluation: Evaluation) -> str:
-    return "log-odds" if evaluation.problem.classes else "the target's units"
+    return "log-odds" if evaluation.classes else "the target's units"
 
 
 def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
-    problem, key = evaluation.problem, evaluation.problem.table.key
-    classes = f", classes {listing(problem.classes)}" if problem.classes else ""
-    yield "target", f"{problem.target.name!r}: {problem.task}{classes}"
+    source, key = evaluation.source, evaluation.source.key
+    classes = f", classes {listing(evaluation.classes)}" if evaluation.classes else ""
+    yield "target", f"{evaluation.target!r}: {evaluation.keys['task']}{classes}"
     roles = {label: _names(evaluation, key) for key, label in _ROLES.items()}
-    numbers = [n for n in problem.table.feature_names if not any(n in r for r in roles.values())]
+    numbers = [n for n in source.features if not any(n in r for r in roles.values())]
     for label, names in ({"numbers": numbers} | roles).items():
         if names:
             yield label, listing(names)
@@ -106,11 +95,14 @@ def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
     model = (
         f"network, hidden = {list(hidden)}" if hidden else evaluation.keys.get("model", "linear")
     )
-    copies = f", one for each of {len(evaluation.models):,} values of {key.name!r}" if key else ""
+    copies = f", one for each of {len(evaluation.models):,} values of {key}" if key else ""
     yield "model", f"{model}{copies}"
     when = f"{evaluation.delay:,} rows before" if evaluation.delay else "before"
     after = f" after a warm-up of {evaluation.warm_up:,}" if evaluation.warm_up else ""
-    yield "rows", f"{evaluation.scores.rows:,}{after}, each predicted {when} its label was learned"
+    order = f"each predicted {when} its label was learned"
+    if source.has_late_labels:
+        order = "each predicted when its event came, and learned when its label did"
+    yield "rows", f"{evaluation.scores.rows:,}{after}, {order}"
 
 
 def _verdict(evaluation: Evaluation) -> str:
@@ -161,4 +153,4 @@ def _names(evaluation: Evaluation, key: str) -> list[str]:
     """The features that this setting names."""
     named = evaluation.keys.get(key, ())
     named = [named] if isinstance(named, str) else named
-    return [name for name in evaluation.problem.table.feature_names if name in named]
+    return [name for name in evaluation.source.features if name in named]

@@ -66,6 +66,9 @@ def test_a_files_text_stays_text(tmp_path):
         (("--series", "a", "--hidden", "4"), "--hidden is for"),
         (("--series", "y"), "another part"),
         (("--exclude", "b"), "no column 'b'"),
+        (("--key", "a,y"), "another part"),
+        (("--topic", "orders"), "either a FILE or --topic"),
+        (("--root", "payload"), "--root is for --topic"),
     ],
 )
 def test_a_mistake_is_named_before_the_run(tmp_path, monkeypatch, options, cause):
@@ -100,6 +103,28 @@ def test_a_written_settings_file_gives_the_same_scores_and_an_edited_one_others(
     assert load_model("model", "a").summary()["posterior"]["q"] == 0
     with pytest.raises(DriftlineError, match="in that file"):
         evaluate("shops.csv", *given, "--hidden", "4")
+
+
+def test_a_key_of_two_columns_and_marks_for_gaps_are_written_and_read_back(shops):
+    cells = [("ab"[n % 2], f"0{n % 3}", "gone" if n == 5 else n % 7, n / 4) for n in range(60)]
+    rows = [("shop", "aisle", "price", "y"), *cells, ("a", "00", 1, -200.0), ("", "00", 1, 1)]
+    (shops / "a.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    options = ("--key", "shop,aisle", "--missing", "gone", "--missing", "-200", "--export", "model")
+    first = evaluate(
+        "a.csv", "--target", "y", *options, "--write-config", "a.toml", "--json"
+    ).stdout
+    stream = load_settings("a.toml").stream("a")
+    assert (stream.key_field, stream.missing) == (("shop", "aisle"), ("gone", -200))
+    assert [json.loads(first)[key] for key in ("rows", "models", "features")] == [59, 6, ["price"]]
+    assert load_model("model", "a/02").summary()["rows_seen"] == 10
+
+    with (shops / "a.toml").open("a") as file:
+        file.write(
+            'format = "avro"\nroot = "payload.after"\ndeduplicate = 5\nclock = "event"\n'
+            'time = "at"\nmodel = "filter"\nlabel_topic = "outcomes"\nlabel_timeout = 9\n'
+        )
+    scores = json.loads(evaluate("a.csv", "--config", "a.toml", "--json").stdout)["metrics"]
+    assert scores == pytest.approx(json.loads(first)["metrics"])
 
 
 def test_replay_goes_on_from_an_export(shops):

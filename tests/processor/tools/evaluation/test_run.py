@@ -12,7 +12,8 @@ from processor.engine import Engine, Record
 from processor.settings import parse_settings
 from processor.tools.evaluation.plot import calibration_points
 from processor.tools.evaluation.run import Evaluator
-from processor.tools.evaluation.summary import as_json, as_text, omissions
+from processor.tools.evaluation.summary import as_json, as_text
+from processor.tools.evaluation.written import settings_text
 from processor.tools.feeding import feed_for_stream
 from producers import DriftlineError
 from producers.tables import TableOptions
@@ -21,7 +22,7 @@ from producers.tables.table import rows
 
 def live(evaluation, events):
     """The outputs of a stream with the settings that `--write-config` gives."""
-    settings = parse_settings(tomllib.loads(evaluation.problem.settings_text(evaluation.keys)))
+    settings = parse_settings(tomllib.loads(settings_text("shop-sales", evaluation.keys)))
     records = [
         Record("shop-sales", 0, offset, 0, None, json.dumps(event).encode())
         for offset, event in enumerate(events)
@@ -87,7 +88,7 @@ def test_any_table_has_the_outcome_that_it_has_when_it_is_produced(problem_of, o
     feed = feed_for_stream(problem.table.path, TableOptions(), evaluation.models[0].settings, False)
     outputs = live(evaluation, [event for _, event in feed.messages(1) if "y" in event])
     reports = [output for output in outputs if output["type"] == "report"]
-    assert (evaluation.scores.rows, evaluation.refused) == (
+    assert (evaluation.scores.rows, evaluation.source.refused) == (
         len(reports),
         len(outputs) - len(reports),
     )
@@ -128,7 +129,7 @@ def test_rows_without_a_target_are_counted(problem_of, sales):
     evaluation = Evaluator(problem_of(sales, exclude=("shop",))).run()
     result = as_json(evaluation)
     assert (result["rows"], result["rows_without_target"], result["rows_skipped"]) == (294, 6, 6)
-    assert list(omissions(evaluation)) == ["6 of 300 rows have no target and were skipped"]
+    assert evaluation.source.omissions == ["6 of 300 rows have no target and were skipped"]
 
 
 def test_keyed_scores_weigh_every_row_equally(problem_of, sales):
@@ -188,7 +189,7 @@ def test_the_predictions_are_those_that_were_scored(problem_of, sales, options, 
 
 def test_a_refused_row_has_no_prediction_and_is_counted_once(problem_of):
     evaluation, items = served(problem_of("a,b,y\n1.5,2,1.5\n,,2.5\n2.5,1,3.5\n"))
-    assert ([item["row"] for item in items], evaluation.refused) == ([0, 2], 1)
+    assert ([item["row"] for item in items], evaluation.source.refused) == ([0, 2], 1)
 
 
 def test_a_warm_up_is_suggested_where_it_helps(problem_of, sales):

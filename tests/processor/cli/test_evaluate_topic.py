@@ -1,0 +1,198 @@
+import json
+import random
+import tomllib
+
+import pytest
+from typer.testing import CliRunner
+
+from processor.cli import app as cli
+from processor.settings import load_settings, parse_settings
+from processor.tools.evaluation.problem import AutoOptions
+from processor.tools.evaluation.topic import Topics
+from processor.tools.evaluation.topic_problem import Reading, TopicProblem
+from processor.tools.evaluation.topic_sample import Sample
+from processor.tools.evaluation.written import settings_text
+from producers import DriftlineError
+from producers.tables import TableOptions
+from tests.support.application import Application
+from tests.support.registry import LocalRegistry
+from tests.support.samples import record
+
+START = 4_000_000_000_000  # in milliseconds, and safe from retention
+
+
+@pytest.fixture
+def app(bootstrap_servers, unique_name, tmp_path, monkeypatch):
+    monkeypatch.setenv("DRIFTLINE_NAME", unique_name)
+    application = Application(unique_name, bootstrap_servers, tmp_path)
+    yield application
+    application.admin.close()
+
+
+def fill(app, messages, topic=None, partitions=1, step=1000, late=0, key=lambda n: b"k"):
+    """The Nth is stamped N steps after the start, and goes to a partition by chance."""
+    topic, draw = topic or app.topic, random.Random(0)
+    app.admin.ensure_topic(topic, partitions, {"message.timestamp.after.max.ms": str(2**62)})
+    with app.producer(linger_ms=20) as producer:
+        for n, message in enumerate(messages):
+            value = message if isinstance(message, bytes | None) else json.dumps(message).encode()
+            place = {
+                "partition": draw.randrange(partitions),
+                "timestamp_ms": START + late + step * n,
+            }
+            producer.send(topic, value, key(n), **place)
+
+
+def evaluate(app, *options):
+    """The JSON object, the notes, and the stream's table in the settings that it wrote."""
+    written = app.config.with_name("written.toml")
+    where = ["--topic", app.topic, "--bootstrap-servers", app.settings.kafka.bootstrap_servers]
+    arguments = ["evaluate", *where, "--json", "--write-config", written, *options]
+    done = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+    (keys,) = tomllib.loads(written.read_text())["streams"].values()
+    return json.loads(done.stdout), done.stderr, keys
+
+
+def run_written(app):
+    """The last report of `run` with those settings."""
+    app.settings = load_settings(app.config.with_name("written.toml"))
+    app.catch_up()
+    return app.reports(app.topic)[-1]
+
+
+def orders(count):
+    """A number and a category of two values, as in the shared checks of parts."""
+    draw = random.Random(1)
+    for n in range(count):
+        total, region = draw.uniform(0, 9), draw.choice(["north", "south"])
+        yield {"id": n, "cart": {"total": total}, "region": region}, total * (1 + n / 50)
+
+
+def test_avro_in_an_envelope_with_a_label_topic_scores_as_its_written_settings_run(app):
+    events, labels = zip(*orders(90), strict=True)
+    row = record("Row", id="long", cart=record("Cart", total="double"), region="string")
+    with LocalRegistry() as registry:
+        write = registry.avro(app.topic, record("Change", after=["null", row], op="string"))
+        changes = [write({"after": event, "op": "c"}) for event in events]
+        fill(app, [*changes, write({"after": None, "op": "d"}), None], partitions=3)
+        outcomes = [{"order": n, "y": y} for n, y in enumerate(labels[:80])]
+        fill(app, outcomes, f"{app.topic}-labels", partitions=2, late=5000)
+        topics = set(app.admin.topics())
+
+        options = ["--target", "y", "--label-topic", f"{app.topic}-labels"]
+        for fault, remedy in [
+            ("--format avro or --format protobuf", ["--format", "avro"]),
+            ("--format avro needs --schema-registry URL", ["--schema-registry", registry.url]),
+            ("--label-format json", ["--label-format", "json"]),
+            ("no 'id'; see --label-id-field", ["--label-id-field", "order"]),
+            ("use --root after", ["--root", "after"]),
+            ("--label-root '' would find", ["--label-root", ""]),
+        ]:
+            with pytest.raises(DriftlineError, match=fault):
+                evaluate(app, *options)
+            options += remedy
+        result, notes, keys = evaluate(app, *options)
+        assert not {name for name in set(app.admin.topics()) - topics if app.name in name}
+
+        assert (result["rows"], result["rows_without_target"]) == (80, 10)
+        assert keys["features"] == ["cart.total", "region"]
+        assert "took up to 5 s" in notes
+        assert "2 delete(s)" in notes
+        report = run_written(app)
+        assert report["rows_seen"] == 80
+        assert report["metrics"]["total"] == pytest.approx(result["metrics"], rel=1e-12)
+
+        app.config.with_name("written.toml").rename(app.config)
+        assert evaluate(app, "--config", app.config)[0] == result
+        assert evaluate(app, "--config", app.config, "--warm-up", 45)[0]["rows"] == 60
+
+
+def test_late_labels_arrays_and_faults_on_one_topic_are_accounted_for(app, monkeypatch):
+    monkeypatch.setattr(Sample, "most_rows", 25)
+    messages = []
+    for n, (event, label) in enumerate(orders(40)):
+        event |= {"tags": ["a"], "cart": {"total": {3: -200, 4: "cheap"}.get(n, n + 0.5)}}
+        outcome = {"order_id": event.pop("id"), "Y": label}
+        event["order_id" if n < 20 else "OrderID"] = n
+        messages += [outcome, event] if n == 7 else [[event], outcome]
+    fill(app, [*messages, b"\xffjunk", None])
+    with pytest.raises(DriftlineError, match="use --id-field order_id"):
+        evaluate(app, "--target", "y")
+    result, notes, keys = evaluate(
+        app, "--target", "y", "--id-field", "order_id", "--missing", -200
+    )
+    assert result["rows"] == 39
+    assert keys["features"] == ["cart.total", "region"]
+    assert (keys["missing"], keys["label_timeout"]) == ([-200], keys["early_label_timeout"])
+    assert "field 'tags' is left out: it is an array" in notes
+    assert "offset 8: 'cart.total' is 'cheap', not a number; if that marks a gap, use --m" in notes
+    assert all(
+        f"1 record(s) were refused as {why}" in notes for why in ("invalid_json", "tombstone")
+    )
+
+
+def test_batches_keys_and_a_limit(app):
+    draw = random.Random(0)
+    batches = [{"X": [[draw.random()]], "y": [n / 3], "a": n % 2, "b": "x/y"} for n in range(30)]
+    fill(app, batches, key=lambda n: (n % 3).to_bytes(8))
+    with pytest.raises(DriftlineError, match="may need --key-format long"):
+        evaluate(app, "--target", "y", "--keyed")
+    result, _, keys = evaluate(app, "--target", "y", "--keyed", "--key-format", "long")
+    assert (result["models"], keys["features"], keys["keyed"]) == (3, ["x0"], True)
+    result, notes, keys = evaluate(app, "--target", "y", "--key", "a,b", "--limit", 20)
+    assert (result["rows"], result["models"], keys["key_field"]) == (20, 2, ["a", "b"])
+    assert "only the oldest 20 of up to 30" in notes
+
+
+def test_a_copy_of_the_label_an_odd_date_and_a_reused_id_are_no_traps(app):
+    events = [
+        event | {"id": n % 3, "day": f"{13 + n // 9}/01/2025", "sold": y, "y": y}
+        for n, (event, y) in enumerate(orders(60))
+    ]
+    fill(app, [events[0] | {"sold": None, "y": None}, *events])
+    problem = TopicProblem(app.settings, app.topic, Reading(), TableOptions(target="sold"))
+    keys = problem.infer(Topics(problem.provisional_settings(None)), None, AutoOptions())
+    assert keys["features"] == ["cart.total", "region", "id"]
+    assert "label_timeout" not in keys
+    assert "field 'y' is left out: it always equals the target" in problem.notes
+    assert "field 'day' is left out: its times are not ISO 8601" in problem.notes
+
+
+def test_a_mistyped_topic_is_not_made_and_only_committed_records_count(app):
+    app.admin.ensure_topic(f"{app.topic}s", 1)
+    with pytest.raises(DriftlineError, match=f"has no topic .* Did you mean '{app.topic}s'"):
+        evaluate(app, "--target", "y")
+    assert app.topic not in app.admin.topics()
+    app.admin.ensure_topic(app.topic, 1)
+    with app.producer(transactional_id=app.name) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        producer.send(app.topic, b'{"a": 1, "y": 2}').get()
+        with pytest.raises(DriftlineError, match="is empty"):
+            evaluate(app, "--target", "y")
+        producer.abort_transaction()
+    with pytest.raises(DriftlineError, match="is empty"):
+        evaluate(app, "--target", "y")
+
+
+def test_partitions_are_merged_in_time_though_little_is_read_ahead(app, monkeypatch):
+    monkeypatch.setattr(Topics, "most_records", 1)
+    fill(app, [{}] * 900, partitions=3)
+    topics = Topics(app.settings)
+    fill(app, [{}] * 10, partitions=3, late=10**6)
+    polls = list(topics.read())
+    assert [each.timestamp for poll in polls for each in poll] == [
+        START + 1000 * n for n in range(900)
+    ]
+    assert max(map(len, polls)) <= 600
+
+
+def test_written_settings_name_the_secrets_and_hold_none():
+    kafka = {"security_protocol": "SASL_SSL", "sasl_username": "me", "sasl_password": "hunter2"}
+    registry = {"url": "https://registry.example", "username": "me", "password": "hunter2"}
+    text = settings_text("s", {}, parse_settings({"kafka": kafka, "schema_registry": registry}))
+    table = tomllib.loads(text)
+    assert table["kafka"].keys() == {"bootstrap_servers", "security_protocol", "sasl_username"}
+    assert table["schema_registry"].keys() == {"url", "username"}
+    assert "DRIFTLINE_KAFKA__SASL_PASSWORD" in text
+    assert "DRIFTLINE_SCHEMA_REGISTRY__PASSWORD" in text
