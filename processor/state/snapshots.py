@@ -82,6 +82,7 @@ def stored_blueprint(shape: str, settings: str) -> Blueprint:
     known, table = StreamSettings.model_fields, orjson.loads(shape)
     for key in table.keys() - known:
         raise ValueError(f"it was learned with `{key}`, which needs a newer Driftline")
+    table.setdefault("model", known["model"].default)  # or a clock's `time` would choose another
     table |= {key: value for key, value in orjson.loads(settings).items() if key in known}
     return Blueprint(
         parse_settings({"streams": {"stored": table}}, "its settings").stream("stored")

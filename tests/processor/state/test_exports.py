@@ -89,3 +89,10 @@ def test_a_key_is_found_however_a_table_wrote_it(tmp_path):
         driver.one(EVENT | {"y": 1}, key=key)
     write_models(tmp_path / "file", driver.models().values())
     assert {processor.load_model(tmp_path / "file", key).key for key in ("17.0", 17)} == {"17"}
+
+
+def test_a_filter_whose_clock_has_a_time_stays_a_filter(tmp_path):
+    driver = Driver(CLICKS, model="filter", time="at", clock="event")
+    driver.one(EVENT | {"at": 1_700_000_000, "y": 1})
+    write_models(tmp_path / "export", driver.models().values())
+    assert processor.load_model(tmp_path / "export").settings.model == "filter"
