@@ -29,8 +29,9 @@ def test_every_example_producer_gets_its_reports(tmp_path, bootstrap_servers, un
 def test_the_readme_goes_from_a_table_to_a_prediction(tmp_path, bootstrap_servers, unique_name):
     if not shutil.which("kcat"):
         skip_unless_ci("kcat is not installed")
-    summary, _, live = follow("README.md", tmp_path, bootstrap_servers, unique_name, "deliveries")
-    assert "below that of the best naive forecast" in summary
+    table, topic, live = follow("README.md", tmp_path, bootstrap_servers, unique_name, "deliveries")
+    assert "below that of the best naive forecast" in table
+    assert table in topic
     (answer,) = json.loads(live)["predictions"]
     assert answer["id"] == "order-17"
     assert 5 < answer["lower"] < answer["mean"] < answer["upper"] < 45
