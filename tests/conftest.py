@@ -11,7 +11,7 @@ CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
 install_import_hook("filters", CHECKER)
 
 from processor import compute
-from processor.tools.broker import BrokerUnavailableError, cached_jars, find_java
+from processor.tools.jars import BrokerUnavailableError, cached_jars, find_java
 from tests.support.brokers import any_broker, skip_unless_ci
 
 compute.configure()

@@ -58,14 +58,22 @@ def broker(
         Path | None,
         typer.Option(metavar="DIR", help="Keep topics here. By default they go when it stops."),
     ] = None,
+    nodes: Annotated[
+        int, typer.Option(min=1, max=9, help="A cluster of this many, on the ports from --port on.")
+    ] = 1,
 ) -> None:
-    """Run a single-node Apache Kafka on loopback, and print its address. Needs Java and Maven."""
+    """Run Apache Kafka on loopback, and print its address. Needs Java and Maven."""
     from processor.tools.broker import LocalBroker
+    from processor.tools.cluster import LocalCluster
 
     configure_logging()
-    with until_interrupted(), LocalBroker(port, data) as kafka:
+    is_cluster = nodes > 1 or (data is not None and any(data.glob("node-*")))
+    kafka = LocalCluster(nodes, port, data) if is_cluster else LocalBroker(port, data)
+    brokers = kafka.nodes if isinstance(kafka, LocalCluster) else [kafka]
+    with until_interrupted(), kafka:
         print(kafka.bootstrap_servers, flush=True)
         typer.echo("Kafka is ready. Press Ctrl-C to stop it.", err=True)
-        while kafka.running:
+        # A cluster goes on without a node, which someone may have killed to see just that.
+        while any(each.running for each in brokers):
             time.sleep(0.2)
-        raise DriftlineError(f"Kafka stopped by itself. Its log ends:\n{kafka.log[-1000:]}")
+        raise DriftlineError(f"Kafka stopped by itself. Its log ends:\n{brokers[0].log[-1000:]}")

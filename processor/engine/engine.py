@@ -1,5 +1,6 @@
 """All the streams of an application behind one door."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -41,6 +42,12 @@ class Engine:
                 self.open(name, 0)
         streams = self._streams.values()
         self.journaled_topics = {s.state_topic for s in streams if s.blueprint.is_journaled}
+
+    def only(self, streams: Iterable[str]) -> "Engine":
+        """The same engine, seen through some of its streams. Others may run on other threads."""
+        view = copy.copy(self)
+        view._streams = {name: self._streams[name] for name in streams}
+        return view
 
     def warm_up(self) -> None:
         """Compile for single events. Larger messages compile when the first of their size comes."""

@@ -46,7 +46,8 @@ class Join:
     """For one poll. Its `agenda` gathers each output, or what leads to it, in order.
 
     One record can end more waits than a transaction could report on. So the methods that end waits
-    say whether they finished; if not, the poll is to pause and be offered again.
+    say whether they finished; if not, the poll is to pause and be offered again. So is one whose
+    large messages have used up `rows_left`.
     """
 
     most_endings, most_numbers_in_their_reports = 1000, 2**18
@@ -57,6 +58,7 @@ class Join:
         default = self._settings.default_label
         self._default_labels = None if default is None else blueprint.parts.task.labels([default])
         reports = self.most_numbers_in_their_reports // blueprint.program.summary.size
+        self.rows_left = 2 * blueprint.max_rows
         self._endings_left = max(1, min(reports, self.most_endings))
 
     def ask(

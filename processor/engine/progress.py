@@ -15,6 +15,7 @@ class Progress(StateSection):
     def __init__(self, blueprint: Blueprint, partitions: int) -> None:
         super().__init__(blueprint, partitions)
         self.offsets: dict[str, int] = {}  # the next one to read, by `Shard.place`
+        self.topic_ids: dict[str, str] = {}
         # By source: an input partition, or 0 for all the topics of a stream with a label topic.
         self.clocks: dict[int, Clock] = {}
         # Where and when the first record since any import came. Imports count as idle from then.
@@ -25,7 +26,7 @@ class Progress(StateSection):
         facts = entry.facts if entry else {"offsets": {}, "clocks": []}
         if "clock" not in facts:
             facts = format_1.progress(facts)
-        self.offsets = dict(facts["offsets"])
+        self.offsets, self.topic_ids = dict(facts["offsets"]), dict(facts.get("topic_ids", {}))
         self.clocks.clear()
         for source, *fields in facts["clocks"]:
             self.clocks[source] = clock = Clock(*fields)
@@ -38,6 +39,7 @@ class Progress(StateSection):
             self.has_moved = False
             facts = {
                 "offsets": self.offsets,
+                "topic_ids": self.topic_ids,
                 "clock": self._blueprint.settings.clock,
                 "clocks": [(source, *astuple(clock)) for source, clock in self.clocks.items()],
                 "first_record": self.first_record,
@@ -46,5 +48,6 @@ class Progress(StateSection):
 
     @staticmethod
     def after_reset(entry: Entry) -> bytes:
-        """The offsets alone."""
-        return entries.pack({"offsets": entry.facts["offsets"], "clock": None, "clocks": []})
+        """The place in the input alone."""
+        place = {"offsets": entry.facts["offsets"], "topic_ids": entry.facts.get("topic_ids", {})}
+        return entries.pack(place | {"clock": None, "clocks": []})

@@ -1,6 +1,6 @@
 """All the state of one partition of one stream, and its way to and from the state topic."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, final
 
 from processor.engine.clocks import Clock
@@ -62,6 +62,14 @@ class Shard:
 
     def skip_to(self, topic: str, partition: int, offset: int) -> None:
         self.progress.offsets[self.place(topic, partition)], self.progress.has_moved = offset, True
+
+    def note_topics(self, ids: dict[str, str], remade: Container[str]) -> None:
+        """Keep the ids of the topics, and forget the offsets in those that were made anew."""
+        progress = self.progress
+        for place in [place for place in progress.offsets if place.partition(":")[0] in remade]:
+            del progress.offsets[place]
+        progress.has_moved |= not ids.items() <= progress.topic_ids.items()
+        progress.topic_ids |= ids
 
     def tick(self, source: int, time: int | None, offset: int) -> Clock:
         """Tell the clock of a source what time a record has, if any."""

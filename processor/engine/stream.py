@@ -26,6 +26,8 @@ from processor.refusals import RefusalError
 from processor.settings import Settings
 from producers.records import Output, Record
 
+_FEW_ROWS = 8
+
 
 @final
 class Stream:
@@ -79,6 +81,8 @@ class Stream:
             place = reader.place(arrived.topic, arrived.partition) if is_label else arrived.topic
             if arrived.offset < reader.progress.offsets.get(place, 0):
                 continue  # the restored state has had it already
+            if join.rows_left < 0:
+                return False
             record = routing.original(arrived) if is_forwarded else arrived
             decoder = self._labels if is_label else self._events
             key, message, time = None, SKIPPED, None if by_event else record.timestamp
@@ -125,11 +129,15 @@ class Stream:
                     statistics.skipped += 1
                 elif is_label:
                     join.learn_from_label_topic(shard, record, *self._labels_in(message, record))
-                elif (rows := parser.parse(message)).labels:
-                    join.learn(shard, record, key, rows, source)
                 else:
-                    self._emitter.require_room(rows)
-                    join.ask(shard, record, key, rows, source)
+                    rows = parser.parse(message)
+                    if rows.labels:
+                        join.learn(shard, record, key, rows, source)
+                    else:
+                        self._emitter.require_room(rows)
+                        join.ask(shard, record, key, rows, source)
+                    if len(rows.inputs) > _FEW_ROWS:
+                        join.rows_left -= len(rows.inputs)
             except RefusalError as refusal:
                 join.agenda.append(Refused(record, key, decoder.explained(refusal, message)))
             if has_timeouts and not join.make_room(shard):

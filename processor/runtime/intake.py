@@ -1,14 +1,13 @@
-"""From a worker's consumer to records that the engine may see: with their schemas, and in order."""
+"""From a worker's consumer to its lanes' backlogs: records with their schemas, and in order."""
 
 import logging
-import math
 import time
-from contextlib import suppress
-from operator import attrgetter
+from collections.abc import Callable
 from typing import final
 
-from processor.engine import Engine, routing
-from processor.runtime.merge import Merge, Timer, size_of
+from processor.engine import routing
+from processor.runtime.lanes import Lane
+from processor.runtime.merge import size_of
 from processor.runtime.pacing import Pacing
 from processor.runtime.registry import Registry
 from processor.runtime.status import Status
@@ -22,36 +21,28 @@ log = logging.getLogger(__name__)
 
 @final
 class Intake:
-    """For one assignment. `ends` has where each of its partitions ended when it was taken over.
-
-    Records that were forwarded before then go first, since the engine now takes later ones from
-    the same partition straight to their model.
-    """
+    """For one assignment. It reads only a bounded way ahead, and pauses partitions past that."""
 
     def __init__(
         self,
         consumer: GroupConsumer,
+        lanes: list[Lane],
         ends: Offsets,
         topology: Topology,
-        engine: Engine,
         registry: Registry,
         status: Status,
         pacing: Pacing,
     ) -> None:
-        self._consumer, self._registry, self._status = consumer, registry, status
-        self._pacing, self._patience = pacing, topology.settings.partition_wait
-        self._forwarded = topology.repartition_topics
-        self._merges = [
-            Merge(timers)
-            for topics in topology.read_together
-            if (timers := _timers(topics, ends, topology, engine))
-        ]
-        inputs = [p for p in ends if p.topic in topology.read_in_order]
-        groups = ([p for p in inputs if p.topic in topics] for topics in topology.read_together)
+        self._consumer, self._lanes, self._registry = consumer, lanes, registry
+        self._status, self._pacing = status, pacing
+        self._patience = topology.settings.partition_wait
+        self._forwarded, in_order = topology.repartition_topics, topology.read_in_order
+        groups = ([p for p in lane.partitions if p.topic in in_order] for lane in lanes)
         self._watched = [p for group in groups if len(group) > 1 for p in group]
         self._ends = {p: ends[p] for p in ends if p in self._watched or p.topic in self._forwarded}
         self._next_look = 0.0
-        shares = max(1, len(self._watched))
+        self._blind = 0.0  # seconds for which it could not be learned where partitions end
+        shares = max(1, sum(p.topic not in self._forwarded for p in ends))
         self._share = max(1000, pacing.max_records // 2 // shares), pacing.max_bytes // shares
         self._unfetched: list[Record] = []
         self._paused: set[TopicPartition] = set()
@@ -62,37 +53,31 @@ class Intake:
         """By the registry. Each `poll` then tries that again, and reads nothing new."""
         return bool(self._unfetched)
 
-    def poll(self, seconds: float) -> list[Record]:
+    def poll(self, seconds: float, is_current: Callable[[], bool]) -> None:
+        """The group may rebalance within it, after which `is_current` is to say no."""
         began, count, size = time.monotonic(), 0, 0
         while count < self._pacing.max_records // 2 and size < self._pacing.max_bytes // 4:
-            records = self._unfetched or self._consumer.poll(
-                0 if count else seconds, self._share[0]
-            )
-            if not records or not self._queue(records):
-                break
+            wait = 0 if count else seconds
+            records = self._unfetched or self._consumer.poll(wait, self._share[0])
+            if not is_current() or (records and not self._queue(records)):
+                return
             count, size = count + len(records), size + size_of(records)
-            if not self._watched:
+            if len(records) < self._share[0]:
                 break
             self._pause_the_full()
-        if self._unfetched:
-            return []
-        if count and self._watched and time.monotonic() >= self._next_look:
+        if self._watched and (count or self._blind) and time.monotonic() >= self._next_look:
             self._look_at_ends()
         behind = self._behind(min(time.monotonic() - began, 1.0))
-        records = [record for merge in self._merges for record in merge.take(behind)]
+        if 0 < self._blind <= self._patience:
+            behind.update(self._watched)
+        for lane in self._lanes:
+            if not lane.is_busy and not lane.backlog.is_full:
+                lane.backlog.add(lane.merge.take(behind))
         self._pause_the_full()
-        return records
-
-    def rest(self) -> list[Record]:
-        """All that is queued, where nothing more will come."""
-        return [record for merge in self._merges for record in merge.take()]
 
     def first_offsets(self) -> Offsets:
-        """Of each partition that has records which were read and not yet given out."""
-        firsts = {TopicPartition(r.topic, r.partition): r.offset for r in reversed(self._unfetched)}
-        for merge in self._merges:
-            firsts |= merge.first_offsets()
-        return firsts
+        """Of each partition that has records which wait for their schemas."""
+        return {TopicPartition(r.topic, r.partition): r.offset for r in reversed(self._unfetched)}
 
     def _queue(self, records: list[Record]) -> bool:
         forwarded = self._forwarded
@@ -106,16 +91,20 @@ class Intake:
             return False
         self._unfetched = []
         self._status.find_registry()
-        for merge in self._merges:
-            merge.add(records)
+        for lane in self._lanes:
+            lane.merge.add(records)
         return True
 
     def _look_at_ends(self) -> None:
         """Not at every poll, or under steady traffic some partition would always be behind."""
-        began = time.monotonic()
-        with suppress(TransportError):
-            self._ends |= self._consumer.committed_ends(self._watched, self._pacing.look_every)
-        self._next_look = began + self._pacing.look_every + 10 * (time.monotonic() - began)
+        interval = self._pacing.look_every
+        try:
+            self._ends |= self._consumer.committed_ends(self._watched, interval)
+            self._blind = 0.0
+        except TransportError:
+            self._blind += interval
+            interval *= 20 if self._blind > self._patience else 0
+        self._next_look = time.monotonic() + interval
 
     def _behind(self, waited: float) -> set[TopicPartition]:
         """Those known to have more records, unless they have brought none for too long."""
@@ -137,35 +126,8 @@ class Intake:
         return behind
 
     def _pause_the_full(self) -> None:
-        full = set().union(*(merge.full(*self._share) for merge in self._merges))
+        full = set().union(*(lane.merge.full(*self._share) for lane in self._lanes))
         if full != self._paused:
             self._consumer.pause(*full - self._paused)
             self._consumer.resume(*self._paused - full)
             self._paused = full
-
-
-def _timers(
-    topics: set[str], ends: Offsets, topology: Topology, engine: Engine
-) -> dict[TopicPartition, Timer]:
-    """Among equal times, forwarded records come first, and labels after their events."""
-    settings, by_topic = topology.settings, dict[str, tuple[int, Timer]]()
-    # Where the streams of one topic disagree, the last of these has its way.
-    streams = sorted(
-        settings.streams.items(), key=lambda s: (bool(s[1].label_topic), s[1].clock == "event")
-    )
-    for name, stream in streams:
-        if stream.topic in topics:
-            timer = engine.timer(name)
-            by_topic[settings.repartition_topic(name)] = (0, _after_the_earlier(timer, ends))
-            direct = timer if stream.clock == "event" else attrgetter("timestamp")
-            by_topic |= {topic: (rank, direct) for rank, topic in enumerate(stream.topics, 1)}
-    ranked = sorted((by_topic[p.topic][0], p) for p in ends if p.topic in by_topic)
-    return {partition: by_topic[partition.topic][1] for _, partition in ranked}
-
-
-def _after_the_earlier(timer: Timer, ends: Offsets) -> Timer:
-    def time_of(record: Record) -> float | None:
-        is_earlier = record.offset < ends[TopicPartition(record.topic, record.partition)]
-        return -math.inf if is_earlier else timer(record)
-
-    return time_of

@@ -21,6 +21,9 @@ class Pacing:
     max_records: int = 32_000
     max_bytes: int = 32 << 20
     work: float = 1.0  # after which a transaction takes no further slice
+    overtime: float = 1.0  # after which the other lanes go on without it
+    slow_turn: float = 4.0  # after which the log says so
+    slowest_link: int = 100_000  # bytes a second; a transaction that needs more may be too large
     slice_seconds: float = 0.4
     first_slice: int = 8
     longest_poll: float = 0.1
@@ -38,10 +41,37 @@ class Timeouts:
     stalled_restore: float = 60.0
     stuck_loop: float = 300.0
     silent_topic: float = 10.0
+    longest_transaction: float = 600.0
     edit: float = 300.0  # of stored models, from outside the workers
     retry_after: float = 0.5
     check_every: float = 2.0
     purge_every: float = 30.0
+
+
+@final
+class Cadence:
+    """When the next transaction is due."""
+
+    def __init__(self, commit_interval: float, pacing: Pacing) -> None:
+        self._pacing = pacing
+        self._commit_interval = self._interval = commit_interval
+        self._last_turn = float("-inf")
+
+    @property
+    def seconds_until_due(self) -> float:
+        return max(0, self._last_turn + self._interval - time.monotonic())
+
+    def begin_turn(self) -> float:
+        """Says how long a lane may work for it."""
+        self._last_turn = time.monotonic()
+        return max(self._interval, self._pacing.work)
+
+    def stretch_for(self, snapshot_sizes: list[int]) -> None:
+        """Wait longer after large snapshots. Small ones are not worth the latency: where many add
+        up, each message changes another model, and waiting would save nothing."""
+        for_traffic = sum(snapshot_sizes) / self._pacing.snapshot_bytes_per_second
+        allowed = self._pacing.longest_stretch * max(snapshot_sizes, default=0) / MAX_RECORD_BYTES
+        self._interval = max(self._commit_interval, min(for_traffic, allowed))
 
 
 @final
@@ -52,13 +82,12 @@ class Backlog:
     and a transaction stays well within its timeout.
     """
 
-    def __init__(self, commit_interval: float, pacing: Pacing) -> None:
+    def __init__(self, pacing: Pacing) -> None:
         self._pacing = pacing
-        self._commit_interval = self._interval = commit_interval
         self._records: deque[Record] = deque()
         self._bytes = 0
         self._slice = pacing.first_slice
-        self._last_turn = float("-inf")
+        self.at_work: list[Record] = []  # the latest slice
 
     def __bool__(self) -> bool:
         return bool(self._records)
@@ -68,32 +97,24 @@ class Backlog:
         pacing = self._pacing
         return len(self._records) >= pacing.max_records or self._bytes >= pacing.max_bytes
 
-    @property
-    def seconds_until_due(self) -> float:
-        return 0 if self.is_full else max(0, self._last_turn + self._interval - time.monotonic())
-
     def add(self, records: list[Record]) -> None:
         self._records.extend(records)
         self._bytes += size_of(records)
-
-    def clear(self) -> None:
-        self._records.clear()
-        self._bytes = 0
 
     def first_offsets(self) -> Offsets:
         """Of each partition that has records waiting."""
         firsts = {(each.topic, each.partition): each.offset for each in reversed(self._records)}
         return {TopicPartition(*place): offset for place, offset in firsts.items()}
 
-    def feed(self, engine: Engine) -> list[Output]:
+    def feed(self, engine: Engine, seconds: float) -> list[Output]:
         """One transaction's worth of work."""
-        self._last_turn = time.monotonic()
-        deadline = self._last_turn + max(self._interval, self._pacing.work)
+        deadline = time.monotonic() + seconds
         outputs: list[Output] = []
         written, changed, limit = 0, 0, self._pacing.max_bytes
         while self._records and time.monotonic() < deadline:
             began = time.monotonic()
             records = [self._records.popleft() for _ in range(min(self._slice, len(self._records)))]
+            self.at_work = records
             some, finished = engine.process_some(records)
             outputs += some
             size = sum(len(output.value or b"") for output in some)
@@ -109,13 +130,6 @@ class Backlog:
             if written > limit or (is_growing and changed > limit):
                 break
         return outputs
-
-    def stretch_for(self, snapshot_sizes: list[int]) -> None:
-        """Wait longer after large snapshots. Small ones are not worth the latency: where many add
-        up, each message changes another model, and waiting would save nothing."""
-        for_traffic = sum(snapshot_sizes) / self._pacing.snapshot_bytes_per_second
-        allowed = self._pacing.longest_stretch * max(snapshot_sizes, default=0) / MAX_RECORD_BYTES
-        self._interval = max(self._commit_interval, min(for_traffic, allowed))
 
     def _resize(self, count: int, seconds: float, size: int) -> None:
         pacing = self._pacing

@@ -7,7 +7,7 @@ its state partition, and works out at which input offsets the shard goes on.
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import final
@@ -64,21 +64,24 @@ class Shards:
         self._status.restores.observe(seconds)
         log.info("Restored %d partition(s), %d records, in %.1f s.", len(missing), records, seconds)
 
-    def advance(self, positions: Offsets) -> None:
+    def advance(self, streams: Container[str], positions: Offsets) -> None:
         """Take note of offsets that held no record, such as transaction markers."""
-        for shard_id, shard in self._open.items():
-            for source in self._topology.sources_of(shard_id):
-                if positions[source] > (shard.offset(*source) or 0):
-                    shard.skip_to(*source, positions[source])
+        for _, shard, source in self._readers(streams):
+            if positions[source] > (shard.offset(*source) or 0):
+                shard.skip_to(*source, positions[source])
 
-    def group_offsets(self) -> GroupOffsets:
+    def group_offsets(self, streams: Container[str]) -> GroupOffsets:
         """How far each partition's slowest stream has come. The note says who read it."""
         readers: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
-        for shard_id, shard in self._open.items():
-            for source in self._topology.sources_of(shard_id):
-                readers[source][shard_id.stream] = shard.offset(*source) or 0
+        for stream, shard, source in self._readers(streams):
+            readers[source][stream] = shard.offset(*source) or 0
         notes = {p: " ".join([_SIGNATURE, *sorted(readers[p])])[:_MAX_NOTE] for p in readers}
         return {p: GroupOffset(min(readers[p].values()), notes[p]) for p in readers}
+
+    def _readers(self, streams: Container[str]) -> Iterator[tuple[str, Shard, TopicPartition]]:
+        for shard_id, shard in self._open.items():
+            for source in self._topology.sources_of(shard_id) if shard_id.stream in streams else ():
+                yield shard_id.stream, shard, source
 
     def _load(self, missing: list[ShardId], tick: Callable[[], None]) -> int:
         self._open |= {shard: self._engine.open(*shard) for shard in missing}
@@ -108,16 +111,35 @@ class Shards:
             # Nothing is passed over in what was forwarded, or in a partition that was added since.
             begun = {source.topic for source in sources if shard.offset(*source) is not None}
             begun.add(settings.repartition_topic(stream))
+            remade = self._remade_topics(shard_id)
             for source in sources:
                 start = "earliest" if source.topic in begun else settings.streams[stream].start
-                stored = shard.offset(*source)
-                known = KnownOffsets(
-                    stream, source, stored, committed[source], firsts[source], ends[source]
-                )
+                stored, group = shard.offset(*source), committed[source]
+                if source.topic in remade and group and group.metadata.startswith(_SIGNATURE):
+                    group = None
+                known = KnownOffsets(stream, source, stored, group, firsts[source], ends[source])
                 offset, lost = known.resume(start)
                 if offset != stored:
                     shard.skip_to(*source, offset)
                 self._status.lost_offsets.labels(stream).inc(lost)
+
+    def _remade_topics(self, shard_id: ShardId) -> set[str]:
+        """Those that are not the ones which the shard has read. It forgets its place in them."""
+        shard, state = self._open[shard_id], self._topology.state_of(shard_id).topic
+        topics = {state, *(source.topic for source in self._topology.sources_of(shard_id))}
+        ids = {topic: known for topic, known in self._topology.ids.items() if topic in topics}
+        stored = shard.progress.topic_ids
+        remade = {topic for topic in ids if stored.get(topic, ids[topic]) != ids[topic]}
+        # State that was copied to another cluster has come with its input, offsets and all.
+        remade = set() if state in remade else remade
+        for topic in remade:
+            log.warning(
+                "Stream %r, topic %r, partition %d: the topic was deleted and made anew, so "
+                "reading it from its start.",
+                *(shard_id.stream, topic, shard_id.partition),
+            )
+        shard.note_topics(ids, remade)
+        return remade
 
 
 def abort_orphans(admin: Admin, settings: Settings) -> None:

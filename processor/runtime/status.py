@@ -1,13 +1,9 @@
-"""A worker's condition, and the checks between transactions that keep it up to date.
-
-The worker's own thread writes the `Status`, and the web server's threads read it.
-"""
+"""A worker's condition. Its own threads write the `Status`, and the web server's read it."""
 
 import logging
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from enum import StrEnum
 from typing import Any, final
 
@@ -20,11 +16,7 @@ from prometheus_client.registry import Collector
 
 from processor.engine import Statistics
 from processor.refusals import Reason
-from processor.runtime.pacing import Timeouts
-from processor.runtime.topology import Topology, partitions_of
-from producers.errors import TransportError, UnknownTopicError
 from producers.records import Offsets
-from producers.transport import Admin
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +51,18 @@ _FEATURE_GAUGES = {
     "feature_unseen_share": ("unseen", "Share of its recent values that were never seen before."),
     "feature_shift": ("shift", "How far its values have moved."),
 }
+# By the count in `Statistics` whose rise calls for them.
+_WARNINGS = {
+    "evicted_events": "Stream %r is at `max_waiting`, and %d event(s) have stopped waiting early. "
+    "Each is learned with its held label or with `default_label`, if it has one, and a label that "
+    "comes later is refused. Raise `max_waiting`.",
+    "rows_without_id": "Stream %r has learned %d row(s) with no id, whose copies `deduplicate` "
+    "cannot tell. Check `id_field`.",
+    "forgotten_ids": "Stream %r has forgotten %d id(s) before `deduplicate` was over. "
+    "Raise `max_seen_ids`.",
+    "doubted_timestamps": "Stream %r has had %d record(s) more than `max_clock_jump` ahead of its "
+    "clock. Unless its input was silent that long, a producer's clock is wrong.",
+}
 
 
 class Phase(StrEnum):
@@ -82,7 +86,7 @@ class Status(Collector):
         self._registry_outage: str | None = None
         self.streams: Mapping[str, Statistics] = {name: Statistics() for name in streams}
         self.lag: Offsets = {}
-        self._warned: dict[str, tuple[int, float]] = {}  # of how many evictions, and when
+        self._warned: dict[tuple[str, str], tuple[int, float]] = {}  # of how many, and when
 
         prometheus_client.disable_created_metrics()
         self.registry = registry = CollectorRegistry()
@@ -124,23 +128,17 @@ class Status(Collector):
         return "waiting for the schema registry" if self._registry_outage else self.phase
 
     def update(self, streams: Mapping[str, Statistics]) -> None:
-        """Take the engine's counts, and warn now and then of evictions and of ill input."""
-        self.streams, now = streams, time.monotonic()
+        """Take the engine's counts, and warn now and then of what they show, and of ill input."""
+        self.streams, now = {**self.streams, **streams}, time.monotonic()
         for name, statistics in streams.items():
             for warning in statistics.health.warnings(now) if statistics.health else ():
                 log.warning("%s", warning)
-            evicted, (told, when) = (
-                statistics.evicted_events,
-                self._warned.get(name, (0, -math.inf)),
-            )
-            if evicted > told and now - when >= self.seconds_between_warnings:
-                self._warned[name] = evicted, now
-                log.warning(
-                    "Stream %r is at `max_waiting`, and %d event(s) have stopped waiting early. "
-                    "Each is learned with its held label or with `default_label`, if it has one, "
-                    "and a label that comes later is refused. Raise `max_waiting`.",
-                    *(name, evicted),
-                )
+            for field, warning in _WARNINGS.items():
+                count = getattr(statistics, field)
+                told, when = self._warned.get((name, field), (0, -math.inf))
+                if count > told and now - when >= self.seconds_between_warnings:
+                    self._warned[name, field] = count, now
+                    log.warning(warning, name, count)
 
     def lose_broker(self, cause: str) -> None:
         if cause != self._outage:
@@ -217,80 +215,3 @@ class Status(Collector):
         yield from zip(features, values[: self.most_features].tolist(), strict=False)
         if len(features) > self.most_features:
             yield self.other_features, float(pool.reduce(values[self.most_features :]))
-
-
-@final
-class TopicMonitor:
-    """Watches the broker and the topics, and deletes forwarded records that have been learned."""
-
-    def __init__(
-        self, topology: Topology, admin: Admin, status: Status, timeouts: Timeouts
-    ) -> None:
-        self._topology = topology
-        self._admin = admin
-        self._status = status
-        self._timeouts = timeouts
-        self._consumed = partitions_of(topology.consumed)
-        self._began = self._purged_at = time.monotonic()
-        self._checked_at = float("-inf")
-        self._silence = timeouts.silent_topic
-        self._purged: Offsets = {}
-
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() - self._checked_at >= self._timeouts.check_every
-
-    def check(self, committed: Offsets) -> None:
-        try:
-            self._topology.check_unchanged(self._admin)
-            ends = self._admin.high_watermarks(self._consumed)
-        except TransportError as error:
-            # A poll says nothing during an outage, and the models in memory remain good.
-            is_gone = isinstance(error, UnknownTopicError)
-            cause = f"a topic is missing ({error.reason})" if is_gone else "no answer."
-            self._status.lose_broker(cause)
-        else:
-            self._status.find_broker()
-            self._status.lag = {p: max(0, ends[p] - offset) for p, offset in committed.items()}
-            self._mention_empty_topics(ends)
-            if time.monotonic() - self._purged_at >= self._timeouts.purge_every:
-                self.purge(committed)
-        self._checked_at = time.monotonic()
-
-    def purge(self, committed: Offsets) -> None:
-        self._purged_at = time.monotonic()
-        forwarded = self._topology.repartition_topics
-        learned = {
-            partition: offset
-            for partition, offset in committed.items()
-            if partition.topic in forwarded and offset > self._purged.get(partition, 0)
-        }
-        if learned:
-            try:
-                self._admin.delete_records(learned)
-                self._purged |= learned
-            except TransportError as error:
-                log.warning(
-                    "Could not delete forwarded records that are done with: %s", error.reason
-                )
-
-    def group_has_caught_up(self) -> bool:
-        """Offsets are read before ends, so that whatever they led to being forwarded is seen."""
-        with suppress(TransportError):
-            committed = self._admin.group_offsets(self._topology.settings.name)
-            ends = self._admin.high_watermarks(self._consumed)
-            return all(p in committed and committed[p] >= end for p, end in ends.items())
-        return False
-
-    def _mention_empty_topics(self, ends: Offsets) -> None:
-        """A mistyped topic must not idle without a word. The reminders grow rarer."""
-        if time.monotonic() - self._began < self._silence:
-            return
-        self._silence += min(2 * self._silence, 3600)
-        written = {topic for (topic, _), end in ends.items() if end}
-        for name, stream in self._topology.settings.streams.items():
-            for topic in set(stream.topics) - written:
-                log.warning(
-                    "Stream %r is waiting: nothing has ever been sent to its topic, %r.",
-                    *(name, topic),
-                )

@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,15 +14,16 @@ from producers.transport import Admin, linked
 
 log = logging.getLogger(__name__)
 
-# The active segment is never cleaned, so small ones keep a restore short and purging prompt.
-_SMALL_SEGMENTS = {"segment.bytes": str(32 << 20), "segment.ms": "600000"}
+# The active segment is never cleaned, so small ones keep a restore short and purging prompt. This
+# is the least that Confluent Cloud allows. Where a cluster refuses it, Driftline does without.
+_SMALL_SEGMENTS = {"segment.bytes": str(50 << 20)}
 _STATE = {"cleanup.policy": "compact"}
 # Nothing here may age out while workers are down. They delete what they have learned instead.
 _REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
-class TopicGrewError(Exception):
-    """A worker needs new clients, to read all of it."""
+class TopicsChangedError(Exception):
+    """A worker needs to look at its topics again, and to restore."""
 
 
 class ShardId(NamedTuple):
@@ -35,7 +36,8 @@ class ShardId(NamedTuple):
 @dataclass(frozen=True)
 class Topology:
     settings: Settings
-    partitions: dict[str, int]  # Of every topic, as found at the start.
+    partitions: dict[str, int]  # Of every topic.
+    ids: dict[str, str]  # Of those that are read. Brokers before 2.8 give none.
 
     @property
     def companions(self) -> dict[str, list[str]]:
@@ -91,15 +93,25 @@ class Topology:
         return TopicPartition(self.settings.state_topic(shard.stream), shard.partition)
 
     def check_unchanged(self, admin: Admin) -> None:
-        counts = admin.partition_counts(self.consumed)
+        # A broker that has just restarted may not know a topic yet.
+        found = admin.describe_topics({*self.consumed, *self.ids})
+        self.check_ids({name: topic.id for name, topic in found.items()})
+        for name, topic in found.items():
+            if topic.partitions > self.partitions[name]:
+                raise TopicsChangedError(f"The topic {name!r} has gained partitions.")
+
+    def check_ids(self, ids: Mapping[str, str | None]) -> None:
+        for topic, known in self.ids.items():
+            if (ids.get(topic) or known) != known:
+                raise TopicsChangedError(f"The topic {topic!r} was deleted and made anew.")
+
+    def again(self, admin: Admin) -> "Topology":
+        """The topics as they are now, provided that no model's home has moved."""
+        now = prepare_topics(admin, self.settings)
         for name, stream in self.settings.streams.items():
-            expected = self.partitions[stream.topic]
-            # A broker that has just restarted may not know the topic yet.
-            _require_equal_counts(self.settings, name, counts.get(stream.topic, expected), expected)
-        grown = {topic: count for topic, count in counts.items() if count > self.partitions[topic]}
-        for topic in grown.keys() - self.repartition_topics:
-            self.partitions[topic] = grown[topic]  # No model has its home in a label topic.
-            raise TopicGrewError(f"The topic {topic!r} has gained partitions.")
+            counts = now.partitions[stream.topic], self.partitions[stream.topic]
+            _require_equal_counts(self.settings, name, *counts)
+        return now
 
     def check_whole(self, assigned: frozenset[TopicPartition]) -> None:
         for name, stream in self.settings.streams.items():
@@ -114,19 +126,33 @@ def partitions_of(counts: dict[str, int]) -> list[TopicPartition]:
 
 def prepare_topics(admin: Admin, settings: Settings) -> Topology:
     """Create whichever of the application's topics are missing, and check the others."""
+    admin.require_transactions()
     counts: dict[str, int] = {}
     for name, stream in settings.streams.items():
         counts |= {topic: _prepare_input(admin, settings, name, topic) for topic in stream.topics}
         count = counts[stream.topic]
         state, repartition = settings.state_topic(name), settings.repartition_topic(name)
         for topic, required in ((state, _STATE), (repartition, _REPARTITION)):
-            counts[topic] = admin.ensure_topic(topic, count, required | _SMALL_SEGMENTS)
+            counts[topic] = admin.ensure_topic(topic, count, required, wishes=_SMALL_SEGMENTS)
             _require_equal_counts(settings, name, count, counts[topic])
             _require_configs(admin, topic, required)
+    ids = {name: topic.id for name, topic in admin.await_topics(counts).items() if topic.id}
     widest = max(counts.values())
     for topic in (settings.metrics_topic, settings.predictions_topic, settings.dead_letters_topic):
         counts[topic] = admin.ensure_topic(topic, widest)
-    return Topology(settings, counts)
+    return Topology(settings, counts, ids)
+
+
+def former_streams(admin: Admin, settings: Settings) -> list[str]:
+    """Those that have a state topic, and are not in the settings."""
+    prefix, topics = f"{settings.name}.", admin.topics()
+    own = [topic.removeprefix(prefix) for topic in topics if topic.startswith(prefix)]
+    # Such as the application "shop.eu" beside "shop".
+    others = tuple(t.removesuffix("dead-letters") for t in own if t.endswith(".dead-letters"))
+    stored = {
+        t.removesuffix(".state") for t in own if t.endswith(".state") and not t.startswith(others)
+    }
+    return sorted(stored - settings.streams.keys())
 
 
 @contextmanager

@@ -1,14 +1,11 @@
-"""A real single-node Apache Kafka for machines without Docker.
+"""A real Apache Kafka broker for machines without Docker.
 
-Maven fetches its jars into the user's cache, once. Java then runs them as a tethered process, from
-a folder that holds the broker's properties, its log and its topics.
+Java runs it as a tethered process, from a folder that holds its properties, its log and its topics.
 """
 
-import logging
 import re
 import secrets
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
@@ -16,13 +13,11 @@ from pathlib import Path
 from typing import Self, final
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from processor.http.server import LOOPBACK, free_port, listen
+from processor.tools.jars import cached_jars, find_java
 from processor.tools.tether import TetheredProcess
 from producers.errors import DriftlineError
-
-log = logging.getLogger(__name__)
 
 _START_SECONDS = 120
 _SINGLE_NODE = {
@@ -55,38 +50,6 @@ _LOGGING = {
     "logger.server.level": "INFO",
 }
 
-KAFKA_VERSION = "4.4.0"
-_OLDEST_JAVA = 17
-_POM = f"""\
-<project xmlns="http://maven.apache.org/POM/4.0.0">
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>driftline</groupId>
-  <artifactId>broker</artifactId>
-  <version>1</version>
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka_2.13</artifactId>
-      <version>{KAFKA_VERSION}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.logging.log4j</groupId>
-      <artifactId>log4j-slf4j-impl</artifactId>
-      <version>2.25.5</version>
-    </dependency>
-  </dependencies>
-</project>
-"""
-_COPY_JARS = [
-    *("dependency:copy-dependencies", "-DoutputDirectory=jars", "-DincludeScope=runtime"),
-    # Left to itself, Maven waits half an hour for a server that has gone silent.
-    *("-Daether.connector.requestTimeout=60000", "-Dmaven.wagon.rto=60000"),
-]
-
-
-class BrokerUnavailableError(DriftlineError):
-    """This machine lacks what a local broker needs: Java, Maven or the jars."""
-
 
 @final
 class LocalBroker:
@@ -99,6 +62,7 @@ class LocalBroker:
         port: For clients in plain text. The default is a free one.
         data: Where topics are kept. The default is a temporary folder, removed on exit.
         properties: Further server properties, which win over the built-in ones.
+        cluster_id: For a node of a cluster.
     """
 
     def __init__(
@@ -107,7 +71,9 @@ class LocalBroker:
         data: Path | None = None,
         *,
         properties: Mapping[str, str] | None = None,
+        cluster_id: str | None = None,
     ) -> None:
+        self._cluster_id = cluster_id or new_cluster_id()
         self.port = port or free_port()
         self._properties = dict(properties or {})
         self._temporary = data is None
@@ -129,17 +95,36 @@ class LocalBroker:
         """Kafka's warnings and errors since the last start."""
         return self._server.output if self._server else ""
 
+    @property
+    def pid(self) -> int:
+        """Of the tether, whose one child is Java."""
+        assert self._server is not None
+        return self._server.pid
+
     def start(self) -> None:
         """Return once clients can connect. After `stop`, the port and the topics are the same."""
-        if self.running:
-            return
+        if not self.running:
+            self.launch()
+            self.await_readiness()
+
+    def launch(self) -> None:
         java = [find_java(), "-XX:+UseSerialGC", "-Xmx1g", "-cp", str(cached_jars() / "*")]
         listen(LOOPBACK, self.port).close()
         try:
             self._prepare_folder()
             self._format_once(java)
             self._server = self._launch(java, "kafka.Kafka", "server.properties")
-            _await_readiness(self._server)
+        except BaseException:
+            self.stop(abruptly=True)
+            raise
+
+    def await_readiness(self) -> None:
+        server, deadline = self._server, time.monotonic() + _START_SECONDS
+        try:
+            while server and "Kafka Server started" not in server.output:
+                if not server.running or time.monotonic() > deadline:
+                    raise _failure(server)
+                time.sleep(0.05)
         except BaseException:
             self.stop(abruptly=True)
             raise
@@ -191,8 +176,7 @@ class LocalBroker:
     def _format_once(self, java: list[str]) -> None:
         if (self._folder / "topics" / "meta.properties").exists():
             return
-        cluster_id = "A" + secrets.token_urlsafe(16)[1:]  # A leading dash would read as a flag.
-        arguments = ["format", "-t", cluster_id, "-c", "server.properties"]
+        arguments = ["format", "-t", self._cluster_id, "-c", "server.properties"]
         tool = self._launch(java, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", *arguments)
         if not tool.succeeds():
             raise _failure(tool)
@@ -208,78 +192,11 @@ def _write_properties(path: Path, properties: Mapping[str, str]) -> None:
     path.write_text("".join(line.replace("\n", "\\n") + "\n" for line in lines))
 
 
-def _await_readiness(server: TetheredProcess) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while "Kafka Server started" not in server.output:
-        if not server.running or time.monotonic() > deadline:
-            raise _failure(server)
-        time.sleep(0.05)
-
-
 def _failure(process: TetheredProcess) -> DriftlineError:
     output = process.output
     causes = re.findall(r"(?:Exception|Error): (.+)", output) or output.strip().splitlines()
     return DriftlineError(f"Kafka did not start: {causes[-1] if causes else 'it logged nothing'}")
 
 
-def find_java() -> str:
-    java = shutil.which("java")
-    need = f"a local Kafka broker needs Java {_OLDEST_JAVA} or newer"
-    if java is None:
-        raise BrokerUnavailableError(f"{need}, and there is no `java` on the PATH")
-    version = _major_version(java)
-    if version is None:
-        raise BrokerUnavailableError(f"{need}, and `{java} -version` fails")
-    if version < _OLDEST_JAVA:
-        raise BrokerUnavailableError(f"{need}, and {java} is Java {version}")
-    return java
-
-
-def _major_version(java: str) -> int | None:
-    try:
-        banner = subprocess.run([java, "-version"], capture_output=True, check=True).stderr
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    found = re.search(rb'version "(?:1\.)?(\d+)', banner)  # Java 8 calls itself 1.8.
-    return int(found[1]) if found else None
-
-
-def cached_jars() -> Path:
-    """The folder of Kafka's jars. It appears whole or not at all, and is fetched only once."""
-    jars = user_cache_path("driftline") / f"kafka-{KAFKA_VERSION}"
-    if jars.is_dir():
-        return jars
-    try:
-        jars.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{jars}.lock"):
-            if not jars.is_dir():
-                _fetch(jars)
-    except OSError as error:
-        raise BrokerUnavailableError(
-            f"cannot keep Kafka's jars in {jars.parent}: {error.strerror}"
-        ) from error
-    return jars
-
-
-def _fetch(destination: Path) -> None:
-    # Maven does the download because it knows the user's mirrors and proxies.
-    maven = shutil.which("mvn")
-    if maven is None:
-        raise BrokerUnavailableError(
-            "a local Kafka broker needs Maven to fetch its jars, and there is no `mvn` on the PATH"
-        )
-    log.info("Fetching Apache Kafka %s with Maven (about 45 MB, once)", KAFKA_VERSION)
-    with tempfile.TemporaryDirectory(prefix="fetch-", dir=destination.parent) as name:
-        scratch = Path(name)
-        (scratch / "pom.xml").write_text(_POM)
-        fetch = TetheredProcess([maven, "-q", "-B", *_COPY_JARS], scratch, scratch / "log", scratch)
-        if not fetch.succeeds() or not any(scratch.glob("jars/kafka_*.jar")):
-            raise BrokerUnavailableError(
-                f"Maven could not fetch Kafka's jars: {_first_complaint(fetch.output)}"
-            )
-        (scratch / "jars").rename(destination)
-
-
-def _first_complaint(output: str) -> str:
-    lines = re.findall(r"\[ERROR\] +(\S.*)", output) or output.strip().splitlines()
-    return lines[0][:300] if lines else "it gave no reason"
+def new_cluster_id() -> str:
+    return "A" + secrets.token_urlsafe(16)[1:]  # A leading dash would read as a flag.

@@ -43,6 +43,10 @@ class TetheredProcess:
             )
 
     @property
+    def pid(self) -> int:
+        return self._tether.pid
+
+    @property
     def running(self) -> bool:
         return self._tether.poll() is None
 

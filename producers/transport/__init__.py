@@ -5,7 +5,7 @@ where it applies, in a comment that starts with "Client fault". A second client 
 the classes named here, and nothing else.
 """
 
-from producers.transport.admin import Admin
+from producers.transport.admin import Admin, GroupMember
 from producers.transport.assignor import linked
 from producers.transport.consumers import Consumer, GroupConsumer
 from producers.transport.writers import Sender, TransactionWriter, partition_of
@@ -14,6 +14,7 @@ __all__ = [
     "Admin",
     "Consumer",
     "GroupConsumer",
+    "GroupMember",
     "Sender",
     "TransactionWriter",
     "linked",

@@ -1,18 +1,45 @@
 """Asking the cluster about topics, offsets, groups and transactions, and changing them."""
 
+import logging
 import re
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, final
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar, final
 
 import kafka
-from kafka import KafkaAdminClient, errors
+import orjson
+from kafka import errors
 from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from producers.connection import Connection
 from producers.errors import DriftlineError
 from producers.records import Offsets, TopicPartition
-from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
+from producers.transport.connecting import REQUEST_TIMEOUT_MS, known_brokers, translating_errors
+from producers.transport.internals import MendedAdmin
+
+log = logging.getLogger(__name__)
+
+_Answer = TypeVar("_Answer")
+
+OLDEST_BROKER = "2.5"
+_TXN_OFFSET_COMMIT, _WITH_GROUP_METADATA = 28, 3  # an API's key, and its version
+# A role has moved, or the news of a topic has not reached this broker yet.
+_PASSING = (
+    errors.NotCoordinatorError,
+    errors.CoordinatorNotAvailableError,
+    errors.CoordinatorLoadInProgressError,
+    errors.NotControllerError,
+    errors.UnknownBrokerIdError,
+    errors.UnknownTopicOrPartitionError,
+    errors.LeaderNotAvailableError,
+    errors.OffsetNotAvailableError,
+)
+
+
+class Topic(NamedTuple):
+    partitions: int
+    id: str | None  # which tells it from an earlier one of the same name
+    has_leaders: bool
 
 
 class GroupMember(NamedTuple):
@@ -20,69 +47,107 @@ class GroupMember(NamedTuple):
     instance_id: str | None
     client_id: str
     topics: set[str]
+    claim: dict[str, Any]  # what it told the group when it joined
 
 
 @final
 @translating_errors
 class Admin:
+    seconds_for_news = 5.0  # to spread through a cluster
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._client = connection.connect(KafkaAdminClient, request_timeout_ms=REQUEST_TIMEOUT_MS)
+        self._client = connection.connect(MendedAdmin, request_timeout_ms=REQUEST_TIMEOUT_MS)
+        if len(addresses := self._client.addresses()) > 1:
+            known_brokers[connection.bootstrap_servers] = addresses
 
     def close(self) -> None:
         self._client.close()
 
-    def topics(self) -> list[str]:
-        return self._client.list_topics()
+    def require_transactions(self) -> None:
+        """Those in which the group can refuse the offsets of a member that it has evicted."""
+        if self._client.newest_version(_TXN_OFFSET_COMMIT) < _WITH_GROUP_METADATA:
+            raise DriftlineError(
+                f"the broker at {self.connection.bootstrap_servers} is too old for the "
+                f"transactions that exactly-once needs. Use Kafka {OLDEST_BROKER} or later"
+            )
 
-    def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
-        """The number of partitions of each of these topics that exists.
+    def topics(self) -> list[str]:
+        return self._ask(self._client.list_topics)
+
+    def describe_topics(self, topics: Iterable[str]) -> dict[str, Topic]:
+        """Each of these that exists.
 
         Ask here before a producer or consumer names a topic: those ignore
         `allow_auto_create_topics=False`, and would have the broker create a mistyped one.
         """
-        counts = {}
-        for topic in self._client.describe_topics([_checked(name) for name in topics]):
+        found = {}
+        for topic in self._ask(self._client.describe_topics, [_checked(name) for name in topics]):
             error = errors.for_code(topic["error_code"])
             if error is errors.TopicAuthorizationFailedError:
                 raise DriftlineError(f"this Kafka user may not use the topic {topic['name']!r}")
             if error is errors.NoError:
-                counts[topic["name"]] = len(topic["partitions"])
+                has_leaders = all(each["leader_id"] >= 0 for each in topic["partitions"])
+                its_id = str(topic["topic_id"]) if topic.get("topic_id") else None
+                found[topic["name"]] = Topic(len(topic["partitions"]), its_id, has_leaders)
             elif error is not errors.UnknownTopicOrPartitionError:
                 raise error(topic["name"])
-        return counts
+        return found
+
+    def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
+        return {name: topic.partitions for name, topic in self.describe_topics(topics).items()}
+
+    def await_topics(self, topics: Iterable[str], seconds: float = 30) -> dict[str, Topic]:
+        """Topics that exist, once they have leaders. Each answer may be another broker's."""
+        wanted, found, deadline = set(topics), dict[str, Topic](), time.monotonic() + seconds
+        while missing := sorted(wanted - found.keys()):
+            found |= {
+                n: topic for n, topic in self.describe_topics(missing).items() if topic.has_leaders
+            }
+            if len(found) < len(wanted):
+                if time.monotonic() > deadline:
+                    raise errors.LeaderNotAvailableError(f"topic {missing[0]!r}")
+                time.sleep(0.05)
+        return found
 
     def ensure_topic(
-        self, topic: str, partitions: int | None = None, configs: Mapping[str, str] | None = None
+        self,
+        topic: str,
+        partitions: int | None = None,
+        configs: Mapping[str, str] | None = None,
+        wishes: Mapping[str, str] | None = None,
     ) -> int:
         """Create the topic unless it exists, and return the number of partitions that it has.
 
-        What is left as None is the broker's to choose. An existing topic is never changed.
+        What is left as None is the broker's to choose. `wishes` are further configs, to do without
+        where the cluster refuses them. An existing topic is never changed.
         """
         if counts := self.partition_counts([topic]):
             return counts[topic]
-        description = {
-            "num_partitions": partitions or -1,
-            "replication_factor": self.connection.replication_factor or -1,
-            "configs": dict(configs or {}),
-        }
-        [result] = self._client.create_topics({topic: description}, raise_errors=False)["topics"]
-        error = errors.for_code(result["error_code"])
-        if issubclass(error, errors.RetriableError):
-            raise error(topic)
-        if error not in (errors.NoError, errors.TopicAlreadyExistsError):
-            reason = result["error_message"] or error.__name__
-            raise DriftlineError(f"cannot create the topic {topic!r}: {reason}")
-        self._client.wait_for_topics([topic], timeout_ms=30_000)
-        return self.partition_counts([topic])[topic]
+        needed = dict(configs or {})
+        refusal = self._create(topic, partitions, needed | dict(wishes or {}))
+        if refusal and wishes:
+            unwished, refusal = refusal, self._create(topic, partitions, needed)
+            if not refusal:
+                log.info("Created %r without %s: %s", topic, ", ".join(wishes), unwished)
+        if refusal:
+            options = [f"--partitions {partitions}"] if partitions else []
+            options += [f"--config {key}={value}" for key, value in needed.items()]
+            raise DriftlineError(
+                f"cannot create the topic {topic!r}: {refusal.rstrip('.')}. To create it by hand: "
+                + " ".join(["kafka-topics.sh --create --topic", topic, *options])
+            )
+        return self.await_topics([topic])[topic].partitions
 
     def topic_configs(self, topic: str) -> dict[str, str]:
         """Empty where this user may not see them."""
-        found = self._client.describe_configs([ConfigResource("topic", topic)], config_filter="all")
+        found = self._ask(
+            self._client.describe_configs, [ConfigResource("topic", topic)], False, "all"
+        )
         return {key: config["value"] for key, config in found["topic"][topic].items()}
 
     def delete_topics(self, topics: Iterable[str]) -> None:
-        self._client.delete_topics(list(topics))
+        self._ask(self._client.delete_topics, list(topics))
 
     def first_offsets(self, partitions: Iterable[TopicPartition]) -> Offsets:
         return self._offsets(partitions, OffsetSpec.EARLIEST)
@@ -92,31 +157,23 @@ class Admin:
         return self._offsets(partitions, OffsetSpec.LATEST)
 
     def delete_records(self, before: Offsets) -> None:
-        self._client.delete_records({kafka.TopicPartition(*p): at for p, at in before.items()})
+        self._ask(
+            self._client.delete_records, {kafka.TopicPartition(*p): at for p, at in before.items()}
+        )
 
     def group_offsets(self, group: str) -> Offsets:
-        return _plain(self._client.list_group_offsets(group)[group])
+        return _plain(self._ask(self._client.list_group_offsets, group)[group])
 
     def group_members(self, group: str) -> list[GroupMember]:
-        """A cluster that has only just started takes a moment to find its groups."""
-        deadline = time.monotonic() + 5
-        while True:
-            try:
-                description = self._client.describe_groups([group])[group]
-            except errors.CoordinatorNotAvailableError as error:
-                description = {"error": str(error)}
-            problem = description["error"]
-            if not problem or "GroupIdNotFound" in problem:
-                return [_member(each) for each in description["members"]]
-            if "Coordinator" not in problem or time.monotonic() > deadline:
-                raise errors.KafkaError(problem)
-            time.sleep(0.1)
+        return self._ask(self._describe_group, group)
 
     def remove_member(self, group: str, member_id: str, instance_id: str | None) -> None:
-        self._client.remove_group_members(group, [MemberToRemove(member_id, instance_id)])
+        self._ask(
+            self._client.remove_group_members, group, [MemberToRemove(member_id, instance_id)]
+        )
 
     def delete_group(self, group: str) -> None:
-        self._client.delete_groups([group])
+        self._ask(self._client.delete_groups, [group])
 
     def open_transactions(self) -> set[str]:
         """Their transactional ids."""
@@ -125,7 +182,51 @@ class Admin:
 
     def _offsets(self, partitions: Iterable[TopicPartition], which: OffsetSpec) -> Offsets:
         asked = {kafka.TopicPartition(*partition): which for partition in partitions}
-        return _plain(self._client.list_partition_offsets(asked))
+        try:
+            return _plain(self._ask(self._client.list_partition_offsets, asked))
+        except (errors.UnknownBrokerIdError, errors.RetriableError) as error:
+            if isinstance(error, errors.UnknownTopicOrPartitionError):
+                raise
+            topics = ", ".join(sorted({repr(partition.topic) for partition in asked}))
+            raise errors.KafkaError(f"asking for the offsets of {topics}: {error}") from error
+
+    def _create(self, topic: str, partitions: int | None, configs: dict[str, str]) -> str | None:
+        """Why the cluster refuses, if it does."""
+        description = {
+            "num_partitions": partitions or -1,
+            "replication_factor": self.connection.replication_factor or -1,
+            "configs": configs,
+        }
+        answer = self._ask(
+            lambda: self._client.create_topics({topic: description}, raise_errors=False)
+        )
+        [result] = answer["topics"]
+        error = errors.for_code(result["error_code"])
+        if issubclass(error, errors.RetriableError):
+            raise error(topic)
+        is_there = error in (errors.NoError, errors.TopicAlreadyExistsError)
+        return None if is_there else result["error_message"] or error.__name__
+
+    def _describe_group(self, group: str) -> list[GroupMember]:
+        description = self._client.describe_groups([group])[group]
+        problem = description["error"]
+        if not problem or "GroupIdNotFound" in problem:
+            return [_member(each) for each in description["members"]]
+        raise (errors.NotCoordinatorError if "Coordinator" in problem else errors.KafkaError)(
+            problem
+        )
+
+    def _ask(self, request: Callable[..., _Answer], *arguments: Any) -> _Answer:
+        deadline = time.monotonic() + self.seconds_for_news
+        while True:
+            self._client.forget_roles()
+            try:
+                return request(*arguments)
+            except errors.KafkaError as error:
+                self._client.look_for_brokers()
+                if not isinstance(error, _PASSING) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
 
 
 def _plain(answers: dict[Any, Any]) -> Offsets:
@@ -134,7 +235,12 @@ def _plain(answers: dict[Any, Any]) -> Offsets:
 
 def _member(found: dict[str, Any]) -> GroupMember:
     topics = set(found["member_metadata"]["topics"] if found["member_metadata"] else ())
-    return GroupMember(found["member_id"], found["group_instance_id"], found["client_id"], topics)
+    try:
+        claim = dict(orjson.loads(found["member_metadata"]["user_data"]))
+    except (TypeError, ValueError):  # It is not a worker, or the group is not stable.
+        claim = {}
+    names = found["member_id"], found["group_instance_id"], found["client_id"]
+    return GroupMember(*names, topics, claim)
 
 
 def _checked(topic: str) -> str:

@@ -1,7 +1,7 @@
 """How a group's partitions are shared among its members."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, final
 
 import orjson
@@ -24,14 +24,23 @@ class ShardAssignor(AbstractPartitionAssignor):
     name = "driftline"
 
     def __init__(
-        self, companions: dict[str, list[str]], undivided: Sequence[Sequence[str]]
+        self,
+        companions: dict[str, list[str]],
+        undivided: Sequence[Sequence[str]],
+        facts: Mapping[str, Any],
     ) -> None:
         self._companions, self._undivided = companions, undivided
+        self._facts = facts
         self._owned: list[Unit] = []
 
     def metadata(self, topics: Any) -> Any:
         claim = orjson.dumps(
-            {"companions": self._companions, "undivided": self._undivided, "owned": self._owned}
+            {
+                "companions": self._companions,
+                "undivided": self._undivided,
+                "owned": self._owned,
+                **self._facts,
+            }
         )
         return protocol.ConsumerProtocolSubscription(0, sorted(topics), claim)
 

@@ -17,6 +17,9 @@ REQUEST_TIMEOUT_MS = 15_000
 
 _T = TypeVar("_T")
 
+# By `bootstrap_servers`. A new client can then start while all the brokers named there are down.
+known_brokers: dict[str, list[str]] = {}
+
 _OWN_ERRORS = {
     kafka.errors.OffsetOutOfRangeError: errors.OffsetOutOfRangeError,
     kafka.errors.UnknownTopicOrPartitionError: errors.UnknownTopicError,
@@ -59,7 +62,9 @@ def _translating() -> Iterator[None]:
 
 
 def connect(connection: Connection, client_type: Callable[..., _T], **options: Any) -> _T:
-    network = WatchedNetwork()
+    network, given = WatchedNetwork(), connection.bootstrap_servers
+    addresses = list(dict.fromkeys([*given.split(","), *known_brokers.get(given, ())]))
+    options = {"bootstrap_servers": addresses} | options
     try:
         return client_type(**client_options(connection) | options, kafka_client=network.open)
     except kafka.errors.KafkaError as error:
@@ -76,6 +81,8 @@ def client_options(connection: Connection) -> dict[str, Any]:
         "security_protocol": connection.security_protocol,
         # By default a client takes 43 s or more to notice that a broker is back.
         "reconnect_backoff_max_ms": 1000,
+        # So that it hears of a new leader even while the old one hangs and reports no error.
+        "metadata_max_age_ms": 5000,
     }
     if connection.security_protocol.endswith("SSL"):
         options["ssl_context"] = _tls_context(connection)

@@ -1,7 +1,7 @@
 """Consumers of committed records: a lone one, and a group's member."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, final
 
@@ -81,7 +81,7 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
     """A member of a group. Partitions arrive paused, and stay so until `resume_at`.
 
     It reads the topics that are keys of `companions`, and with each the topics that it lists.
-    `partitions` counts those of the first.
+    `partitions` counts those of the first. With each join it tells the group its `facts`.
     """
 
     def __init__(
@@ -90,6 +90,7 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
         companions: dict[str, list[str]],
         *,
         undivided: Sequence[Sequence[str]],
+        facts: Mapping[str, Any],
         partitions: int,
         group: str,
         client_id: str,
@@ -101,14 +102,14 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
         self._assignment: Assignment | None = None
         topics = set(companions).union(*companions.values())
         # A named member that returns gets its old partitions, even if its topics have changed.
-        if instance_id and (holder := self._holder_of_name()) and holder.topics != topics:
+        if instance_id and (holder := self._holder_of_name(admin)) and holder.topics != topics:
             admin.remove_member(group, holder.member_id, instance_id)
         super().__init__(
             admin.connection,
             client_id=client_id,
             group_id=group,
             group_instance_id=instance_id,
-            partition_assignment_strategy=[ShardAssignor(companions, undivided)],
+            partition_assignment_strategy=[ShardAssignor(companions, undivided, facts)],
             session_timeout_ms=int(session_timeout * 1000),
             # Heartbeats also bring the news of a rebalance, for which the whole group waits.
             heartbeat_interval_ms=int(min(session_timeout / 3, 0.5) * 1000),
@@ -141,8 +142,6 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
         for topic in self._client.subscription():
             # Client fault: as the leader, it deals out nothing of a topic it has yet to look up.
             self._client.partitions_for_topic(topic)
-        # Client fault: a join that finishes between two polls is thrown away. So wait inside the
-        # client, and give this consumer up if that never comes to an end.
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self._client.poll_group(1000)
@@ -150,6 +149,25 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
                 return assignment
             tick()
         raise TransportError(f"the group did not settle in {seconds:.0f} s")
+
+    def members(self, assignment: Assignment, tick: Callable[[], None]) -> list[GroupMember]:
+        """While a group rebalances their claims are withheld, and some services never show them."""
+        deadline = time.monotonic() + 5
+        while True:
+            found = self._admin.group_members(self._group)
+            has_own = any(each.member_id == assignment.member_id for each in found)
+            if (has_own and all(each.claim for each in found)) or time.monotonic() > deadline:
+                return found
+            time.sleep(0.05)
+            tick()
+
+    def topic_ids(self) -> dict[str, str | None]:
+        """As the client last saw them, which costs no request."""
+        return {topic: self._client.topic_id(topic) for topic in self._client.subscription()}
+
+    def fetched_ends(self, partitions: Iterable[TopicPartition]) -> Offsets:
+        """Where each ended at its last fetch."""
+        return {p: self._client.highwater(kafka.TopicPartition(*p)) or 0 for p in partitions}
 
     def keep_alive(self) -> None:
         """Client fault: a restore that outlasts the poll interval would start over for ever."""
@@ -169,13 +187,14 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
                     raise
                 tick()
 
-    def refuse_namesake(self) -> None:
+    def refuse_namesake(self, admin: Admin) -> None:
         """Two members of one name would fence each other without end, so the earlier one stops."""
         own, holder = self._client.group_metadata(), None
         if self._instance_id is not None and own.state == MemberState.STABLE:
             with suppress(TransportError):
-                holder = self._holder_of_name()
-        if holder is not None and holder.member_id != own.member_id:
+                holder = self._holder_of_name(admin)
+        # Another thread may have joined the group again meanwhile.
+        if holder and holder.member_id != own.member_id and self._client.group_metadata() == own:
             raise FencedInstanceError(f"{holder.member_id} has this member's instance id")
 
     def close(self) -> None:
@@ -186,6 +205,6 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
             with suppress(TransportError):
                 self._admin.remove_member(self._group, member_id, self._instance_id)
 
-    def _holder_of_name(self) -> GroupMember | None:
-        members = self._admin.group_members(self._group)
+    def _holder_of_name(self, admin: Admin) -> GroupMember | None:
+        members = admin.group_members(self._group)
         return next((each for each in members if each.instance_id == self._instance_id), None)

@@ -3,6 +3,7 @@
 Each mend is a subclass or belongs to one instance, so other clients in the process are unchanged.
 """
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -10,8 +11,9 @@ from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.consumer.fetcher import Fetcher
+from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.net.compat import KafkaNetClient
 
 from producers.errors import UndecodableError
@@ -30,6 +32,7 @@ class WatchedNetwork:
         network = self.cleanup.enter_context(closing(KafkaNetClient(**configuration)))
         manager, connect = network._manager, network._manager._connect
         manager._connect = lambda node, link, **rest: connect(node, self._watched(link), **rest)
+        _take_turns_at_bootstrap(manager, configuration["bootstrap_servers"])
         return network
 
     def _watched(self, link: Any) -> Any:
@@ -48,14 +51,75 @@ class WatchedNetwork:
         return link
 
 
+def _take_turns_at_bootstrap(manager: Any, addresses: list[str]) -> None:
+    """Client fault: it picks brokers at random, and one that is frozen uses up all its time."""
+    order = {address.rpartition(":")[::2]: at for at, address in enumerate(addresses)}
+    brokers = manager.cluster.bootstrap_brokers()
+    if len(brokers) > 1:
+        brokers.sort(key=lambda each: order.get((each.host, str(each.port)), 0))
+        turns, open_link = itertools.cycle(brokers), manager.get_connection
+        manager.cluster.bootstrap_brokers = lambda: [next(turns)]
+
+        def open_briefly(node: Any, timeout_ms: float | None = None, **rest: Any) -> Any:
+            return open_link(
+                node, timeout_ms and max(min(timeout_ms, 1000), timeout_ms / 3), **rest
+            )
+
+        manager.get_connection = open_briefly
+
+
+class MendedAdmin(KafkaAdminClient):
+    def forget_roles(self) -> None:
+        """Client fault: it keeps to the first coordinator and controller that it has found."""
+        self._controller_id = None
+        self._manager.cluster._coordinators.clear()
+
+    def look_for_brokers(self) -> None:
+        """Client fault: it does not learn of a broker that was down when it connected."""
+        self._manager.cluster.request_update()
+
+    def newest_version(self, api_key: int) -> int:
+        """Client fault: `api_versions` fails on a broker with an API that it has not heard of."""
+        return self._manager.broker_version_data.api_versions.get(api_key, (0, -1))[1]
+
+    def addresses(self) -> list[str]:
+        hosts = ((each.host, each.port) for each in self._manager.cluster.brokers())
+        return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in hosts]
+
+
 class MendedConsumer(KafkaConsumer):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._fetcher.__class__ = _MendedFetcher  # The client offers no way to pass one in.
+        self._coordinator.__class__ = _MendedCoordinator
+
+    def topic_id(self, topic: str) -> str | None:
+        found = self._fetcher._manager.cluster.topic_id(topic)
+        return str(found) if found else None
 
     def poll_group(self, timeout_ms: int) -> None:
         """Take part in the group as a poll does, but fetch nothing."""
         self._coordinator.poll(timeout_ms=timeout_ms)
+
+
+class _MendedCoordinator(ConsumerCoordinator):
+    """Client fault: a join that finishes between two polls is thrown away, and made again.
+
+    The group then rebalances twice, and every member has to restore all that it had.
+    """
+
+    _unclaimed: tuple[Any, bytes] | None = None  # a generation, and its assignment
+
+    async def _do_join_and_sync_async(self) -> bytes:
+        if self._unclaimed and self._unclaimed[0] is self._generation:
+            return self._unclaimed[1]
+        assignment = await super()._do_join_and_sync_async()
+        self._unclaimed = self._generation, assignment
+        return assignment
+
+    async def _on_join_complete_async(self, *result: Any) -> None:
+        self._unclaimed = None
+        await super()._on_join_complete_async(*result)
 
 
 class _MendedRecords(Fetcher.PartitionRecords):

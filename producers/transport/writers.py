@@ -2,9 +2,9 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, final
 
@@ -13,7 +13,7 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.partitioner import murmur2
 
 from producers.connection import Connection
-from producers.errors import DeliveryError
+from producers.errors import DeliveryError, TransportError
 from producers.records import Assignment, GroupOffsets, Offsets, Output, TopicPartition
 from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
 from producers.transport.internals import MendedProducer
@@ -120,6 +120,7 @@ class TransactionWriter:
             transaction_timeout_ms=int(self._timeout * 1000),
             request_timeout_ms=REQUEST_TIMEOUT_MS,
             max_block_ms=REQUEST_TIMEOUT_MS,
+            delivery_timeout_ms=int(max(120, timeout) * 1000),
             # Client fault: nearly every transaction sleeps this long, on CONCURRENT_TRANSACTIONS.
             retry_backoff_ms=5,
             # Nothing is visible before the commit, which flushes, so batches may as well fill up.
@@ -128,7 +129,7 @@ class TransactionWriter:
             metrics_enabled=False,
         )
         try:
-            self._producer.init_transactions()
+            _within(2 * REQUEST_TIMEOUT_MS / 1000, self._producer.init_transactions)
         except BaseException:
             self.close()
             raise
@@ -141,17 +142,19 @@ class TransactionWriter:
         """
         self._producer.begin_transaction()
         self._is_open = True
-        futures = {
-            partition: self._producer.send_all(kafka.TopicPartition(*partition), records)
-            for partition, records in _by_partition(outputs, counts or {}).items()
-        }
-        self._producer.flush(self._timeout)
+        futures = {}
+        for place, records in _by_partition(outputs, counts or {}).items():
+            with _naming(partition := TopicPartition(*place)):
+                futures[partition] = self._producer.send_all(kafka.TopicPartition(*place), records)
+        with suppress(KafkaTimeoutError):
+            self._producer.flush(self._timeout)
         # Client fault: neither flush nor commit raises when a batch has expired, or when the broker
         # has timed the transaction out. Only the futures tell.
-        return {
-            TopicPartition(*partition): min(future.get(self._timeout).offset for future in batches)
-            for partition, batches in futures.items()
-        }
+        firsts = {}
+        for partition, batches in futures.items():
+            with _naming(partition):
+                firsts[partition] = min(future.get(0.1).offset for future in batches)
+        return firsts
 
     def commit(self, consumed: tuple[Assignment, GroupOffsets] | None = None) -> None:
         """The broker refuses the offsets unless their assignment is the group's present one."""
@@ -179,6 +182,16 @@ class TransactionWriter:
         self._producer.send_offsets_to_transaction(theirs, member)
 
 
+@contextmanager
+def _naming(partition: TopicPartition) -> Iterator[None]:
+    try:
+        yield
+    except KafkaError as error:
+        cause = "KafkaTimeoutError: no answer" if isinstance(error, KafkaTimeoutError) else error
+        place = f"topic {partition.topic!r}, partition {partition.partition}"
+        raise TransportError(f"writing to {place}: {cause}") from error
+
+
 def _by_partition(
     outputs: Iterable[Output], counts: Mapping[str, int]
 ) -> dict[tuple[str, int], list[Output]]:
@@ -192,7 +205,7 @@ def _by_partition(
 
 
 def _within(seconds: float, action: Callable[[], None]) -> None:
-    """Client fault: ending a transaction has no timeout, and an outage can hang it for ever."""
+    """Client fault: a transaction's steps have no timeout, and an outage can hang them for ever."""
     outcome: Future[None] = Future()
 
     def run() -> None:
@@ -206,4 +219,4 @@ def _within(seconds: float, action: Callable[[], None]) -> None:
     try:
         outcome.result(seconds)
     except TimeoutError:
-        raise KafkaTimeoutError(f"the transaction did not end in {seconds:g} s") from None
+        raise KafkaTimeoutError(f"no answer from the coordinator in {seconds:g} s") from None

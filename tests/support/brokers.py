@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from processor.http.server import free_port
-from processor.tools.broker import BrokerUnavailableError, LocalBroker
+from processor.tools.broker import LocalBroker
+from processor.tools.jars import BrokerUnavailableError
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
 DOCKER_SOCKETS = ["/var/run/docker.sock", "~/.docker/run/docker.sock"]

@@ -36,8 +36,8 @@ def test_a_topic_goes_only_to_workers_that_read_it():
 def test_undivided_topics_go_to_one_worker_that_reads_them_all():
     counts = {"events": 3, "labels": 5, "keyed": 4}
     cluster = SimpleNamespace(partitions_for_topic=lambda topic: range(counts[topic]))
-    old = ShardAssignor({"events": [], "keyed": []}, [])
-    new = ShardAssignor({topic: [] for topic in counts}, [["events", "labels"]])
+    old = ShardAssignor({"events": [], "keyed": []}, [], {})
+    new = ShardAssignor({topic: [] for topic in counts}, [["events", "labels"]], {})
     members = [
         SimpleNamespace(member_id=name, metadata=assignor.metadata(counts))
         for name, assignor in {"a": old, "b": new, "c": new}.items()

@@ -32,6 +32,9 @@ def member_of(app, group=None, max_poll_interval=300):
     return GroupConsumer(
         app.admin,
         app.prepare().companions,
+        undivided=[],
+        facts={},
+        partitions=2,
         group=group or app.name,
         client_id=f"{app.name}:a",
         instance_id=None,
@@ -138,7 +141,7 @@ def test_the_empty_batch_that_compaction_leaves_of_an_abort_is_passed(own_app, m
 
 def test_a_fetch_for_an_idle_partition_does_not_hold_up_a_busy_one(app):
     app.admin.ensure_topic(app.topic, 2)
-    options = {"fetch_max_wait_ms": 12_000, "max_poll_records": 1}
+    options = {"fetch_max_wait_ms": 12_000}
     reader = Consumer(app.settings.kafka, **options)
     with app.producer() as producer, closing(reader):
         for _ in range(2):
@@ -146,11 +149,11 @@ def test_a_fetch_for_an_idle_partition_does_not_hold_up_a_busy_one(app):
         busy, idle = app.partitions(app.topic)
         reader.assign({busy: 0, idle: 0})
         reader.pause(idle)
-        wait_until(lambda: reader.poll(0.1))
+        wait_until(lambda: reader.poll(0.1, most=1))
         reader.resume_at({idle: 0})
-        assert reader.poll(6)  # from the first fetch, which it has yet to put away
+        assert reader.poll(6, most=1)  # from the first fetch, which it has yet to put away
         producer.send(app.topic, b"value", partition=0).get(30)
-        assert reader.poll(6)
+        assert reader.poll(6, most=1)
 
 
 def test_a_slow_join_is_waited_for_and_an_endless_one_is_given_up(app):
@@ -160,6 +163,16 @@ def test_a_slow_join_is_waited_for_and_an_endless_one_is_given_up(app):
             joiner.join(lambda: None, 1)
         assignment = joiner.join(dawdler.keep_alive, 60)
         assert 0 < len(assignment.partitions) < len(earlier.partitions)
+
+
+def test_a_join_that_finishes_between_two_polls_is_not_made_again(app):
+    with closing(member_of(app)) as first, closing(member_of(app)) as second:
+        earlier = first.join(lambda: None, 60)
+        second.keep_alive()
+        wait_until(lambda: len(app.members()) == 2 and first._client._coordinator.need_rejoin())
+        wait_until(lambda: not first.poll(0) and not first.holds(earlier))
+        wait_until(lambda: all(member.claim for member in app.members()))
+        assert first.join(second.keep_alive, 60).generation == earlier.generation + 1
 
 
 def test_transactions_do_not_sleep_long_on_concurrent_transactions(app, monkeypatch):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from processor.runtime import pacing
-from processor.runtime.pacing import Backlog, Pacing
+from processor.runtime.pacing import Backlog, Cadence, Pacing
 from producers.records import Record
 
 
@@ -25,7 +25,7 @@ class Costly:
 
 
 def backlog_of(count, size=10):
-    backlog = Backlog(0.1, Pacing())
+    backlog = Backlog(Pacing())
     backlog.add([Record("t", 0, n, 0, None, b"x" * size) for n in range(count)])
     return backlog
 
@@ -36,7 +36,7 @@ def test_transactions_stay_short_and_small_and_take_every_record_in_order(monkey
     while backlog:
         assert backlog.first_offsets() == {("t", 0): len(done)}
         began, engine.changed = engine.now, 0
-        done += (outputs := backlog.feed(engine))
+        done += (outputs := backlog.feed(engine, 1.0))
         assert engine.now - began < 1.5
         assert engine.changed + sum(len(output.value) for output in outputs) <= 96 << 20
     assert [record.offset for record in done] == list(range(2000))
@@ -53,7 +53,8 @@ def test_it_is_full_by_count_or_by_size():
     [([5000] * 10_000, 0.1), ([10**6] * 16, 1.9), ([10**6] * 500, 10), ([], 0.1)],
 )
 def test_only_large_snapshots_make_commits_rarer(monkeypatch, sizes, interval):
-    backlog = backlog_of(0)
-    backlog.feed(Costly(monkeypatch))
-    backlog.stretch_for(sizes)
-    assert backlog.seconds_until_due == pytest.approx(interval, rel=0.01)
+    Costly(monkeypatch)
+    cadence = Cadence(0.1, Pacing())
+    cadence.begin_turn()
+    cadence.stretch_for(sizes)
+    assert cadence.seconds_until_due == pytest.approx(interval, rel=0.01)

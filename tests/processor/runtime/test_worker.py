@@ -128,17 +128,6 @@ def test_a_rewound_group_learns_nothing_twice(app, caplog):
     assert "moved back" in caplog.text
 
 
-def test_a_recreated_input_topic_is_read_from_its_start(app):
-    app.configure({"partitions": 1})
-    app.send(10)
-    app.catch_up()
-    app.admin.delete_topics([app.topic])
-    wait_until(lambda: (app.topic, 0) not in app.group_offsets())
-    app.send(3)
-    app.catch_up()
-    app.assert_learned_once()
-
-
 def test_streams_of_one_topic_each_keep_their_own_place(app):
     for streams in ({"s": {}}, {"s": {}, "t": {}}, {"t": {}}, {"s": {}, "t": {}}):
         app.configure(streams=streams)

@@ -10,7 +10,8 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer
 
 from processor.http.server import free_port
-from processor.tools.broker import BrokerUnavailableError, LocalBroker, cached_jars
+from processor.tools.broker import LocalBroker
+from processor.tools.jars import BrokerUnavailableError, cached_jars
 from producers.errors import DriftlineError
 from tests.support.brokers import local_broker
 from tests.support.commands import run_driftline, start_driftline, wait_until
@@ -20,7 +21,7 @@ from tests.support.commands import run_driftline, start_driftline, wait_until
 def install(tmp_path, monkeypatch):
     """An empty PATH and cache, and a way to put shell scripts on that PATH."""
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("processor.tools.broker.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr("processor.tools.jars.user_cache_path", lambda _: tmp_path / "cache")
 
     def install(name, script):
         (tmp_path / name).write_text(f"#!/bin/sh\nPATH={os.defpath}\n{script}\n")

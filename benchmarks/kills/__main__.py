@@ -1,0 +1,27 @@
+import statistics
+import tempfile
+from pathlib import Path
+
+import typer
+
+from benchmarks.kills.ordeal import Ordeal, run
+from benchmarks.kills.site import Site
+
+
+def main(
+    faults: int = 1000, nodes: int = 3, workers: int = 3, seed: int = 0, measure_every: int = 10
+) -> None:
+    """After every `measure_every` faults it waits for the recovery, and times it."""
+    ordeal = Ordeal.drawn(faults, workers=workers, seed=seed, measure_every=measure_every)
+    with Site(nodes) as site, tempfile.TemporaryDirectory() as folder:
+        verdict, recoveries = run(ordeal, site, Path(folder))
+    for fault, seconds in sorted(recoveries.items()):
+        middle, count = statistics.median(seconds), ordeal.faults.count(fault)
+        print(
+            f"{fault:24} {count:4} times; back in {middle:4.1f} s, at worst {max(seconds):4.1f} s"
+        )
+    print(verdict, "passed" if verdict.passed else "FAILED", sep="\n")
+    raise typer.Exit(not verdict.passed)
+
+
+typer.run(main)

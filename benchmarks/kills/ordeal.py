@@ -1,0 +1,226 @@
+"""The faults, and an application's way through them."""
+
+import random
+import signal
+import sys
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import orjson
+import psutil
+import tomli_w
+from kafka.errors import KafkaError
+
+from benchmarks.fleet import DRIFTLINE, Fleet, WorkerProcess
+from benchmarks.kills.checker import Verdict, judge
+from benchmarks.kills.site import Site
+from benchmarks.kills.traffic import STREAMS, Feeder, Stopwatch
+from processor.http.server import LOOPBACK, free_port
+from processor.runtime import TopicReader
+from processor.settings import Settings, load_settings
+from processor.tools.broker import LocalBroker
+from producers.errors import DriftlineError
+
+SESSION_TIMEOUT = 3.0
+LONGEST_FAULT = 7.0  # Some are over before a worker's or a broker's session is, and some are not.
+_ROLES = ("leader", "coordinator", "controller")
+# How often each is drawn. To start a process costs many times what the others do.
+FAULTS = {
+    "kill worker": 8,
+    "stop worker": 3,
+    "freeze worker": 20,
+    **{f"kill {role}": 2 for role in _ROLES},
+    **{f"freeze {role}": 6 for role in _ROLES},
+    "restart brokers": 0.5,
+    "cut link": 15,
+    "silence link": 15,
+    "slow link": 15,
+}
+
+
+@dataclass(frozen=True)
+class Ordeal:
+    faults: Sequence[str]
+    workers: int = 3
+    seed: int = 0
+    measure_every: int = 0
+    streams: Sequence[str] = tuple(STREAMS)
+
+    @classmethod
+    def drawn(cls, count: int, seed: int, **rest: Any) -> Self:
+        faults = random.Random(seed).choices(list(FAULTS), list(FAULTS.values()), k=count)
+        return cls(faults, seed=seed, **rest)
+
+
+def run(
+    ordeal: Ordeal, site: Site, folder: Path, command: Sequence[str] = DRIFTLINE
+) -> tuple[Verdict, dict[str, list[float]]]:
+    """The verdict, and the seconds from faults' ends to recovery. `command` starts the victims."""
+    calm = _write_settings(folder, "calm", site.direct.bootstrap_servers, ordeal)
+    rough = _write_settings(folder, "rough", site.linked, ordeal)
+    feeder = Feeder(site.direct, folder.name, ordeal.seed)
+    with Fleet(rough, command) as fleet:
+        recoveries = _Tormentor(ordeal, site, fleet, load_settings(rough)).run(feeder)
+        feeder.finish()
+        for worker in list(fleet.workers):
+            fleet.stop(worker)
+        fleet.start("--until-idle").finish()
+    with Fleet(calm) as fleet:
+        fleet.start("--until-idle").finish()
+    inputs = {
+        name: {(r.topic, r.partition, r.offset): value for r, value in _read(site, stream.topics)}
+        for name, stream in load_settings(calm).streams.items()
+    }
+    return judge(inputs, *(_outputs(site, each) for each in (calm, rough))), recoveries
+
+
+class _Tormentor:
+    def __init__(self, ordeal: Ordeal, site: Site, fleet: Fleet, settings: Settings) -> None:
+        self._ordeal, self._site, self._fleet, self._settings = ordeal, site, fleet, settings
+        self._rng = random.Random(ordeal.seed)
+        self._options: dict[WorkerProcess, tuple[int, list[str]]] = {}  # its port, and any name
+
+    def run(self, feeder: Feeder) -> dict[str, list[float]]:
+        ordeal, recoveries = self._ordeal, defaultdict(list)
+        for number in range(ordeal.workers):  # Every second one has a name.
+            self._start_worker([f"--worker-name=w{number}"] if number % 2 == 0 else [])
+        _wait_until(self._are_ready)
+        stopwatch = Stopwatch(self._site.direct, self._settings.metrics_topic, feeder)
+        feeder.start()
+        if ordeal.measure_every:
+            stopwatch.start()
+            time.sleep(40)
+            usual = stopwatch.latency(time.monotonic() - 20, time.monotonic() - 5)
+            print(f"The usual latency is {usual:.2f} s.", file=sys.stderr)
+        for number, fault in enumerate(ordeal.faults, 1):
+            is_measured = ordeal.measure_every and number % ordeal.measure_every == 0
+            time.sleep(self._rng.uniform(0, 1))
+            self._strike(*fault.split())
+            for worker in self._fleet.workers:
+                if worker.poll() is not None:
+                    raise RuntimeError(f"a worker has ended by itself:\n{worker.log}")
+            if is_measured:
+                recoveries[fault].append(seconds := self._recovery(stopwatch, usual))
+                print(f"{number:5} {fault}: back in {seconds:.1f} s", file=sys.stderr)
+        stopwatch.ending.set()
+        _wait_until(self._are_ready)
+        return recoveries
+
+    def _strike(self, verb: str, victim: str) -> None:
+        """Returns at the fault's end: when what it took away is running again."""
+        rng, site = self._rng, self._site
+        seconds = LONGEST_FAULT * rng.random() ** 2
+        if victim == "link":
+            link = rng.choice(site.links)
+            link.delay, link.is_silent = (
+                rng.uniform(0.05, 0.5) * (verb == "slow"),
+                verb == "silence",
+            )
+            if verb == "cut":
+                link.cut()
+            time.sleep(seconds)
+            link.mend()
+        elif victim == "worker":
+            self._strike_worker(verb, rng.choice(self._fleet.workers), seconds)
+        elif victim == "brokers":
+            for node in site.nodes:
+                self._restart(node, abruptly=False)
+        else:
+            name = self._settings.name
+            names = {"leader": self._settings.state_topic(rng.choice(self._ordeal.streams))}
+            names["coordinator"] = rng.choice([name, f"{name}:w0"])
+            node = _wait_until(lambda: site.holder_of(victim, names.get(victim, "")))
+            if verb == "kill":
+                self._restart(node, abruptly=True)
+            else:
+                (java,) = psutil.Process(node.pid).children()
+                _freeze(java, seconds)
+
+    def _strike_worker(self, verb: str, worker: WorkerProcess, seconds: float) -> None:
+        if verb == "freeze":
+            _freeze(worker, seconds)
+            return
+        worker.wait_for(lambda: "Working on" in worker.log or (verb == "kill" and seconds < 1))
+        (self._fleet.kill if verb == "kill" else self._fleet.stop)(worker)
+        self._start_worker(self._options.pop(worker)[1])
+
+    def _restart(self, node: LocalBroker, abruptly: bool) -> None:
+        # To take a second copy away is more than the cluster is built for.
+        _wait_until(self._site.is_in_sync)
+        node.stop(abruptly=abruptly)
+        node.start()
+
+    def _start_worker(self, name: list[str]) -> None:
+        port = free_port()
+        self._options[self._fleet.start(f"--http-port={port}", *name)] = port, name
+
+    def _are_ready(self) -> bool:
+        web = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        for port, _ in self._options.values():
+            web.open(f"http://{LOOPBACK}:{port}/readyz", timeout=5).close()
+        return True
+
+    def _recovery(self, stopwatch: Stopwatch, usual: float) -> float:
+        """Until all are ready, and two seconds' messages have been answered as promptly as ever."""
+        ended = time.monotonic()
+
+        def is_back() -> bool:
+            start = time.monotonic() - 2 - 4 * usual
+            return (
+                start > ended
+                and stopwatch.latency(start, start + 2) <= 2 * usual
+                and self._are_ready()
+            )
+
+        _wait_until(is_back)
+        return time.monotonic() - ended
+
+
+def _freeze(process: Any, seconds: float) -> None:
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(seconds)
+    process.send_signal(signal.SIGCONT)
+
+
+def _wait_until(condition: Callable[[], Any], seconds: float = 300) -> Any:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError, KafkaError, DriftlineError):
+            if result := condition():
+                return result
+        time.sleep(0.25)
+    raise TimeoutError(f"{condition.__name__} is still not so after {seconds} s")
+
+
+def _write_settings(folder: Path, role: str, servers: str, ordeal: Ordeal) -> Path:
+    def with_prefix(keys: dict[str, Any]) -> dict[str, Any]:
+        return keys | {
+            k: f"{folder.name}-{keys[k]}" for k in keys.keys() & {"topic", "label_topic"}
+        }
+
+    table = {
+        "name": f"{folder.name}-{role}",
+        "session_timeout": SESSION_TIMEOUT,
+        "kafka": {"bootstrap_servers": servers},
+        "streams": {name: with_prefix(STREAMS[name]) for name in ordeal.streams},
+    }
+    path = folder / f"{role}.toml"
+    path.write_text(tomli_w.dumps(table))
+    return path
+
+
+def _read(site: Site, topics: Sequence[str]) -> list[tuple[Any, Any]]:
+    with TopicReader(site.direct, topics) as reader:
+        return [(record, orjson.loads(record.value)) for record in reader.read_to_end()]
+
+
+def _outputs(site: Site, config: Path) -> list[Any]:
+    settings = load_settings(config)
+    topics = [settings.metrics_topic, settings.predictions_topic, settings.dead_letters_topic]
+    return [value for _, value in _read(site, topics)]
