@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, final
 
 from processor.features.times import Moments
 from processor.messages import paths
-from processor.refusals import RefusalError
+from processor.refusals import RefusalError, quoted
 from processor.settings import Settings, StreamSettings
 from processor.tools.evaluation.problem import AutoOptions, Problem, infer_problem, plain_value
 from processor.tools.evaluation.topic import EMPTY, Topics, with_stream
@@ -146,6 +146,11 @@ class TopicProblem:
             raise self._error(f"{stream.target!r} is always null", stream.label_topic)
         if not sample.labels:
             raise self._absent(stream.target, "--target")
+        if len(sample.classes) == 1 and sample.joined and self._reading.default_label is None:
+            raise self._error(
+                f"{stream.target!r} is always {quoted(sample.labels[0])}. If no label means "
+                "another class, name that with --default-label, and the wait with --label-timeout"
+            )
         if not (stream.label_topic or sample.joined):
             self._look_for_another_id()
 

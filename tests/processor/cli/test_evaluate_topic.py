@@ -158,6 +158,17 @@ def test_a_copy_of_the_label_an_odd_date_and_a_reused_id_are_no_traps(app):
     assert "field 'day' is left out: its times are not ISO 8601" in problem.notes
 
 
+def test_where_only_one_class_is_reported_the_other_is_the_default_label(app):
+    events = [event for event, _ in orders(30)]
+    fill(app, [*events, *({"id": n, "y": "fraud"} for n in range(5))])
+    with pytest.raises(DriftlineError, match=r"always 'fraud'.* --default-label"):
+        evaluate(app, "--target", "y")
+    reading = Reading(default_label="clean", label_timeout=60)
+    problem = TopicProblem(app.settings, app.topic, reading, TableOptions(target="y"))
+    keys = problem.infer(Topics(problem.provisional_settings(None)), None, None)
+    assert (keys["classes"], keys["default_label"]) == (["clean", "fraud"], "clean")
+
+
 def test_a_mistyped_topic_is_not_made_and_only_committed_records_count(app):
     app.admin.ensure_topic(f"{app.topic}s", 1)
     with pytest.raises(DriftlineError, match=f"has no topic .* Did you mean '{app.topic}s'"):
