@@ -7,18 +7,26 @@ partition 0, where a label can find its event by the id alone.
 """
 
 import zlib
+from collections.abc import Callable
+from functools import cache
 
 import orjson
 
 from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
 from producers.records import Output, Record
-from producers.transport import partition_of
 
 _ORIGIN, _SCHEMA_ID = "driftline-origin", "__value_schema_id"
 
 
 def home(key: str | None, partitions: int) -> int:
-    return 0 if key is None else partition_of(key.encode(), partitions)
+    return 0 if key is None or partitions == 1 else _partitioner()(key.encode(), partitions)
+
+
+@cache
+def _partitioner() -> Callable[[bytes, int], int]:
+    from producers.transport import partition_of  # Not before, since the client is slow to load.
+
+    return partition_of
 
 
 def forward(record: Record, key: str | None, topic: str, partition: int) -> Output:
