@@ -195,10 +195,10 @@ class TestEverySection:
     def busy(self, kind):
         """A driver, and the section's records. A section that this leaves idle needs more here."""
         for model in ESTIMATORS:
-            driver = Driver(stream_of(model=model))
+            driver = Driver(stream_of(model=model), early_label_timeout=60, deduplicate=60)
             driver.send(*lessons("regression", 3))
             driver.commit()
-            driver.send(event(0, n=1), event(1, n=2), {"n": 2, "y": 1})
+            driver.send(event(0, n=1), event(1, n=2), {"n": 2, "y": 1}, {"n": 3, "y": 1})
             if own := [r for r in driver.commit() if entries.split_name(r.key)[0] == kind]:
                 return driver, own
         pytest.fail("nothing was stored")
@@ -222,7 +222,7 @@ class TestEverySection:
     def test_a_reset_leaves_nothing_learned_and_keeps_the_place_in_the_input(self, busy):
         driver, _ = busy
         driver.state_log = [r._replace(value=after_reset(r.key, r.value)) for r in driver.state_log]
-        driver.restart()
+        driver.restart(early_label_timeout=0)
         assert driver.poll([Record("s", 0, 5, 0, None, b"junk")]) == []
         report, letter = driver.send(event(0, y=1), {"n": 1, "y": 1})
         assert (report["step"], letter["reason"]) == (1, "orphan_label")
