@@ -96,7 +96,7 @@ class _Tormentor:
         if ordeal.measure_every:
             stopwatch.start()
             time.sleep(40)
-            usual = stopwatch.latency(time.monotonic() - 20, time.monotonic() - 5)
+            usual = _wait_until(stopwatch.usual)
             print(f"The usual latency is {usual:.2f} s.", file=sys.stderr)
         for number, fault in enumerate(ordeal.faults, 1):
             is_measured = ordeal.measure_every and number % ordeal.measure_every == 0

@@ -68,6 +68,9 @@ class Site(ExitStack):
         self.enter_context(self._cluster)
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+        self.callback(
+            lambda: asyncio.run_coroutine_threadsafe(self._hang_up(), self._loop).result()
+        )
         return self
 
     def holder_of(self, role: str, name: str) -> LocalBroker:
@@ -85,6 +88,12 @@ class Site(ExitStack):
         with self.direct.connect(KafkaAdminClient) as admin:
             partitions = [p for topic in admin.describe_topics() for p in topic["partitions"]]
         return all(len(p["isr_nodes"]) == len(p["replica_nodes"]) for p in partitions)
+
+    async def _hang_up(self) -> None:
+        for link in self.links:
+            link.mend()
+            link.cut()
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 
     def _properties(self, node: int) -> dict[str, str]:
         link, names = self.links[node - 1], ("PLAINTEXT", "CONTROLLER", "LINKED")

@@ -131,6 +131,10 @@ class Stopwatch(threading.Thread):
         is_whole = len(seconds) >= 10 and max(seconds) < float("inf")
         return statistics.median(seconds) if is_whole else float("inf")
 
+    def usual(self) -> float | None:
+        latency = self.latency(time.monotonic() - 20, time.monotonic() - 5)
+        return latency if latency < float("inf") else None
+
     def _seconds(self, sent_at: float, future: Any) -> float:
         place = (future.value.partition, future.value.offset) if future.succeeded() else None
         return self._read_at.get(place, float("inf")) - sent_at

@@ -10,7 +10,7 @@ A refusal changes nothing.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, final
 
@@ -86,13 +86,14 @@ class Join:
     ) -> None:
         """There is no job yet where every label is a copy, is early or is held."""
         inputs: Any = rows.inputs
-        labels, served = rows.labels, list[Any]()
+        served: Sequence[Any] = ()
+        labels = rows.labels
         if rows.ids:
             if not (ripe := self._with_their_events(shard, record, key, rows, source)):
                 return
             inputs, labels, served = ripe
         model = shard.models.for_learning(key, source, shard.clocks[source].now)
-        self.agenda.append(Job(record, key, model, inputs, labels, served=served))
+        self.agenda.append(Job(record, key, model, inputs, labels, None, served))
 
     def learn_from_label_topic(
         self, shard: Shard, record: Record, labels: Iterable[Label], kafka_key: str | None

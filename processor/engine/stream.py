@@ -3,7 +3,7 @@
     record ─▶ decode ─▶ route ─▶ join labels ─▶ featurize ─▶ forecast, learn ─▶ emit
               └──── a record at a time ────┘    └──── many in each call into JAX ────┘
 
-`Stream.process` shows these stages in order. Each returns values, and none calls an earlier one.
+`Stream.process` and `_take` have these stages in order. None calls an earlier one.
 """
 
 from collections.abc import Iterable, Mapping
@@ -27,6 +27,7 @@ from processor.settings import Settings
 from producers.records import Output, Record
 
 _FEW_ROWS = 8
+_OUTCOMES = (Refused, Output)
 
 
 @final
@@ -42,6 +43,9 @@ class Stream:
         self._events = Decoder(self.settings, schemas)
         self._labels = Decoder(self.settings, schemas, of_labels=True)
         self._forwarded_key = String(schemas).text
+        self._uses_kafka_key = self.settings.uses_kafka_key
+        self._uses_key_fields = bool(self.settings.key_fields)
+        self._goes_by_event = self.settings.clock == "event"
         self._emitter = Emitter(settings, name, self.blueprint)
         self.statistics = self._emitter.statistics
 
@@ -60,94 +64,102 @@ class Stream:
                 self.shards[routing.home(job.key, self.homes)].journal.add(runner.resolved(job))
         for shard in self.shards.values():
             shard.waiting.keep_forecasts(runner.forecasts)
-        outputs = (
+        outputs = [
             emitted.get(step) if type(step) is Job else self._output(step) for step in join.agenda
-        )
-        return [output for output in outputs if output], finished
+        ]
+        return list(filter(None, outputs)), finished
 
     def _take(self, records: Iterable[Record], join: Join) -> bool:
         """Decode, route and join labels. Says whether it finished."""
-        settings, parser, statistics = self.settings, self.blueprint.parser, self.statistics
-        label_topic, by_event = settings.label_topic, settings.clock == "event"
-        uses_kafka_key, uses_fields = settings.uses_kafka_key, bool(settings.key_fields)
-        has_timeouts = settings.longest_timeout > 0
-
+        label_topic, has_timeouts = self.settings.label_topic, self.settings.longest_timeout > 0
         for arrived in records:
-            is_label, is_forwarded = (
-                arrived.topic == label_topic,
-                arrived.topic == self.repartition_topic,
-            )
-            shard = reader = self.shards[0 if is_label else arrived.partition]
+            is_label = arrived.topic == label_topic
+            reader = self.shards[0 if is_label else arrived.partition]
             place = reader.place(arrived.topic, arrived.partition) if is_label else arrived.topic
             if arrived.offset < reader.progress.offsets.get(place, 0):
                 continue  # the restored state has had it already
             if join.rows_left < 0:
                 return False
-            record = routing.original(arrived) if is_forwarded else arrived
-            decoder = self._labels if is_label else self._events
-            key, message, time = None, SKIPPED, None if by_event else record.timestamp
-            outcome: Refused | Output | None = None
+            record, key, message, time, home = self._decode_and_route(arrived, reader, is_label)
 
-            try:
-                # Decode.
-                if uses_kafka_key and not is_label:
-                    read_key = self._forwarded_key if is_forwarded else decoder.kafka_key
-                    key = read_key(record.key, record.headers)
-                message = decoder.message(record)
-                if message is not SKIPPED and by_event:
-                    time = decoder.time(message)
-                # Route.
-                if message is not SKIPPED and not is_label:
-                    if uses_fields:
-                        key = decoder.field_key(parser.events(message))
-                    if key not in reader.models.by_key:
-                        home = routing.home(key, self.homes)
-                        if home not in self.shards:
-                            outcome = routing.forward(record, key, self.repartition_topic, home)
-                        shard = self.shards.get(home, reader)
-            except RefusalError as refusal:
-                outcome = Refused(record, key, decoder.explained(refusal, message))
-
-            # Join labels, once what was due by this record's time has happened.
+            # What was due by this record's time happens first.
             source = 0 if label_topic else record.partition
-            for each in (shard,) if shard is reader else (reader, shard):
-                clock = each.tick(source, time, record.offset)
-                if (has_timeouts or each.waiting.held_count) and not join.let_time_run_out(
-                    each, source
-                ):
+            for shard in (home,) if home is reader else (reader, home):
+                clock = shard.tick(source, time, record.offset)
+                is_timed = has_timeouts or shard.waiting.held_count
+                if is_timed and not join.let_time_run_out(shard, source):
                     return False
             reader.progress.offsets[place] = arrived.offset + 1
-            statistics.messages += not is_forwarded
-            if clock.doubted is not None:
-                statistics.doubted_timestamps += clock.doubted == time
-            if outcome or shard is not reader:
-                statistics.forwarded += type(outcome) is not Refused
-            try:
-                if outcome:
-                    join.agenda.append(outcome)
-                elif message is SKIPPED:
-                    statistics.skipped += 1
-                elif is_label:
-                    join.learn_from_label_topic(shard, record, *self._labels_in(message, record))
-                else:
-                    rows = parser.parse(message)
-                    if rows.labels:
-                        join.learn(shard, record, key, rows, source)
-                    else:
-                        self._emitter.require_room(rows)
-                        join.ask(shard, record, key, rows, source)
-                    if len(rows.inputs) > _FEW_ROWS:
-                        join.rows_left -= len(rows.inputs)
-            except RefusalError as refusal:
-                join.agenda.append(Refused(record, key, decoder.explained(refusal, message)))
-            if has_timeouts and not join.make_room(shard):
+
+            self.statistics.messages += arrived.topic != self.repartition_topic
+            if clock.doubted is not None and clock.doubted == time:
+                self.statistics.doubted_timestamps += 1
+            if home is not reader or type(message) is Output:
+                self.statistics.forwarded += 1
+            if type(message) in _OUTCOMES:
+                join.agenda.append(message)
+            elif message is SKIPPED:
+                self.statistics.skipped += 1
+            else:
+                self._join(join, home, record, key, message, source)
+            if has_timeouts and not join.make_room(home):
                 return False
         return True
+
+    def _decode_and_route(
+        self, arrived: Record, reader: Shard, is_label: bool
+    ) -> tuple[Record, str | None, Any, int | None, Shard]:
+        """The user's record, with its key, message and time, and the shard that is to have it.
+
+        Where it is refused or forwarded, that outcome stands in the place of the message.
+        """
+        is_forwarded = arrived.topic == self.repartition_topic
+        record = routing.original(arrived) if is_forwarded else arrived
+        decoder = self._labels if is_label else self._events
+        key, message, time = None, None, None if self._goes_by_event else record.timestamp
+        try:
+            if self._uses_kafka_key and not is_label:
+                read_key = self._forwarded_key if is_forwarded else decoder.kafka_key
+                key = read_key(record.key, record.headers)
+            message = decoder.message(record)
+            if self._goes_by_event:
+                time = decoder.time(message)
+            if is_label or message is SKIPPED:  # A label's home is its reader.
+                return record, key, message, time, reader
+            if self._uses_key_fields:
+                key = decoder.field_key(self.blueprint.parser.events(message))
+            if key in reader.models.by_key:
+                return record, key, message, time, reader
+            if (home := routing.home(key, self.homes)) not in self.shards:
+                message = routing.forward(record, key, self.repartition_topic, home)
+            return record, key, message, time, self.shards.get(home, reader)
+        except RefusalError as why:
+            return record, key, Refused(record, key, decoder.explained(why, message)), time, reader
+
+    def _join(
+        self, join: Join, home: Shard, record: Record, key: str | None, message: Any, source: int
+    ) -> None:
+        is_label = record.topic == self.settings.label_topic
+        try:
+            if is_label:
+                join.learn_from_label_topic(home, record, *self._labels_in(message, record))
+                return
+            rows = self.blueprint.parser.parse(message)
+            if rows.labels:
+                join.learn(home, record, key, rows, source)
+            else:
+                self._emitter.require_room(rows)
+                join.ask(home, record, key, rows, source)
+            if len(rows.inputs) > _FEW_ROWS:
+                join.rows_left -= len(rows.inputs)
+        except RefusalError as why:
+            decoder = self._labels if is_label else self._events
+            join.agenda.append(Refused(record, key, decoder.explained(why, message)))
 
     def time_of(self, arrived: Record) -> int | None:
         """When a record is from, by this stream's `clock`."""
         record = routing.original(arrived) if arrived.topic == self.repartition_topic else arrived
-        if self.settings.clock != "event":
+        if not self._goes_by_event:
             return record.timestamp
         decoder = self._labels if arrived.topic == self.settings.label_topic else self._events
         with suppress(RefusalError):
@@ -194,7 +206,7 @@ class Stream:
                 key = decoder.field_key([event]) if known and all(known) else None
                 labels.append(Label(row_id, value, key))
         self.statistics.skipped += not labels
-        if self.settings.uses_kafka_key:
+        if self._uses_kafka_key:
             with suppress(RefusalError):
                 kafka_key = decoder.kafka_key(record.key, record.headers)
         return labels, kafka_key

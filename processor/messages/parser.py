@@ -6,7 +6,7 @@ label's for the `Task`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, final
 
 from processor.parts import Parts
@@ -35,6 +35,7 @@ class Parser:
         self._features = list(parts.features.values())
         self._fields = settings.fields
         self._target, self._id_field = settings.target, settings.id_field
+        self._targets = repeat(settings.target)
         self._waits = settings.label_timeout is not None
         self._labels_have_ids = self._waits or settings.deduplicate is not None
         # A batch has its labels under "y", unless that is the name of something else in it.
@@ -49,9 +50,11 @@ class Parser:
         self._telling = [gap for gap in others if gap[0] not in repeated] or others or self._gaps
 
     def parse(self, message: Any, with_labels: bool = True) -> Examples:
-        if type(message) is dict and type(message.get("X")) is list:
+        if type(message) is not dict:
+            return self._parse_events(self.events(message), with_labels)
+        if type(message.get("X")) is list:
             return self._parse_batch(message, with_labels)
-        return self._parse_events(self.events(message), with_labels)
+        return self._parse_events([message], with_labels)
 
     def events(self, message: Any) -> list[dict[str, Any]]:
         if type(message) is dict:
@@ -93,11 +96,13 @@ class Parser:
         return None
 
     def _parse_events(self, events: list[dict[str, Any]], with_labels: bool) -> Examples:
-        labels = self._labels([e.get(self._target) for e in events]) if with_labels else None
+        # Most messages are one event, for which a comprehension costs more than its work.
+        raw = [*map(dict.get, events, self._targets)]
+        labels = self._labels(raw) if with_labels else None
         ids = None
         if labels is None or self._labels_have_ids:
             ids = self._ids([event.get(self._id_field) for event in events])
-        has_features = [self._has_features(event, labels is not None) for event in events]
+        has_features = [*map(self._has_features, events, repeat(labels is not None))]
         if all(has_features):
             return Examples(self._inputs(events), labels, ids)
         inputs = iter(self._inputs(list(compress(events, has_features))))
@@ -117,10 +122,12 @@ class Parser:
         raise RefusalError(Reason.NO_FEATURES, detail + hint)
 
     def _inputs(self, events: list[dict[str, Any]]) -> list[Inputs]:
-        by_kind = [
-            kind.read([[*map(event.get, kind.fields)] for event in events])
-            for kind in self._features
-        ]
+        by_kind = []
+        for kind in self._features:
+            rows = []
+            for event in events:
+                rows.append([*map(event.get, kind.fields)])
+            by_kind.append(kind.read(rows))
         return list(zip(*by_kind, strict=True))
 
     def _labels(self, raw: list[Any]) -> list[float] | None:
