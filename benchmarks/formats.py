@@ -1,19 +1,22 @@
 """Avro and Protobuf beside flat JSON: the same events through the real broker, exactly once.
 
-python -m benchmarks.formats [--messages 150000] [--repeats 3]
+python -m benchmarks.formats [--messages 150000] [--repeats 3] [--cpu]
 
 The bytes are those of Confluent's serializers, and the rates are taken as in `throughput`. The
-formats take turns, so that a change in the machine's speed falls on all.
+formats take turns, so that a change in the machine's speed falls on all. On a busy machine,
+`--cpu` counts the seconds of the worker's CPU time in place of the wall clock's.
 """
 
 import itertools
 import random
 import statistics
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import orjson
+import psutil
 import typer
 
 from benchmarks import workloads
@@ -63,15 +66,17 @@ def serializers(registry: LocalRegistry, fields: dict[str, Any]) -> dict[str, Ca
     }
 
 
-def rate(connection: Connection, url: str, name: str, topic: str, count: int) -> float:
+def rate(connection: Connection, url: str, name: str, topic: str, count: int, cpu: bool) -> float:
     stream, registry = STREAM | {"format": name}, {"url": url}
     with workloads.application(connection, stream, topic, schema_registry=registry) as (app, fleet):
-        found = committed_rate(connection, app.name, count, worker := fleet.start())
+        usage = psutil.Process((worker := fleet.start()).pid)
+        clock = (lambda: sum(usage.cpu_times()[:2])) if cpu else time.monotonic
+        found = committed_rate(connection, app.name, count, worker, clock)
         fleet.stop(worker)
     return found
 
 
-def main(messages: int = 150_000, repeats: int = 3) -> None:
+def main(messages: int = 150_000, repeats: int = 3, cpu: bool = False) -> None:
     with LocalBroker() as broker, LocalRegistry() as registry:
         connection = Connection(bootstrap_servers=broker.bootstrap_servers)
         for fields in (NARROW, WIDE):
@@ -84,7 +89,9 @@ def main(messages: int = 150_000, repeats: int = 3) -> None:
             }
             rates: dict[str, list[float]] = {name: [] for name in topics}
             for _, name in itertools.product(range(repeats), topics):
-                rates[name].append(rate(connection, registry.url, name, topics[name], messages))
+                rates[name].append(
+                    rate(connection, registry.url, name, topics[name], messages, cpu)
+                )
             print(f"Default linear stream, 1,000 keys, events of {len(fields)} fields")
             for name, runs in rates.items():
                 ratio = statistics.median(a / b for a, b in zip(runs, rates["json"], strict=True))

@@ -40,7 +40,11 @@ def committed_offset(admin: KafkaAdminClient, group: str) -> int:
 
 
 def committed_rate(
-    connection: Connection, group: str, count: int, process: subprocess.Popen
+    connection: Connection,
+    group: str,
+    count: int,
+    process: subprocess.Popen,
+    clock: Callable[[], float] = time.monotonic,
 ) -> float:
     commits: dict[int, float] = {}
     with connection.connect(KafkaAdminClient) as admin:
@@ -48,7 +52,7 @@ def committed_rate(
             if process.poll() is not None:
                 raise RuntimeError(f"{process.args} ended with status {process.returncode}")
             if (offset := committed_offset(admin, group)) >= count / 10:
-                commits.setdefault(offset, time.monotonic())
+                commits.setdefault(offset, clock())
                 if commits[offset] - commits[min(commits)] > LONGEST_RUN:
                     break
             time.sleep(0.05)
