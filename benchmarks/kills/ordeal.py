@@ -21,10 +21,11 @@ from benchmarks.fleet import DRIFTLINE, Fleet, WorkerProcess
 from benchmarks.kills.checker import Verdict, judge
 from benchmarks.kills.site import Site
 from benchmarks.kills.traffic import STREAMS, Feeder, Stopwatch
-from processor.http.server import LOOPBACK, free_port
+from processor.http.server import LOOPBACK
 from processor.runtime import TopicReader
 from processor.settings import Settings, load_settings
 from processor.tools.broker import LocalBroker
+from processor.tools.cluster import lasting_ports
 from producers.errors import DriftlineError
 
 SESSION_TIMEOUT = 3.0
@@ -157,7 +158,7 @@ class _Tormentor:
         node.start()
 
     def _start_worker(self, name: list[str]) -> None:
-        port = free_port()
+        (port,) = lasting_ports(1)
         self._options[self._fleet.start(f"--http-port={port}", *name)] = port, name
 
     def _are_ready(self) -> bool:

@@ -7,9 +7,9 @@ from typing import Self
 
 from kafka import KafkaAdminClient
 
-from processor.http.server import LOOPBACK, free_port
+from processor.http.server import LOOPBACK
 from processor.tools.broker import LocalBroker
-from processor.tools.cluster import LocalCluster
+from processor.tools.cluster import LocalCluster, lasting_ports
 from producers.connection import Connection
 
 
@@ -17,7 +17,7 @@ class Link:
     """A TCP proxy before one broker."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.port, self.target = free_port(), free_port()
+        self.port, self.target = lasting_ports(2)
         self.delay = 0.0  # for each piece, in seconds
         self.is_silent = False  # as when packets are dropped: nothing arrives, and nothing fails
         self._is_cut, self._loop = False, loop

@@ -12,10 +12,11 @@ from functools import cache
 
 import orjson
 
+from processor.codecs.schemas import VALUE_HEADER
 from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
 from producers.records import Output, Record
 
-_ORIGIN, _SCHEMA_ID = "driftline-origin", "__value_schema_id"
+_ORIGIN = "driftline-origin"
 
 
 def home(key: str | None, partitions: int) -> int:
@@ -41,7 +42,7 @@ def forward(record: Record, key: str | None, topic: str, partition: int) -> Outp
     )
     # A serializer may have put the schema's id there.
     headers = [
-        each for each in record.headers if each[0] == _SCHEMA_ID and len(each[1] or b"") < 1000
+        each for each in record.headers if each[0] == VALUE_HEADER and len(each[1] or b"") < 1000
     ]
     return Output(
         topic, partition, key.encode() if key else None, value, [(_ORIGIN, origin), *headers[-1:]]

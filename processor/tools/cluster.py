@@ -1,17 +1,18 @@
 """Several real brokers on loopback, each also a controller, that can lose one of their number."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, final
 
-from processor.http.server import LOOPBACK, free_port, listen
+from processor.http.server import LOOPBACK, listen
 from processor.tools.broker import LocalBroker, new_cluster_id
 from producers.errors import DriftlineError
 
 _INTERNAL_PARTITIONS = "6"  # so that every node coordinates some groups and transactions
+_promised: set[int] = set()
 
 
 @final
@@ -32,13 +33,12 @@ class LocalCluster:
         data: Path | None = None,
         properties: Callable[[int], Mapping[str, str]] = lambda node: {},
     ) -> None:
-        first, numbers = port or _free_run(size), range(1, size + 1)
+        first, numbers = port or lasting_ports(size)[0], range(1, size + 1)
         if first + size - 1 > 65535:
             raise DriftlineError(f"{size} nodes need the ports from {first} on; choose a lower one")
-        controllers: dict[int, int] = {}
-        while len(controllers) < size:
-            if (free := free_port()) not in (*controllers.values(), *range(first, first + size)):
-                controllers[len(controllers) + 1] = free
+        controllers = dict(
+            zip(numbers, lasting_ports(size, avoiding=range(first, first + size)), strict=True)
+        )
         copies, cluster_id = str(min(size, 3)), _stored_id(data, size) or new_cluster_id()
         in_sync = "2" if size > 2 else "1"
         shared = {
@@ -87,14 +87,17 @@ class LocalCluster:
             list(pool.map(LocalBroker.__exit__, self.nodes))
 
 
-def _free_run(size: int) -> int:
-    """Below the ports that the system hands out, of which a connection could take one meanwhile."""
+def lasting_ports(count: int, avoiding: Iterable[int] = ()) -> range:
+    """A free run below those that the system hands out, which a connection could take meanwhile."""
+    _promised.update(avoiding)
     while True:
-        first = 20_000 + secrets.randbelow(10_000)
+        ports = range(first := 20_000 + secrets.randbelow(10_000), first + count)
         with suppress(DriftlineError):
-            for port in range(first, first + size):
+            for port in ports:
                 listen(LOOPBACK, port).close()
-            return first
+            if _promised.isdisjoint(ports):
+                _promised.update(ports)
+                return ports
 
 
 def _stored_id(data: Path | None, size: int) -> str | None:
