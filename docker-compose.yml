@@ -13,6 +13,9 @@ x-driftline: &driftline
   logging: &logging
     options: { max-size: 10m, max-file: "2" }
 
+# Docker may give every container an http_proxy, which knows nothing of its loopback.
+x-fetch: &fetch "import sys, urllib.request as web; web.build_opener(web.ProxyHandler({})).open(sys.argv[1])"
+
 x-after-processor: &after-processor
   <<: *driftline
   depends_on:
@@ -54,10 +57,9 @@ services:
   processor:
     <<: *driftline
     command: [run, settings.toml, --worker-name, processor, --http-host, 0.0.0.0, --http-port, "9464"]
-    volumes: &settings ["./processor/tools/demo/settings.toml:/home/driftline/settings.toml:ro"]
     ports: ["127.0.0.1:9464:9464"]
     healthcheck:
-      test: [CMD, python, -c, &fetch "import sys, urllib.request as web; web.urlopen(sys.argv[1])", "http://127.0.0.1:9464/readyz"]
+      test: [CMD, python, -c, *fetch, "http://127.0.0.1:9464/readyz"]
       interval: 5s
       timeout: 5s
       start_period: 120s
@@ -77,7 +79,6 @@ services:
   dashboard:
     <<: *driftline
     command: [dashboard, settings.toml, --host, 0.0.0.0, --port, "8050"]
-    volumes: *settings
     ports: ["127.0.0.1:8050:8050"]
     healthcheck:
       test: [CMD, python, -c, *fetch, "http://127.0.0.1:8050/healthz"]

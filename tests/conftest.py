@@ -1,6 +1,7 @@
 import gc
 import os
 import secrets
+from urllib.request import getproxies
 
 import pytest
 from jaxtyping import install_import_hook
@@ -19,6 +20,8 @@ compute.configure()
 os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
 # The brokers are too short-lived to repay Java's optimising compiler.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+# What the tests fetch is on loopback, which a user's proxy cannot reach.
+os.environ["no_proxy"] = ",".join([*getproxies().get("no", "").split(","), "127.0.0.1"]).strip(",")
 # Every trace leaves objects that stay, and each full collection would visit them all.
 gc.set_threshold(50_000, 10, 10)
 

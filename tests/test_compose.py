@@ -9,7 +9,6 @@ import tomllib
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path, PurePosixPath
 from urllib.request import urlopen
 
 import orjson
@@ -73,6 +72,9 @@ class OnThisMachine:
     def __init__(self, folder):
         self.folder = folder
         self.ports = defaultdict(free_port)
+        owner, source, target = last_instruction("COPY").split()
+        assert owner == f"--chown={last_instruction('USER')}"
+        shutil.copy(ROOT / source, folder / target)
 
     def translate(self, text):
         text = re.sub(r"0\.0\.0\.0|(kafka|localhost|(?<=//))(?=:\d)", "127.0.0.1", text)
@@ -89,10 +91,7 @@ class OnThisMachine:
         return local_broker(properties=properties)
 
     def start(self, service):
-        for volume in service.get("volumes", []):
-            source, target, _ = volume.split(":")
-            inside = PurePosixPath(target).relative_to(last_instruction("WORKDIR"))
-            shutil.copy(ROOT / source, Path(self.folder, inside))
+        assert "volumes" not in service  # After a clone under umask 077, only its owner reads one.
         environment = {name: self.translate(text) for name, text in service["environment"].items()}
         assert environment["DRIFTLINE_KAFKA__BOOTSTRAP_SERVERS"].startswith("127.0.0.1:")
         command = map(self.translate, service["command"])
@@ -103,7 +102,8 @@ class OnThisMachine:
         time.sleep(0.3)  # Each check starts an interpreter, and would crowd out the service.
         assert (kind, program) == ("CMD", "python")
         command = [sys.executable, *map(self.translate, arguments)]
-        return subprocess.run(command, capture_output=True).returncode == 0
+        proxy = {"http_proxy": f"http://127.0.0.1:{self.ports['of a proxy that is down']}"}
+        return subprocess.run(command, capture_output=True, env=proxy).returncode == 0
 
 
 @pytest.mark.kafka

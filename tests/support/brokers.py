@@ -12,7 +12,8 @@ from processor.tools.broker import LocalBroker
 from processor.tools.jars import BrokerUnavailableError
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
-DOCKER_SOCKETS = ["/var/run/docker.sock", "~/.docker/run/docker.sock"]
+DOCKER_SOCKET = "/var/run/docker.sock"
+LOCAL_ENGINES = ("unix://", "npipe://", "tcp://127.0.0.1:", "tcp://localhost:")
 
 
 def skip_unless_ci(reason):
@@ -46,13 +47,17 @@ def any_broker():
 
 
 def docker_runs():
-    has_socket = any(Path(socket).expanduser().exists() for socket in DOCKER_SOCKETS)
-    if not has_socket and "DOCKER_HOST" not in os.environ:
-        return False
+    """On this machine, since the broker is to be published on its loopback."""
     import docker
+    from testcontainers.core.docker_client import DockerClient, get_docker_host
+    from testcontainers.core.utils import inside_container
 
+    host = get_docker_host() or (Path(DOCKER_SOCKET).exists() and f"unix://{DOCKER_SOCKET}")
+    if not host or not host.startswith(LOCAL_ENGINES) or inside_container():
+        return False
     try:
-        return docker.from_env(timeout=5).ping()
+        with contextlib.closing(DockerClient(timeout=5).client) as client:
+            return client.ping()
     except (docker.errors.DockerException, OSError):
         return False
 
@@ -69,8 +74,9 @@ def container_broker():
     container = (
         DockerContainer(service["image"])
         .with_envs(**service["environment"] | {"KAFKA_ADVERTISED_LISTENERS": advertised})
-        .with_bind_ports(9092, ("127.0.0.1", port))
         .waiting_for(LogMessageWaitStrategy("Kafka Server started"))
     )
+    # `with_bind_ports` takes no address, and would publish it on all of them.
+    container.ports["9092/tcp"] = "127.0.0.1", port
     with container:
         yield f"127.0.0.1:{port}"
