@@ -191,6 +191,10 @@ class Task(Part, ABC):
     def labels(self, raw: list[Any]) -> list[float]:
         """Each as the number that a model learns from, or a `RefusalError`."""
 
+    def as_sent(self, label: float) -> Any:
+        """One of `labels` in the user's terms."""
+        return label
+
     @abstractmethod
     def predictions(self, forecast: Any) -> list[dict[str, Any]]:
         """The fields of `Predicted` for each row, from a forecast in NumPy arrays."""

@@ -13,6 +13,7 @@ import orjson
 
 from filters.prequential import HALF_LIFE
 from processor.documents import Each, render
+from processor.engine import audit
 from processor.engine.health import Health
 from processor.engine.runner import Job, Results
 from processor.learning.blueprint import Blueprint, with_ids
@@ -122,18 +123,24 @@ class Emitter:
         self.statistics.note_losses(len(results.learned), *recent)
         self.statistics.rows += sum(map(len, map(attrgetter("inputs"), results.learned)))
 
-        def write(chosen: list[int], brief: bool) -> list[bytes]:
-            jobs = [results.learned[n] for n in chosen]
+        def write(chosen: list[int], brief: bool, late_labels: Any) -> list[bytes]:
+            envelope = self._envelope_of("report", [results.learned[n] for n in chosen])
             memories = [results.memories[n] for n in chosen]
             standing = self._blueprint.standing(results.summaries[chosen], memories, brief)
-            return render(
-                Report.model_construct(**self._envelope_of("report", jobs), **vars(standing))
-            )
+            late = late_labels and Each(late_labels)
+            return render(Report.model_construct(**envelope, **vars(standing), late_labels=late))
 
         due = np.flatnonzero(summary.step % self._blueprint.settings.report_every == 0).tolist()
-        for n, value in zip(due, write(due, brief=False) if due else (), strict=True):
+        if not due:
+            return
+        has_waits = self._blueprint.settings.label_timeout
+        late = audit.late_labels(self._blueprint, results, due) if has_waits else None
+        for at, (n, value) in enumerate(zip(due, write(due, False, late), strict=True)):
             if len(value) > MAX_RECORD_BYTES:
-                (value,) = write([n], brief=True)
+                for shorter in audit.ever_shorter(late[at] if late else None):
+                    (value,) = write([n], True, [shorter])
+                    if len(value) <= MAX_RECORD_BYTES:
+                        break
             job = results.learned[n]
             yield job, self._output(topic, job.key, value)
 
@@ -146,8 +153,12 @@ class Emitter:
             for job, rows in zip(results.answered, spans, strict=True)
         ]
 
+        steps = self._blueprint.steps(results.served[[rows.start for rows in spans]])
+        step_of = dict(zip(results.answered, steps, strict=True))
+
         def write(jobs: Sequence[Job], answers: list[Any]) -> list[bytes]:
             envelope = self._envelope_of("prediction", jobs)
+            envelope["step"] = Each([*map(step_of.get, jobs)])
             return render(Prediction.model_construct(**envelope, predictions=Each(answers)))
 
         values = write(results.answered, answers)

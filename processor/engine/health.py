@@ -315,7 +315,7 @@ class Health:
             self._warn(Sign.SHIFT, self._amounts_at[at], *means, amounts.shift[at])
 
     def _forecasts(self, served: _Table) -> _Table:
-        forecast, _, labels = self._blueprint.program.served.unflatten(served)
+        forecast, _, labels, *_ = self._blueprint.program.served.unflatten(served)
         expected = self._blueprint.parts.task.expected(forecast)
         return np.where((labels >= self.least_labels)[:, None], expected, math.nan)
 

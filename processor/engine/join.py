@@ -87,13 +87,13 @@ class Join:
         """There is no job yet where every label is a copy, is early or is held."""
         inputs: Any = rows.inputs
         served: Sequence[Any] = ()
-        labels = rows.labels
+        labels, ids = rows.labels, None
         if rows.ids:
             if not (ripe := self._with_their_events(shard, record, key, rows, source)):
                 return
-            inputs, labels, served = ripe
+            inputs, labels, served, ids = ripe
         model = shard.models.for_learning(key, source, shard.clocks[source].now)
-        self.agenda.append(Job(record, key, model, inputs, labels, None, served))
+        self.agenda.append(Job(record, key, model, inputs, labels, ids, served))
 
     def learn_from_label_topic(
         self, shard: Shard, record: Record, labels: Iterable[Label], kafka_key: str | None
@@ -135,8 +135,8 @@ class Join:
 
     def _with_their_events(
         self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
-    ) -> tuple[list[Any], list[float], list[Any]] | None:
-        """The inputs, labels and earlier forecasts of the rows that are to be learned now."""
+    ) -> tuple[list[Any], list[float], list[Any], list[Any] | None] | None:
+        """The inputs, labels, earlier forecasts and ids of the rows that are to be learned now."""
         tickets, copies = tickets_of(key, rows.ids), 0
         if self._settings.deduplicate:
             originals = self._originals(shard, tickets, rows)
@@ -160,8 +160,12 @@ class Join:
                 self._statistics.rows_without_id += 1
         if not (ripe := shard.waiting.accept(joined, record, shard.clocks)):
             return None
-        _, inputs, labels, served = map(list, zip(*ripe, strict=True))
-        return inputs, labels, served if self._settings.label_timeout else []
+        _, inputs, labels, served, ids = map(list, zip(*ripe, strict=True))
+        return (
+            (inputs, labels, served, ids)
+            if self._settings.label_timeout
+            else (inputs, labels, [], None)
+        )
 
     def _originals(self, shard: Shard, tickets: list[Any], rows: Examples) -> list[bool]:
         originals, earlier = [], set()
@@ -197,8 +201,8 @@ class Join:
                 try:
                     now = shard.clocks[event.clock].now
                     model = shard.models.for_learning(key, event.clock, now)
-                    job = Job(record, key, model, [event.inputs], labels, served=[event.served])
-                    self.agenda.append(job)
+                    row = [event.inputs], labels, [event.id], [event.served]
+                    self.agenda.append(Job(record, key, model, *row, is_defaulted=not event.label))
                     fate = Fate.LABELLED if event.label else WITH_DEFAULT[cause]
                 except RefusalError as refusal:
                     self.agenda.append(Refused(record, key, refusal))

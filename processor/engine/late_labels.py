@@ -71,6 +71,7 @@ class HeldLabel(NamedTuple):
 @dataclass(slots=True)
 class WaitingEvent:
     sequence: int
+    id: Any  # as it was sent
     source: Record  # without its value
     clock: int  # the source whose clock it goes by
     since: int
@@ -86,6 +87,7 @@ class JoinedRow(NamedTuple):
     inputs: Inputs
     label: float
     served: ServedEarlier
+    event_id: Any  # None if no event has waited
 
 
 @final
@@ -129,12 +131,14 @@ class WaitingEvents(StateSection):
         self._refuse_overflow(job.inputs)
         source, added = _without_value(job.record), []
         clock = self._blueprint.settings.source_of(source.partition)
-        for row, ticket in enumerate(tickets_of(job.key, job.ids)):
+        ids = job.ids or []
+        for row, ticket in enumerate(tickets_of(job.key, ids)):
             is_settled = self._has_default and ticket and self._fate(ticket) not in _UNLEARNED
             if ticket and ticket not in self.events and ticket not in learned and not is_settled:
                 self._sequence += 1
                 pending = Pending(job, row)
-                event = WaitingEvent(self._sequence, source, clock, now, job.inputs[row], pending)
+                facts = self._sequence, ids[row], source, clock, now
+                event = WaitingEvent(*facts, job.inputs[row], pending)
                 self.events[ticket] = event
                 self._unanswered.append((event, pending))
                 self._traces.pop(ticket, None)
@@ -183,7 +187,8 @@ class WaitingEvents(StateSection):
                 joined.add(ticket)
             if event:
                 inputs = self._blueprint.completed(inputs, event.inputs) if inputs else event.inputs
-            rows.append(JoinedRow(ticket, inputs or (), label, event.served if event else None))
+            earlier = (event.served, event.id) if event else (None, None)
+            rows.append(JoinedRow(ticket, inputs or (), label, *earlier))
         return rows
 
     def accept(
@@ -251,7 +256,7 @@ class WaitingEvents(StateSection):
         if "fate" in entry.facts:
             self._traces[ticket] = (entry.facts["sequence"], Fate(entry.facts["fate"]))
         else:
-            self.events[ticket] = self._decode(entry)
+            self.events[ticket] = self._decode(event_id, entry)
 
     def finish_loading(self) -> None:
         self.events = OrderedDict(sorted(self.events.items(), key=lambda item: item[1].sequence))
@@ -312,11 +317,13 @@ class WaitingEvents(StateSection):
             "since": event.since,
             "inputs": {name: kind.dump(value) for (name, kind), value in kinds},
         }
+        if not isinstance(event.id, str):
+            facts["id"] = event.id
         if event.label:
             facts |= {"label": event.label.value, "label_source": event.label.source[:4]}
         return entries.pack(facts, event.served or b"")
 
-    def _decode(self, entry: Entry) -> WaitingEvent:
+    def _decode(self, event_id: str, entry: Entry) -> WaitingEvent:
         (_, facts, served), kinds = entry, self._blueprint.parts.features
         if facts["shape"] != self._shape:
             raise ValueError("it arrived when the stream had other features, classes or keys")
@@ -325,6 +332,7 @@ class WaitingEvents(StateSection):
             facts, served = format_1.event(facts, served, numbers)
         return WaitingEvent(
             facts["sequence"],
+            facts.get("id", event_id),
             source := _stored_source(facts["source"]),
             self._blueprint.settings.source_of(source.partition),
             facts["since"],

@@ -38,8 +38,9 @@ class Job:
     model: Resident
     inputs: Sequence[Inputs]
     labels: list[float] | None
-    ids: list[Any] | None = None
+    ids: list[Any] | None = None  # With labels, only a row whose event has waited has one.
     served: Sequence[ServedEarlier] = ()  # by row, where labels came late
+    is_defaulted: bool = False  # whether its label is the `default_label`
 
 
 class Results(NamedTuple):
@@ -54,6 +55,7 @@ class Results(NamedTuple):
     inputs: list[Inputs]  # the rows of all its jobs
     forecasts: Float[np.ndarray, "stored served"]  # for each of them, and then spare room
     fresh_rows: Int[np.ndarray, " fresh"]  # those that were not answered before, and waiting
+    first_rows: list[int]  # of each job that was `learned`
 
 
 @final
@@ -186,7 +188,7 @@ class Runner:
 
     def _settle(self, plan: CallPlan, call: Call, result: CallResult) -> Results:
         """Give the models what they have learned, and sort out the jobs."""
-        kinds, _, _, rows = call.jobs[: len(plan.jobs)].T
+        kinds, _, firsts, rows = call.jobs[: len(plan.jobs)].T
         asked, kept = kinds == PREDICT, result.summaries[: len(plan.jobs), 0] == 1
         learned = list(compress(plan.jobs, kept.tolist()))
         memories = list(compress(plan.memories, kept.tolist()))
@@ -204,4 +206,4 @@ class Runner:
         summaries = result.summaries[np.flatnonzero(kept), 1:]
         (fresh,) = (call.served_at[: len(plan.inputs)] == FRESH).nonzero()
         outcomes = learned, summaries, memories, overflowed, answered, served
-        return Results(*outcomes, plan.inputs, result.served, fresh)
+        return Results(*outcomes, plan.inputs, result.served, fresh, firsts[kept].tolist())

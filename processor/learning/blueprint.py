@@ -107,11 +107,16 @@ class Blueprint:
         return np.hstack(columns)
 
     def predictions(self, served: Float[np.ndarray, "rows served"]) -> list[dict[str, Any]]:
-        forecast, _, rows_seen = self.program.served.unflatten(served)
+        forecast, _, rows_seen, *_ = self.program.served.unflatten(served)
         items = self.parts.task.predictions(forecast)
         for item, count in zip(items, np.nan_to_num(rows_seen).astype(int).tolist(), strict=True):
             item["rows_seen"] = count
         return items
+
+    def steps(self, served: Float[np.ndarray, "rows served"]) -> list[int | None]:
+        """The model's `step` when it made each forecast, where that was stored."""
+        steps = self.program.served.column(served, "step").tolist()
+        return [int(step) if step >= 0 else None for step in steps]
 
     def standing(
         self,

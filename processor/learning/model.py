@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,6 +20,11 @@ from processor.messages.parser import Examples, Parser
 from processor.settings import StreamSettings
 from producers.errors import DriftlineError
 from producers.messages import encode
+
+
+class Answer(NamedTuple):
+    items: list[dict[str, Any]]  # of a prediction
+    served: Float[np.ndarray, "rows served"]
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -45,16 +50,21 @@ class Model:
         It takes an event, a list of events, a batch or a data frame, of any length, with or
         without the envelope that `root` names. Labels in it are passed over.
         """
-        blueprint, items = self.blueprint, []
-        examples = _reader(blueprint)(orjson.loads(encode(message)))
-        step = min(blueprint.max_rows, 1024)  # so that few sizes are compiled, and none is large
-        for first in range(0, len(examples.inputs), step):
-            inputs: Any = examples.inputs[first : first + step]
-            x = blueprint.featurize(inputs, [self.memory] * len(inputs))
-            padded = np.pad(x, ((0, blueprint.padded(len(x)) - len(x)), (0, 0)))
-            served = np.asarray(_serve(blueprint.program, self.state, padded))
-            items += blueprint.predictions(served[: len(x)])
-        return with_ids(items, examples.ids)
+        examples = _reader(self.blueprint)(orjson.loads(encode(message)))
+        # So that few sizes are compiled, and none is large.
+        rows_a_call = min(len(examples.inputs), self.blueprint.max_rows, 1024)
+        return self.answer(examples, self.blueprint.padded(rows_a_call)).items
+
+    def answer(self, examples: Examples, rows_a_call: int) -> Answer:
+        """Each value of `rows_a_call` is compiled once."""
+        blueprint, calls = self.blueprint, []
+        for first in range(0, len(examples.inputs), rows_a_call):
+            inputs: Any = examples.inputs[first : first + rows_a_call]
+            x = np.zeros((rows_a_call, blueprint.program.width))
+            x[: len(inputs)] = blueprint.featurize(inputs, [self.memory] * len(inputs))
+            calls.append(np.asarray(_serve(blueprint.program, self.state, x))[: len(inputs)])
+        served = np.concatenate(calls)
+        return Answer(with_ids(blueprint.predictions(served), examples.ids), served)
 
     def summary(self) -> dict[str, Any]:
         """The model's part of a report: `step`, `rows_seen`, `posterior`, `metrics` and so on."""
@@ -113,7 +123,10 @@ def _reader(blueprint: Blueprint) -> Callable[[Any], Examples]:
 def _serve(
     program: Program, state: Any, x: Float[Array, "rows width"]
 ) -> Float[Array, "rows served"]:
-    return jax.vmap(program.served.flatten)(program.serve(program.tree(state), x))
+    def serve(state: Any, x: Float[Array, "rows width"]) -> Float[Array, "rows served"]:
+        return jax.vmap(program.served.flatten)(program.serve(program.tree(state), x))
+
+    return program.kept(serve)(state, x)
 
 
 @jax.jit(static_argnums=0)

@@ -56,6 +56,7 @@ class Served(NamedTuple):
     forecast: Any
     naive: Float[Array, "... naive"]
     rows_seen: Float[Array, "..."]  # the labels behind the model, or behind the row's series
+    step: Float[Array, "..."]  # the model's
 
 
 class Summary(NamedTuple):
@@ -104,6 +105,10 @@ class Layout:
             for name, shape in self.shapes.items()
         }
 
+    def column(self, flat: Any, name: str) -> Any:
+        """One leaf that is a single number."""
+        return flat[..., self._spans[name].start]
+
     def assemble(self, leaves: Mapping[str, Any]) -> Any:
         return jax.tree.unflatten(self._tree, [leaves[name] for name in self._names])
 
@@ -129,7 +134,7 @@ class Program(ABC):
         first = self.kept(lambda: self.serve(self._initial_state(), jnp.zeros((1, self.width))))
         rows = jax.eval_shape(first)
         names = under("forecast", self.estimator.forecast_arrays)
-        names |= {"naive": "naive", "rows_seen": "rows_seen"}
+        names |= {"naive": "naive", "rows_seen": "rows_seen", "step": "step"}
         return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property
@@ -144,7 +149,8 @@ class Program(ABC):
     ) -> Served:
         forecast = self.estimator.forecast(state.learner, x, mask)
         rows_seen = getattr(forecast, "rows_seen", jnp.full(len(x), state.rows_seen))
-        return Served(forecast, self.scoreboard.naive(state.tally, len(x)), rows_seen)
+        naive = self.scoreboard.naive(state.tally, len(x))
+        return Served(forecast, naive, rows_seen, jnp.full(len(x), state.step))
 
     def learn(
         self,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, PlainValidator, TypeAdapter
 
 from processor.estimators import ESTIMATORS
-from processor.parts import Document
+from processor.parts import Document, Identifier
 from processor.refusals import MAX_ROWS, Reason
 from processor.tasks import TASKS
 
@@ -29,10 +29,12 @@ def _any_of(types: Iterable[Any]) -> Any:
 
 if TYPE_CHECKING:
     _Scores = Any
+    _Item = Any
     _Items = Any
     _Posterior = Any
 else:
     _Scores = _any_of(task.Metrics for task in TASKS.values())
+    _Item = _any_of(task.Predicted for task in TASKS.values())
     _Items = _any_of(list[task.Predicted] for task in TASKS.values())
     _Posterior = _any_of(estimator.Posterior for estimator in ESTIMATORS.values())
 
@@ -111,16 +113,32 @@ class Standing(Document):
     baseline: Baseline
 
 
+class LateLabel(Document):
+    """A label beside what its event was served."""
+
+    id: Identifier
+    label: Identifier
+    is_default: bool
+    """Whether no label came, so that this is the `default_label`."""
+    step: _Whole | None
+    """That of the model which answered the event."""
+    served: _Item | None
+
+
 class Report(Standing, Envelope):
     """What a model makes of a labelled message."""
 
     type: Literal["report"]
+    late_labels: list[LateLabel] | None = None
+    """One for each row of this message whose event has waited."""
 
 
 class Prediction(Envelope):
     """The answer to an unlabelled message."""
 
     type: Literal["prediction"]
+    step: _Whole | None = None
+    """That of the model which made it: the messages that it had learned from."""
     predictions: _Items
     """One for each row, in order."""
 

@@ -46,9 +46,10 @@ def model_facts(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def event(old: dict[str, Any], body: memoryview, numbers: int) -> tuple[dict[str, Any], memoryview]:
-    """Its numbers stood before the forecast that it was served, which had no `rows_seen` last."""
+    """Its numbers stood before the forecast that it was served, with no `rows_seen` or `step`."""
     values = {"number": np.frombuffer(body, count=numbers).tolist(), "category": old["categories"]}
-    return old | {"inputs": values}, memoryview(bytes(body[8 * numbers :]) + bytes(8))
+    unknown = np.array([0.0, -1.0]).tobytes()
+    return old | {"inputs": values}, memoryview(bytes(body[8 * numbers :]) + unknown)
 
 
 def progress(facts: dict[str, Any]) -> dict[str, Any]:

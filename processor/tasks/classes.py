@@ -71,6 +71,9 @@ class ClassTask(Task):
     def labels(self, raw: list[Any]) -> list[float]:
         return list(map(self._position, raw))
 
+    def as_sent(self, label: float) -> Any:
+        return self._declared[int(label)]
+
     def predictions(self, forecast: Any) -> list[dict[str, Any]]:
         probabilities = np.asarray(forecast.probabilities)
         likeliest = (self._declared[best] for best in probabilities.argmax(1).tolist())
