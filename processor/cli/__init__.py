@@ -15,6 +15,7 @@ from processor.cli.models import models
 from processor.cli.onlookers import dashboard, watch
 from processor.cli.produce import produce
 from processor.cli.run import run
+from processor.cli.serve import serve
 from producers.errors import DriftlineError
 
 app = typer.Typer(
@@ -23,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (demo, run, evaluate, replay, watch, dashboard, broker, schema):
+for _command in (demo, run, serve, evaluate, replay, watch, dashboard, broker, schema):
     app.command()(_command)
 app.add_typer(produce, name="produce")
 app.add_typer(models, name="models")

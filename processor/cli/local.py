@@ -31,7 +31,9 @@ def demo(
         float | None,
         typer.Option(min=0.01, help="Messages a second (default: 5, or no limit with --steps)."),
     ] = None,
-    dashboard: Annotated[bool, typer.Option(help="Serve the dashboard too.")] = True,
+    dashboard: Annotated[
+        bool, typer.Option(help="Serve the dashboard, and predictions on request.")
+    ] = True,
     port: Annotated[
         int | None,
         typer.Option(min=0, max=65535, help="The dashboard's (default: 8050, or a free one)."),

@@ -59,12 +59,7 @@ def show(
     if key is None and settings.stream(stream).has_keys:
         raise DriftlineError(f"stream {stream!r} has a model for each key; choose one with --key")
     model = _at_least_one(settings, stream, None if key is None else [key])[0]
-    shown = {
-        "stream": stream,
-        **model.summary(),
-        "settings": model.settings.model_dump(mode="json"),
-    }
-    typer.echo(orjson.dumps(shown, option=orjson.OPT_INDENT_2))
+    typer.echo(orjson.dumps(model.shown(stream), option=orjson.OPT_INDENT_2))
 
 
 @models.command()

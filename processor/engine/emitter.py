@@ -40,6 +40,7 @@ class Statistics:
     predictions: int = 0  # rows answered
     joined_rows: int = 0  # answered first and learned later, and so counted in both
     forwarded: int = 0
+    handed_over: int = 0  # rows that a server has answered
     dead_letters: Counter[str] = field(default_factory=Counter)  # by reason
     label_timeouts: int = 0
     evicted_events: int = 0  # that stopped waiting early, because too many were
@@ -77,7 +78,7 @@ class Emitter:
         self._item_bytes = len(orjson.dumps(blueprint.parts.task.longest_prediction())) + 1
 
     def emit(self, results: Results) -> Iterator[Emitted]:
-        self._health.watch(results)
+        self._health.watch(results.inputs, results.forecasts, results.fresh_rows)
         self.statistics.joined_rows += len(results.inputs) - len(results.fresh_rows)
         if results.learned:
             yield from self._reports(results)
@@ -85,6 +86,11 @@ class Emitter:
             yield from self._predictions(results)
         for job in results.overflowed:
             yield self._overflow(job, "learning from it")
+
+    def note_handed_over(self, rows: Sequence[Any], served: bytes | None) -> None:
+        self.statistics.handed_over += 1
+        if served:
+            self._health.watch(rows, np.frombuffer(served)[None], np.arange(1))
 
     def dead_letter(
         self, record: Record, key: str | None, why: RefusalError, is_cut: bool = False

@@ -20,7 +20,8 @@ class Engine:
 
     `partitions` gives each stream's partition count, and the caller then opens those it holds.
     Without it every stream has one partition, which is open and empty. The caller also sees to it
-    that `schemas` has what the records need.
+    that `schemas` has what the records need. With `looks_twice` it feeds the repartition topic
+    back in even for one worker, so that a label cannot overtake a hand-over.
     """
 
     def __init__(
@@ -28,13 +29,14 @@ class Engine:
         settings: Settings,
         partitions: Mapping[str, int] | None = None,
         schemas: Schemas | None = None,
+        looks_twice: bool = False,
     ) -> None:
         schemas = Schemas() if schemas is None else schemas
         self._streams: dict[str, Stream] = {}
         for name in settings.streams:
             try:
                 self._streams[name] = Stream(
-                    settings, name, partitions[name] if partitions else 1, schemas
+                    settings, name, partitions[name] if partitions else 1, schemas, looks_twice
                 )
             except DriftlineError as error:
                 raise DriftlineError(f"streams.{name}: {error}") from None

@@ -24,9 +24,8 @@ from operator import itemgetter
 from typing import NamedTuple, final
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from processor.engine.runner import Results
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Inputs
 
@@ -250,8 +249,9 @@ class Health:
         unknown = np.full(count, math.nan)
         self.readings = Readings(unknown, unknown, unknown, math.nan)
 
-    def watch(self, results: Results) -> None:
-        chosen = results.fresh_rows
+    def watch(
+        self, rows: Sequence[Inputs], forecasts: _Table, chosen: Int[np.ndarray, " n"]
+    ) -> None:
         self._rows += len(chosen)
         if self._rows > self.first_rows and len(chosen) > self.rows_a_call:
             self._owed += max(len(chosen) * (self.first_rows / self._rows) ** 2, self.rows_a_call)
@@ -259,9 +259,9 @@ class Health:
                 return
             chosen = chosen[self._random.random(len(chosen)) < self._owed / len(chosen)]
             self._owed = 0.0
-        self._inputs += map(results.inputs.__getitem__, chosen.tolist())
+        self._inputs += map(rows.__getitem__, chosen.tolist())
         if len(chosen):
-            self._served.append(results.forecasts[chosen])
+            self._served.append(forecasts[chosen])
         if whole := len(self._inputs) // WINDOW * WINDOW:
             inputs, served = self._inputs, np.concatenate(self._served)
             self._inputs, self._served = inputs[whole:], [served[whole:]]

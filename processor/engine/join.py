@@ -62,15 +62,23 @@ class Join:
         self._endings_left = max(1, min(reports, self.most_endings))
 
     def ask(
-        self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
+        self,
+        shard: Shard,
+        record: Record,
+        key: str | None,
+        rows: Examples,
+        source: int,
+        served: Sequence[bytes | None] = (),
     ) -> None:
+        """Rows that a server has `served` only wait."""
         inputs: Any = rows.inputs
-        job = Job(record, key, shard.models.for_predicting(key), inputs, None, rows.ids)
+        job = Job(record, key, shard.models.for_predicting(key), inputs, None, rows.ids, served)
+        answering = [] if served else [job]
         if not (rows.ids and self._settings.label_timeout):
-            self.agenda.append(job)
+            self.agenda += answering
             return
         waiting = shard.waiting.add(job, shard.clocks[source].now, learned=shard.seen.tickets)
-        self.agenda.append(job)
+        self.agenda += answering
         if self._settings.deduplicate:
             self._statistics.duplicates += len(rows.ids) - rows.ids.count(None) - len(waiting)
         for _, row_id in waiting if shard.early.labels else ():

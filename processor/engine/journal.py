@@ -65,7 +65,7 @@ class Journal(StateSection):
             follows = (
                 trail
                 and trail.model is model
-                and _step(trail.model) == trail.step + len(trail.unwritten)
+                and step_of(trail.model) == trail.step + len(trail.unwritten)
             )
             if whole or not trail or not follows:
                 due.add(key)
@@ -84,13 +84,13 @@ class Journal(StateSection):
                 self._changes += ((_item(number, key), None) for number in range(trail.count))
                 self._cost -= trail.cost
             if model := models.get(key):
-                self._trails[key] = _Trail(model, _step(model))
+                self._trails[key] = _Trail(model, step_of(model))
         self._unwritten_rows = 0
         return due
 
     def replay(self, models: Mapping[str | None, Resident], strictly: bool = True) -> None:
         """Bring restored models up to date. An onlooker may have read half a commit."""
-        self._trails = {key: _Trail(model, _step(model)) for key, model in models.items()}
+        self._trails = {key: _Trail(model, step_of(model)) for key, model in models.items()}
         jobs: list[Job] = []
         for key, loaded in self._loaded.items():
             for number in range(len(loaded)):
@@ -99,7 +99,7 @@ class Journal(StateSection):
                     if strictly:
                         raise ValueError(f"the journal of key {key!r} does not follow its snapshot")
                     break
-                messages = list(self._decode(key, trail.model, entry))
+                messages = list(jobs_in(self._blueprint, key, trail.model, entry))
                 trail.model.active = tuple(entry.facts["active"])
                 trail.count, trail.step = trail.count + 1, trail.step + len(messages)
                 trail.cost += self.entry_cost + sum(len(job.inputs) for job in messages)
@@ -159,21 +159,21 @@ class Journal(StateSection):
         served = (each for job in trail.unwritten for each in job.served if each)
         return entries.pack(facts, *served)
 
-    def _decode(self, key: str | None, model: Resident, entry: Entry) -> Iterator[Job]:
-        kinds, at = self._blueprint.parts.features.values(), 0
-        for labels, rows, sizes in entry.facts["messages"]:
-            inputs = [
-                tuple(kind.load(value) for kind, value in zip(kinds, row, strict=True))
-                for row in rows
-            ]
-            served = [bytes(entry.body[at : (at := at + size)]) or None for size in sizes]
-            yield Job(_NOWHERE, key, model, inputs, labels, served=served)
+
+def jobs_in(blueprint: Blueprint, key: str | None, model: Resident, entry: Entry) -> Iterator[Job]:
+    kinds, at = blueprint.parts.features.values(), 0
+    for labels, rows, sizes in entry.facts["messages"]:
+        inputs = [
+            tuple(kind.load(value) for kind, value in zip(kinds, row, strict=True)) for row in rows
+        ]
+        served = [blueprint.usable(entry.body[at : (at := at + size)]) for size in sizes]
+        yield Job(_NOWHERE, key, model, inputs, labels, served=served)
 
 
 def _item(number: int, key: str | None) -> bytes:
     return b"%d/%b" % (number, (key or "").encode())
 
 
-def _step(model: Resident) -> int:
+def step_of(model: Resident) -> int:
     arrays: Any = model.state
     return int(arrays["step"])

@@ -12,7 +12,6 @@ that changed.
 """
 
 import heapq
-import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -59,7 +58,6 @@ _REFUSALS = {
         "it gave way to newer events, and was learned with `default_label`; see `max_waiting`",
     ),
 }
-_WHAT_A_ROW_MEANS = ("task", "features", "categorical", "classes", "keyed", "key_field")
 _DEFAULT_LIMIT, _DEFAULT_BYTES = 100_000, 2**28
 
 
@@ -107,8 +105,6 @@ class WaitingEvents(StateSection):
         if self._has_default and self._ripe_age == self._timeout:
             # Of events with one timestamp, the labelled ones must not go ahead of the defaulted.
             self._ripe_age += 1
-        meaning = [blueprint.shape[key] for key in _WHAT_A_ROW_MEANS]
-        self._shape = zlib.crc32(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS))
         self.events: OrderedDict[Ticket, WaitingEvent] = OrderedDict()
         self._traces: OrderedDict[Ticket, tuple[int, Fate]] = OrderedDict()
         self._timeline: Timeline[Ticket] = Timeline()
@@ -136,11 +132,11 @@ class WaitingEvents(StateSection):
             is_settled = self._has_default and ticket and self._fate(ticket) not in _UNLEARNED
             if ticket and ticket not in self.events and ticket not in learned and not is_settled:
                 self._sequence += 1
-                pending = Pending(job, row)
                 facts = self._sequence, ids[row], source, clock, now
-                event = WaitingEvent(*facts, job.inputs[row], pending)
-                self.events[ticket] = event
-                self._unanswered.append((event, pending))
+                served = job.served[row] if job.served else Pending(job, row)
+                self.events[ticket] = event = WaitingEvent(*facts, job.inputs[row], served)
+                if isinstance(served, Pending):
+                    self._unanswered.append((event, served))
                 self._traces.pop(ticket, None)
                 self._timeline.add(ticket, clock, now)
                 self._changed.add(ticket)
@@ -309,13 +305,11 @@ class WaitingEvents(StateSection):
                 raise RefusalError(Reason.NON_FINITE_RESULT, detail)
 
     def _encode(self, event: WaitingEvent) -> bytes:
-        kinds = zip(self._blueprint.parts.features.items(), event.inputs, strict=True)
         facts = {
             "sequence": event.sequence,
-            "shape": self._shape,
             "source": event.source[:4],
             "since": event.since,
-            "inputs": {name: kind.dump(value) for (name, kind), value in kinds},
+            **dump_row(self._blueprint, event.inputs),
         }
         if not isinstance(event.id, str):
             facts["id"] = event.id
@@ -325,9 +319,7 @@ class WaitingEvents(StateSection):
 
     def _decode(self, event_id: str, entry: Entry) -> WaitingEvent:
         (_, facts, served), kinds = entry, self._blueprint.parts.features
-        if facts["shape"] != self._shape:
-            raise ValueError("it arrived when the stream had other features, classes or keys")
-        if entry.format == 1:
+        if entry.format == 1 and facts["shape"] == self._blueprint.row_meaning:
             numbers = kinds["number"].width if "number" in kinds else 0
             facts, served = format_1.event(facts, served, numbers)
         return WaitingEvent(
@@ -336,13 +328,26 @@ class WaitingEvents(StateSection):
             source := _stored_source(facts["source"]),
             self._blueprint.settings.source_of(source.partition),
             facts["since"],
-            tuple(kind.load(facts["inputs"][name]) for name, kind in kinds.items()),
-            # Other settings may have served another kind of forecast, which is of no use now.
-            bytes(served) if len(served) == 8 * self._blueprint.program.served.size else None,
+            load_row(self._blueprint, facts),
+            self._blueprint.usable(served),
             HeldLabel(float(facts["label"]), _stored_source(facts["label_source"]))
             if "label" in facts
             else None,
         )
+
+
+def dump_row(blueprint: Blueprint, inputs: Inputs) -> dict[str, Any]:
+    kinds = zip(blueprint.parts.features.items(), inputs, strict=True)
+    values = {name: kind.dump(value) for (name, kind), value in kinds}
+    return {"shape": blueprint.row_meaning, "inputs": values}
+
+
+def load_row(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
+    if facts["shape"] != blueprint.row_meaning:
+        raise ValueError("it arrived when the stream had other features, classes or keys")
+    return tuple(
+        kind.load(facts["inputs"][name]) for name, kind in blueprint.parts.features.items()
+    )
 
 
 def _without_value(record: Record) -> Record:

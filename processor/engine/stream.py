@@ -14,15 +14,18 @@ import numpy as np
 
 from processor.codecs.keys import String
 from processor.codecs.schemas import Schemas
-from processor.engine import routing
+from processor.engine import hand_overs, routing
 from processor.engine.emitter import Emitter
+from processor.engine.hand_overs import HandOver
 from processor.engine.join import Join, Label, Refused
+from processor.engine.late_labels import tickets_of
 from processor.engine.runner import Job, Runner
 from processor.engine.shard import Shard
 from processor.features import UNCLAIMED
 from processor.learning.blueprint import Blueprint
 from processor.messages.decoder import SKIPPED, Decoder
-from processor.refusals import RefusalError
+from processor.messages.parser import Examples
+from processor.refusals import Reason, RefusalError
 from processor.settings import Settings
 from producers.records import Output, Record
 
@@ -32,7 +35,9 @@ _OUTCOMES = (Refused, Output)
 
 @final
 class Stream:
-    def __init__(self, settings: Settings, name: str, partitions: int, schemas: Schemas) -> None:
+    def __init__(
+        self, settings: Settings, name: str, partitions: int, schemas: Schemas, looks_twice: bool
+    ) -> None:
         self.name, self.settings = name, settings.streams[name]
         self.homes = 1 if self.settings.label_topic else partitions
         self.blueprint = Blueprint(self.settings)
@@ -46,6 +51,7 @@ class Stream:
         self._uses_kafka_key = self.settings.uses_kafka_key
         self._uses_key_fields = bool(self.settings.key_fields)
         self._goes_by_event = self.settings.clock == "event"
+        self._looks_twice = looks_twice
         self._emitter = Emitter(settings, name, self.blueprint)
         self.statistics = self._emitter.statistics
 
@@ -101,7 +107,7 @@ class Stream:
             elif message is SKIPPED:
                 self.statistics.skipped += 1
             else:
-                self._join(join, home, record, key, message, source)
+                self._join(join, home, record, key, message, source, arrived)
             if has_timeouts and not join.make_room(home):
                 return False
         return True
@@ -118,12 +124,17 @@ class Stream:
         decoder = self._labels if is_label else self._events
         key, message, time = None, None, None if self._goes_by_event else record.timestamp
         try:
+            if is_forwarded and hand_overs.is_hand_over(arrived):
+                event = hand_overs.unpack(self.blueprint, arrived, self.homes)
+                return record, event.key, event, event.time if self._goes_by_event else time, reader
             if self._uses_kafka_key and not is_label:
                 read_key = self._forwarded_key if is_forwarded else decoder.kafka_key
                 key = read_key(record.key, record.headers)
             message = decoder.message(record)
             if self._goes_by_event:
                 time = decoder.time(message)
+            if is_forwarded and hand_overs.first_refusal(arrived):
+                time = None  # The clock has had it.
             if is_label or message is SKIPPED:  # A label's home is its reader.
                 return record, key, message, time, reader
             if self._uses_key_fields:
@@ -137,15 +148,28 @@ class Stream:
             return record, key, Refused(record, key, decoder.explained(why, message)), time, reader
 
     def _join(
-        self, join: Join, home: Shard, record: Record, key: str | None, message: Any, source: int
+        self,
+        join: Join,
+        home: Shard,
+        record: Record,
+        key: str | None,
+        message: Any,
+        source: int,
+        arrived: Record,
     ) -> None:
         is_label = record.topic == self.settings.label_topic
         try:
             if is_label:
                 join.learn_from_label_topic(home, record, *self._labels_in(message, record))
                 return
+            if type(message) is HandOver:
+                join.ask(home, record, key, message.row, source, [message.served])
+                self._emitter.note_handed_over(message.row.inputs, message.served)
+                return
             rows = self.blueprint.parser.parse(message)
             if rows.labels:
+                if arrived is not record:
+                    self._uphold_first_refusal(arrived, home, key, rows)
                 join.learn(home, record, key, rows, source)
             else:
                 self._emitter.require_room(rows)
@@ -154,7 +178,21 @@ class Stream:
                 join.rows_left -= len(rows.inputs)
         except RefusalError as why:
             decoder = self._labels if is_label else self._events
-            join.agenda.append(Refused(record, key, decoder.explained(why, message)))
+            outcome: Any = Refused(record, key, decoder.explained(why, message))
+            if why.reason is Reason.ORPHAN_LABEL and self._looks_twice and arrived is record:
+                with suppress(RefusalError):
+                    forwarded = routing.forward(record, key, self.repartition_topic, home.partition)
+                    outcome = hand_overs.for_second_look(forwarded, why)
+            join.agenda.append(outcome)
+
+    def _uphold_first_refusal(
+        self, arrived: Record, home: Shard, key: str | None, rows: Examples
+    ) -> None:
+        """An event that has come by the topic since must not count, or timing would decide."""
+        if refusal := hand_overs.first_refusal(arrived):
+            events = map(home.waiting.events.get, tickets_of(key, rows.ids))
+            if not any(event and event.source.topic == self.repartition_topic for event in events):
+                raise refusal
 
     def time_of(self, arrived: Record) -> int | None:
         """When a record is from, by this stream's `clock`."""
@@ -163,6 +201,8 @@ class Stream:
             return record.timestamp
         decoder = self._labels if arrived.topic == self.settings.label_topic else self._events
         with suppress(RefusalError):
+            if record.topic == self.repartition_topic and hand_overs.is_hand_over(record):
+                return hand_overs.unpack(self.blueprint, record, self.homes).time
             return decoder.time(decoder.message(record))
         return None
 

@@ -1,8 +1,9 @@
 """Listening on a port, and Starlette's routes served there by uvicorn from a thread.
 
-The dashboard brings routes of its own. A worker's are here: `/metrics`, `/healthz` and `/readyz`.
+The dashboard and `serve` bring their own. A worker's are here: `/metrics`, `/healthz`, `/readyz`.
 """
 
+import ipaddress
 import logging
 import os
 import socket
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -36,12 +38,35 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
     """A listening socket, or an error that says why the address cannot be had."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
         raise DriftlineError(
             f"cannot listen on {host}:{port} ({cause.lower()}); choose another with {flag}"
         ) from error
+    # Or each body would wait 40 ms for the client to acknowledge its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def own_names(listener: socket.socket) -> list[str]:
+    """On loopback, a request under any other name is some web site's doing (DNS rebinding)."""
+    return ["localhost", _host_of(listener)] if is_loopback(listener) else ["*"]
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    is_any = ipaddress.ip_address(host).is_unspecified
+    return f"http://{'localhost' if is_any else _host_of(listener)}:{port}"
+
+
+def _host_of(listener: socket.socket) -> str:
+    host = listener.getsockname()[0]
+    return f"[{host}]" if ":" in host else host
 
 
 @contextmanager
@@ -69,16 +94,11 @@ def serving(
 @contextmanager
 def serve_status(status: "Status", host: str, port: int) -> Iterator[int]:
     """Answer in the background until the block ends. Yields the port, for when 0 was asked for."""
-
-    def metrics(request: Request) -> Response:
-        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return Response(encode(status.registry), media_type=content_type)
-
     routes = [
-        Route("/metrics", metrics),
-        Route("/healthz", lambda _: _text("alive") if status.is_alive else _text("stuck", 503)),
-        Route("/readyz", lambda _: _text(status.summary, 200 if status.is_ready else 503)),
-        Route("/{other:path}", lambda _: _text("Try /metrics, /healthz or /readyz.", 404)),
+        metrics_route(status.registry),
+        Route("/healthz", lambda _: text("alive") if status.is_alive else text("stuck", 503)),
+        Route("/readyz", lambda _: text(status.summary, 200 if status.is_ready else 503)),
+        Route("/{other:path}", lambda _: text("Try /metrics, /healthz or /readyz.", 404)),
     ]
     listener = listen(host, port, "--http-port")
     # Probes and Prometheus send host names of their own, and a stray request is not worth a line.
@@ -88,5 +108,13 @@ def serve_status(status: "Status", host: str, port: int) -> Iterator[int]:
         yield port
 
 
-def _text(line: str, code: int = 200) -> Response:
+def metrics_route(registry: CollectorRegistry) -> Route:
+    async def metrics(request: Request) -> Response:
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return Response(encode(registry), media_type=content_type)
+
+    return Route("/metrics", metrics)
+
+
+def text(line: str, code: int = 200) -> Response:
     return PlainTextResponse(f"{line}\n", code)

@@ -1,5 +1,6 @@
 """Everything that follows from one stream's settings, and that all its models share."""
 
+import zlib
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
@@ -7,6 +8,7 @@ from operator import is_, itemgetter
 from typing import Any, final
 
 import numpy as np
+import orjson
 from jaxtyping import Float
 
 from filters.beliefs import MOST_DENSE_PARAMETERS
@@ -22,6 +24,8 @@ from processor.settings import StreamSettings
 from producers.errors import DriftlineError
 
 Memory = tuple[Any, ...]  # what one model keeps for each kind of feature
+
+_WHAT_A_ROW_MEANS = ("task", "features", "categorical", "classes", "keyed", "key_field")
 
 
 # Streams that learn alike share their compiled code.
@@ -76,6 +80,12 @@ class Blueprint:
     def shape(self) -> dict[str, Any]:
         return self.settings.shape()
 
+    @cached_property
+    def row_meaning(self) -> int:
+        """A checksum of the settings that a stored row depends on."""
+        meaning = [self.shape[key] for key in _WHAT_A_ROW_MEANS]
+        return zlib.crc32(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS))
+
     def padded(self, rows: int) -> int:
         return self._sizes[bisect_left(self._sizes, rows)]
 
@@ -112,6 +122,10 @@ class Blueprint:
         for item, count in zip(items, np.nan_to_num(rows_seen).astype(int).tolist(), strict=True):
             item["rows_seen"] = count
         return items
+
+    def usable(self, served: Any) -> bytes | None:
+        """A row's stored forecast, unless other settings served one of another kind."""
+        return bytes(served) if len(served) == 8 * self.program.served.size else None
 
     def steps(self, served: Float[np.ndarray, "rows served"]) -> list[int | None]:
         """The model's `step` when it made each forecast, where that was stored."""

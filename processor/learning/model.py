@@ -72,6 +72,11 @@ class Model:
         (standing,) = documents.render(self.blueprint.standing(summary[None], [self.memory]))
         return {"key": self.key, **orjson.loads(standing)}
 
+    def shown(self, stream: str) -> dict[str, Any]:
+        """What `models show` prints."""
+        settings = self.settings.model_dump(mode="json")
+        return {"stream": stream, **self.summary(), "settings": settings}
+
     def under(self, blueprint: Blueprint, ignoring: tuple[str, ...] = ()) -> "Model":
         """The same model with other settings, which may differ in anything but its shape."""
         require_shape(self.blueprint, blueprint, ignoring)

@@ -62,6 +62,13 @@ class Decoder:
             return SKIPPED
         return self._fields.flatten(message)
 
+    def request(self, body: bytes) -> Any:
+        """A message that came over HTTP, and so need not be in its envelope."""
+        message = self._decode(body)
+        return self._fields.flatten(
+            paths.find(message, self._root, message) if self._root else message
+        )
+
     def field_key(self, events: list[dict[str, Any]]) -> str:
         """The one key that these events have in the `key_field`."""
         fields = self._settings.key_fields

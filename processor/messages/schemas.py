@@ -143,6 +143,24 @@ class Prediction(Envelope):
     """One for each row, in order."""
 
 
+class Answer(Prediction):
+    """A prediction from `driftline serve`."""
+
+    source: None  # type: ignore[assignment]
+    staleness: float
+    """Seconds since the server was last known to have all that the workers had committed."""
+    handed_over: bool | None
+    """Whether its events surely wait for their labels. Null if none is to."""
+
+
+class Refusal(Document):
+    """Why `driftline serve` has no answer."""
+
+    reason: str
+    detail: str
+    """For people. Its wording may change."""
+
+
 class DeadLetter(Envelope):
     """A message that was refused, whole."""
 

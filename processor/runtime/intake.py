@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import final
 
 from processor.engine import routing
+from processor.engine.hand_overs import is_hand_over
 from processor.runtime.lanes import Lane
 from processor.runtime.merge import size_of
 from processor.runtime.pacing import Pacing
@@ -93,7 +94,14 @@ class Intake:
         self._status.find_registry()
         for lane in self._lanes:
             lane.merge.add(records)
+        self._watch_beside({r.topic for r in records if r.topic in forwarded and is_hand_over(r)})
         return True
+
+    def _watch_beside(self, served: set[str]) -> None:
+        """A server's events must keep pace with their labels, or a backlog would time them out."""
+        for lane in self._lanes if served else ():
+            if any(partition.topic in served for partition in lane.partitions):
+                self._watched += set(lane.partitions).difference(self._watched)
 
     def _look_at_ends(self) -> None:
         """Not at every poll, or under steady traffic some partition would always be behind."""

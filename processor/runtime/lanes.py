@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import final
 
 from processor.engine import Engine
+from processor.engine.hand_overs import is_hand_over
 from processor.runtime.merge import Merge, Timer
 from processor.runtime.pacing import Backlog, Pacing
 from processor.runtime.topology import Topology
@@ -105,6 +106,6 @@ def _timers(
 def _after_the_earlier(timer: Timer, ends: Offsets) -> Timer:
     def time_of(record: Record) -> float | None:
         is_earlier = record.offset < ends[TopicPartition(record.topic, record.partition)]
-        return -math.inf if is_earlier else timer(record)
+        return None if is_earlier and not is_hand_over(record) else timer(record)
 
     return time_of

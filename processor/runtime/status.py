@@ -26,6 +26,7 @@ _COUNTERS = {
     "rows": ("rows", "Rows learned from."),
     "predictions": ("predictions", "Rows answered with a prediction."),
     "forwarded": ("forwarded", "Messages sent on to their model's partition."),
+    "handed_over": ("handed_over", "Events that `driftline serve` answered and handed over."),
     "label_timeouts": ("label_timeouts", "Events whose label did not come in time."),
     "evicted_events": ("evicted_events", "Events that stopped waiting because too many were."),
     "expired_models": ("expired_models", "Models forgotten after idle_timeout."),

@@ -61,7 +61,7 @@ class Worker:
         Engine(settings, partitions=dict.fromkeys(settings.streams, 1))
         first = self._prepare_topics()
         counts = {name: first.partitions[stream.topic] for name, stream in settings.streams.items()}
-        engine = Engine(settings, counts, self._registry.schemas)
+        engine = Engine(settings, counts, self._registry.schemas, looks_twice=True)
         engine.warm_up()  # The group would wait for a member that compiles.
         # A poll makes thousands of objects that all die together, so frequent sweeps find nothing.
         gc.freeze()

@@ -18,7 +18,8 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from processor.keys import Keys, NonNegative, Positive, TopicName
+from processor.keys import Keys, Natural, NonNegative, Positive, TopicName
+from processor.refusals import MAX_MESSAGE_BYTES
 from processor.settings.stream import StreamSettings
 from producers.connection import Connection
 from producers.errors import DriftlineError
@@ -59,12 +60,22 @@ class RegistrySettings(Keys):
         return self
 
 
+class HttpSettings(Keys):
+    """Who may ask `driftline serve`, and for how much: the `[http]` table."""
+
+    token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    max_body_bytes: Annotated[Natural, Field(le=MAX_MESSAGE_BYTES)] = 2**20
+    max_requests: Natural = 256
+    hand_over_timeout: Positive = 1.0
+
+
 class Settings(Keys):
     """One Driftline application: a consumer group and the streams it learns from."""
 
     name: Name = "driftline"
     kafka: Connection = Connection()
     schema_registry: RegistrySettings = RegistrySettings()
+    http: HttpSettings = HttpSettings()
     streams: dict[Name, StreamSettings] = Field(default_factory=dict)
 
     commit_interval: NonNegative = 0.1
@@ -224,11 +235,12 @@ def _suggestion(keys: list[str]) -> str:
         "under [kafka]": Connection,
         "under [streams.NAME]": StreamSettings,
         "under [schema_registry]": RegistrySettings,
+        "under [http]": HttpSettings,
     }
     for place, model in tables.items():
         if keys[-1] in model.model_fields:
             return f"; it belongs {place}"
-    is_registry = keys[:-1] == ["schema_registry"]
-    valid = list(tables.values())[-1 if is_registry else len(keys) - 1].model_fields
+    by_depth = StreamSettings if len(keys) > 2 else Settings
+    valid = tables.get(f"under [{'.'.join(keys[:-1])}]", by_depth).model_fields
     nearest = difflib.get_close_matches(keys[-1].lower(), valid, n=1, cutoff=0.5)
     return f"; did you mean `{nearest[0]}`?" if nearest else f"; valid keys: {', '.join(valid)}"

@@ -14,7 +14,7 @@ from kafka.partitioner import murmur2
 
 from producers.connection import Connection
 from producers.errors import DeliveryError, TransportError
-from producers.records import Assignment, GroupOffsets, Offsets, Output, TopicPartition
+from producers.records import Assignment, GroupOffsets, Headers, Offsets, Output, TopicPartition
 from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
 from producers.transport.internals import MendedProducer
 
@@ -37,7 +37,9 @@ def _hash(key: bytes) -> int:
 class Sender:
     """An idempotent producer for one topic, whose every failure is a `DeliveryError`."""
 
-    def __init__(self, connection: Connection, topic: str, timeout: float) -> None:
+    def __init__(
+        self, connection: Connection, topic: str, timeout: float, linger: float = 0.005
+    ) -> None:
         self._topic, self._timeout = topic, timeout
         self._pending: deque[tuple[Any, int]] = deque()
         self._pending_bytes = self.confirmed = 0
@@ -45,16 +47,18 @@ class Sender:
             MendedProducer,
             enable_idempotence=True,
             acks="all",
-            linger_ms=5,
+            linger_ms=int(linger * 1000),
             batch_size=256 << 10,
             delivery_timeout_ms=int(timeout * 1000),
             request_timeout_ms=int(min(30, timeout / 2) * 1000),
             max_block_ms=int(timeout * 1000),
         )
 
-    def send(self, value: bytes, key: bytes | None, partition: int | None) -> None:
+    def send(
+        self, value: bytes, key: bytes | None, partition: int | None, headers: Headers = ()
+    ) -> None:
         try:
-            future = self._producer.send(self._topic, value, key, partition=partition)
+            future = self._producer.send(self._topic, value, key, list(headers), partition)
         except KafkaError as error:
             raise self._failure(error) from error
         self._pending.append((future, len(value)))

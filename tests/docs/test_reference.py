@@ -13,7 +13,7 @@ from processor.cli import app
 from processor.messages.schemas import MESSAGES
 from processor.refusals import Reason
 from processor.settings import Settings, StreamSettings, parse_settings
-from processor.settings.application import RegistrySettings
+from processor.settings.application import HttpSettings, RegistrySettings
 from producers import Connection
 
 ROOT = Path(__file__).parents[2]
@@ -31,8 +31,8 @@ def first_columns(page):
 
 def test_every_setting_and_every_reason_has_its_row():
     keys = {*Settings.model_fields, *Connection.model_fields, *StreamSettings.model_fields}
-    keys |= {*RegistrySettings.model_fields}
-    tables = {"kafka", "schema_registry", "streams"}
+    keys |= {*RegistrySettings.model_fields, *HttpSettings.model_fields}
+    tables = {"kafka", "http", "schema_registry", "streams"}
     assert first_columns(ROOT / "docs/settings.md") == keys - tables
     assert first_columns(ROOT / "docs/messages.md") >= set(Reason)
 

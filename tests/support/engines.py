@@ -35,9 +35,9 @@ class Driver:
     With `apart`, each partition is another worker's.
     """
 
-    def __init__(self, stream, partitions=1, apart=False, **changes):
+    def __init__(self, stream, partitions=1, apart=False, looks_twice=False, **changes):
         self.stream, self.partitions, self._apart = stream | changes, partitions, apart
-        self.state_log = []
+        self.state_log, self._looks_twice = [], looks_twice
         self._offsets = Counter()
         self._start()
 
@@ -45,6 +45,10 @@ class Driver:
         value = message if isinstance(message, bytes | None) else json.dumps(message).encode()
         key = key.encode() if isinstance(key, str) else key
         return self._append(topic, partition, time, key, value)
+
+    def sent(self, output, time=0):
+        """The record that an output becomes."""
+        return self._append(output.topic, output.partition, time, *output[2:])
 
     def send(self, *messages, **where):
         return self.poll([self.record(message, **where) for message in messages])
@@ -59,8 +63,7 @@ class Driver:
         for output in itertools.chain(*map(Engine.process, self.engines, shares)):
             assert len(output.value) <= 1_000_000
             if output.topic.endswith(".repartition"):
-                place = (output.topic, output.partition, 2**40)
-                forwarded.append(self._append(*place, output.key, output.value, output.headers))
+                forwarded.append(self.sent(output, 2**40))
             else:
                 answers.append(json.loads(output.value))
         return answers + (self.poll(forwarded) if forwarded else [])
@@ -89,7 +92,10 @@ class Driver:
     def _start(self):
         settings = parse_settings({"streams": {"s": self.stream}})
         workers = self.partitions if self._apart else 1
-        self.engines = [Engine(settings, {"s": self.partitions}) for _ in range(workers)]
+        self.engines = [
+            Engine(settings, {"s": self.partitions}, None, self._looks_twice)
+            for _ in range(workers)
+        ]
         self.engine = self.engines[0]
         for partition in range(self.partitions):
             shard = self._engine_of(partition).open("s", partition)

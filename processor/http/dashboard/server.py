@@ -1,6 +1,5 @@
 """The routes of the dashboard: the page, its data, and nothing that writes."""
 
-import ipaddress
 import socket
 import time
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 
 from processor.board import Board, OpenReader, StreamBoard
 from processor.http.dashboard.surfaces import Surfaces
-from processor.http.server import serving
+from processor.http.server import address_of, own_names, serving
 
 DEFAULT_PORT = 8050
 _MATCHES = 50
@@ -37,14 +36,12 @@ def serve_dashboard(
     board: Board, open_reader: OpenReader, listener: socket.socket
 ) -> Iterator[str]:
     """Serve from a thread while the block runs, and give the address. The caller feeds `board`."""
-    host, port = listener.getsockname()[:2]
-    address = ipaddress.ip_address(host)
-    netloc = f"[{host}]" if address.version == 6 else host
-    # On loopback, a request under any other name is some web site's doing (DNS rebinding).
-    hosts = ["localhost", netloc] if address.is_loopback else ["*"]
     surfaces = Surfaces(board.settings, open_reader)
-    with surfaces, serving(_routes(board, surfaces), listener, hosts, headers=_HEADERS):
-        yield f"http://{'localhost' if address.is_unspecified else netloc}:{port}"
+    with (
+        surfaces,
+        serving(_routes(board, surfaces), listener, own_names(listener), headers=_HEADERS),
+    ):
+        yield address_of(listener)
 
 
 def _routes(board: Board, surfaces: Surfaces) -> list[BaseRoute]:

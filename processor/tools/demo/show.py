@@ -14,7 +14,14 @@ import tomllib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
@@ -24,9 +31,12 @@ from rich.console import Console
 
 from processor.board import Board, OpenReader, output_topics
 from processor.engine import Engine, Record
+from processor.engine.replica import Replica
 from processor.http.dashboard.server import DEFAULT_PORT, serve_dashboard
 from processor.http.server import LOOPBACK, listen
+from processor.http.serving import routes
 from processor.runtime import TopicReader
+from processor.runtime.replicas import AlwaysCurrent, Desk, following
 from processor.runtime.topology import topics_removed_after
 from processor.runtime.worker import Worker
 from processor.settings import Settings, parse_settings
@@ -44,6 +54,7 @@ class Pipeline:
     settings: Settings
     send: Callable[[str, Message], None]  # To the stream of this name.
     open_reader: OpenReader
+    open_desks: Callable[[], AbstractContextManager[tuple[dict[str, Desk], Any]]]
     check: Callable[[], None] = lambda: None  # Raises whatever has stopped the processor.
 
 
@@ -52,7 +63,7 @@ def run_demo(
 ) -> None:
     """Run until both streams have learned `steps` messages, or until a `KeyboardInterrupt`."""
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(port)) if dashboard else None
+        listener = stack.enter_context(_listen(port, DEFAULT_PORT)) if dashboard else None
         pipeline = _start(broker, stack)
         board = Board(pipeline.settings)
         reader = pipeline.open_reader(output_topics(pipeline.settings), None)
@@ -60,6 +71,7 @@ def run_demo(
         if listener:
             address = stack.enter_context(serve_dashboard(board, pipeline.open_reader, listener))
             _say(f"Dashboard: {address}")
+            _serve(pipeline, None if port is None else 0, stack)
         if steps is None:
             _say("Press Ctrl-C to stop.")
         feeding = _start_feeding(pipeline, board, steps, rate, stack)
@@ -73,10 +85,17 @@ def run_demo(
         Console().print(terminal.summary(board))
 
 
-def _listen(port: int | None) -> socket.socket:
+def _serve(pipeline: Pipeline, port: int | None, stack: ExitStack) -> None:
+    listener = stack.enter_context(_listen(port, routes.DEFAULT_PORT))
+    desks, _ = stack.enter_context(pipeline.open_desks())
+    address = stack.enter_context(routes.serve_predictions(pipeline.settings, desks, listener))
+    _say(f"""Ask: curl {address}/v1/streams/moons/predict -d '{{"x0": 0.5, "x1": 1}}'""")
+
+
+def _listen(port: int | None, usual: int) -> socket.socket:
     if port is None:
         with suppress(DriftlineError):
-            return listen(LOOPBACK, DEFAULT_PORT)
+            return listen(LOOPBACK, usual)
     return listen(LOOPBACK, port or 0)
 
 
@@ -179,6 +198,7 @@ def _running(settings: Settings) -> Iterator[Pipeline]:
             settings,
             send=lambda name, message: producers[name].send(message),
             open_reader=partial(TopicReader, settings.kafka),
+            open_desks=partial(following, settings),
             check=check,
         )
 
@@ -186,13 +206,22 @@ def _running(settings: Settings) -> Iterator[Pipeline]:
 def in_process() -> Pipeline:
     settings = demo_settings()
     engine, topics = Engine(settings), _Topics()
+    desks: dict[str, Desk] = {}
+
+    def open_desks() -> AbstractContextManager[tuple[dict[str, Desk], None]]:
+        desks.update({n: Desk(Replica(settings, n), AlwaysCurrent()) for n in settings.streams})
+        return nullcontext((desks, None))
 
     def send(stream: str, message: Message) -> None:
         record = topics.append(settings.streams[stream].topic, None, encode(message))
-        for output in [*engine.process([record]), *engine.snapshots()]:
+        outputs, snapshots = engine.process([record]), engine.snapshots()
+        if desk := desks.get(stream):
+            desk.replica.take(snapshots)
+            desk.replica.publish()
+        for output in [*outputs, *snapshots]:
             topics.append(output.topic, output.key, output.value)
 
-    return Pipeline(settings, send, lambda names, last: _Reader(topics, names, last))
+    return Pipeline(settings, send, lambda names, last: _Reader(topics, names, last), open_desks)
 
 
 @final

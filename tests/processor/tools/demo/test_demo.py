@@ -30,6 +30,9 @@ def test_without_java_it_says_so_once_and_still_shows_everything():
         assert fetch(demo.log, "/api/view?stream=linear")["points"][0]["step"] == 1
         surface = demo.wait_until(lambda: fetch(demo.log, "/api/surface?stream=moons"))
         assert surface["classes"] == ["0", "1"]
+        address, body = re.search(r"curl (\S+) -d '(.*)'", demo.log).groups()
+        with urlopen(address, body.encode()) as response:
+            assert orjson.loads(response.read())["step"] >= 3
         demo.send_signal(signal.SIGINT)
         assert demo.wait(10) == 0
         assert summary(demo.output).keys() == {"linear", "moons"}

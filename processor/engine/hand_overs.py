@@ -1,0 +1,79 @@
+"""Events that were answered over HTTP, on their way to wait for their labels at the workers.
+
+The server writes one record for each to the home partition of the stream's repartition topic, with
+the row as it was read and the forecast that it was served. The worker answers nothing: the event
+waits as if the worker had served it.
+
+The label is sent later but on another topic, and so may be read first. Therefore a label that finds
+no event gets a *second look*: it goes round by the repartition topic, where it lands behind every
+hand-over from before it was sent. It is an orphan only if it finds none of those.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from processor.engine import routing
+from processor.engine.late_labels import dump_row, load_row
+from processor.learning.blueprint import Blueprint
+from processor.messages.parser import Examples
+from processor.refusals import Reason, RefusalError
+from processor.state import entries
+from producers.records import Output, Record
+
+_SERVED = ("driftline-served", b"1")
+_ORPHAN = "driftline-orphan"
+
+
+class HandOver(NamedTuple):
+    key: str | None
+    row: Examples
+    served: bytes | None
+    time: int | None  # what its `time` field says, where the clock goes by that
+
+
+def pack(
+    blueprint: Blueprint,
+    key: str | None,
+    rows: Examples,
+    served: Float[np.ndarray, "rows served"],
+    time: int | None,
+) -> Iterator[bytes]:
+    """The value of a record for each row that has an id."""
+    for row_id, inputs, forecast in zip(rows.ids or (), rows.inputs, served, strict=False):
+        if inputs and row_id is not None:
+            facts = {"key": key, "id": row_id, "time": time, **dump_row(blueprint, inputs)}
+            yield entries.pack(facts, forecast.tobytes())
+
+
+def addressed(value: bytes, key: str | None, topic: str, homes: int) -> Output:
+    return Output(topic, routing.home(key, homes), key.encode() if key else None, value, [_SERVED])
+
+
+def is_hand_over(record: Record) -> bool:
+    """For a record of a repartition topic."""
+    return _SERVED in record.headers
+
+
+def unpack(blueprint: Blueprint, record: Record, homes: int) -> HandOver:
+    try:
+        _, facts, served = entries.unpack(record.value or b"")
+        row = Examples([load_row(blueprint, facts)], None, [facts["id"]])
+        if routing.home(facts["key"], homes) != record.partition:
+            raise ValueError("to another partition than that of its model; compare their settings")
+        return HandOver(facts["key"], row, blueprint.usable(served), facts["time"])
+    except entries.DAMAGE as error:
+        detail = f"`driftline serve` handed this event over, but {error}"
+        raise RefusalError(Reason.INVALID_SHAPE, detail) from None
+
+
+def for_second_look(forwarded: Output, why: RefusalError) -> Output:
+    return forwarded._replace(headers=[*forwarded.headers, (_ORPHAN, str(why).encode())])
+
+
+def first_refusal(forwarded: Record) -> RefusalError | None:
+    """What a label was told the first time, if this is its second look."""
+    detail: Any = dict(forwarded.headers).get(_ORPHAN)
+    return detail and RefusalError(Reason.ORPHAN_LABEL, detail.decode(errors="replace"))

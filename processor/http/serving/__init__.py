@@ -1,0 +1,1 @@
+"""Predictions on request: the routes of `driftline serve`."""

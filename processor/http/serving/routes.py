@@ -1,0 +1,184 @@
+"""From a request to a replica's reply.
+
+A small request is answered on the event loop, since passing it to a thread would take longer than
+the forecast. Anything slower goes to a thread, so that it holds up no other.
+"""
+
+import asyncio
+import math
+import socket
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, final
+
+import orjson
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from processor.engine.replica import Reply
+from processor.http import server
+from processor.http.serving import openapi
+from processor.http.serving.gate import Gate, TurnedAwayError
+from processor.http.serving.meters import Meters
+from processor.messages.schemas import SCHEMA
+from processor.refusals import RefusalError, quoted
+from processor.runtime.replicas import Desk
+from processor.settings import Settings
+from producers.errors import DriftlineError
+
+DEFAULT_PORT = 8060
+
+_SMALL_BODY, _SMALL_MODEL = 2048, 2**23  # bytes
+_ADVICE = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
+
+_Handler = Callable[[Request, str, Desk], Awaitable[dict[str, Any]]]
+
+
+def require_protection(settings: Settings, listener: socket.socket) -> None:
+    if not settings.http.token and not server.is_loopback(listener):
+        raise DriftlineError(
+            f"other machines can reach {listener.getsockname()[0]}, so it needs `token` under "
+            "[http]. Give it as DRIFTLINE_HTTP__TOKEN"
+        )
+
+
+@contextmanager
+def serve_predictions(
+    settings: Settings, desks: Mapping[str, Desk], listener: socket.socket
+) -> Iterator[str]:
+    """Answer from a thread while the block runs, and give the address."""
+    hosts = ["*"] if settings.http.token else server.own_names(listener)
+    # Longer than a load balancer's usual minute, so that it never reuses a closed connection.
+    options = {"log_level": "error", "timeout_keep_alive": 75}
+    with server.serving(_Routes(settings, desks).all(), listener, hosts, **options):
+        yield server.address_of(listener)
+
+
+@final
+class _Routes:
+    def __init__(self, settings: Settings, desks: Mapping[str, Desk]) -> None:
+        self._desks, self._limits = desks, settings.http
+        self._gate, self._meters = Gate(settings.http), Meters(desks)
+
+    def all(self) -> list[Route]:
+        description = openapi.describe(self._desks)
+
+        async def alive(_: Request) -> Response:
+            return server.text("alive")
+
+        async def lost(request: Request) -> Response:
+            routes = f"POST {openapi.PREDICT}, GET {openapi.MODEL} or GET /openapi.json"
+            return _refusal(404, "not_found", f"try {routes}")
+
+        return [
+            Route(openapi.PREDICT, self._guarded(self._predict), methods=["POST"]),
+            Route(openapi.MODEL, self._guarded(self._model)),
+            Route("/healthz", alive),
+            Route("/readyz", self._readiness),
+            server.metrics_route(self._meters.registry),
+            Route("/openapi.json", lambda _: _json(description)),
+            Route("/{other:path}", lost, methods=["GET", "POST"]),
+        ]
+
+    def _guarded(self, handler: _Handler) -> Callable[[Request], Awaitable[Response]]:
+        async def respond(request: Request) -> Response:
+            began, name = time.perf_counter(), request.path_params["stream"]
+            try:
+                with self._gate.admitting(request):
+                    response = _json(await handler(request, name, self._desk(name)))
+            except RefusalError as refusal:
+                response = _refusal(422, refusal.reason, str(refusal))
+            except TurnedAwayError as error:
+                response = _refusal(error.status, error.reason, str(error))
+            self._meters.requests[name if name in self._desks else "", response.status_code] += 1
+            self._meters.seconds.observe(time.perf_counter() - began)
+            return response
+
+        return respond
+
+    def _desk(self, name: str) -> Desk:
+        if (desk := self._desks.get(name)) is None:
+            detail = f"there is no stream {quoted(name)}, only {', '.join(self._desks)}"
+            raise TurnedAwayError(404, "not_found", detail)
+        if desk.freshness.staleness == math.inf:
+            raise TurnedAwayError(503, "not_ready", desk.freshness.trouble or "starting")
+        return desk
+
+    async def _predict(self, request: Request, name: str, desk: Desk) -> dict[str, Any]:
+        received, replica = time.time_ns() // 10**6, desk.replica
+        key, explain = _query(request, "key", "explain")
+        if explain is not None and not (explain.isdecimal() and len(explain) < 10):
+            raise TurnedAwayError(400, "invalid_query", "explain must be a whole number, such as 3")
+        body = await self._gate.body(request)
+        asked = body, key, None if explain is None else int(explain)
+        is_quick = len(body) <= _SMALL_BODY and replica.blueprint.model_bytes <= _SMALL_MODEL
+        staleness = desk.freshness.staleness
+        reply = (
+            replica.answer(*asked) if is_quick else await run_in_threadpool(replica.answer, *asked)
+        )
+        return {
+            "type": "prediction",
+            "schema": SCHEMA,
+            "stream": name,
+            "key": reply.key,
+            "source": None,
+            "timestamp": received,
+            "step": reply.step,
+            "predictions": reply.predictions,
+            "staleness": round(staleness, 3),
+            "handed_over": await self._hand_over(name, desk, reply),
+        }
+
+    async def _hand_over(self, name: str, desk: Desk, reply: Reply) -> bool | None:
+        if not (desk.courier and reply.hand_overs):
+            return None
+        arrival = asyncio.wrap_future(desk.courier.hand_over(reply.key, reply.hand_overs))
+        try:
+            arrived = await asyncio.wait_for(arrival, self._limits.hand_over_timeout)
+        except TimeoutError:
+            arrived = False
+        self._meters.not_handed_over[name] += not arrived
+        return arrived
+
+    async def _model(self, request: Request, name: str, desk: Desk) -> dict[str, Any]:
+        (key,), has_keys = _query(request, "key"), desk.replica.settings.has_keys
+        if has_keys and key is None:
+            detail = f"stream {name!r} has a model for each key; choose one with ?key="
+            raise TurnedAwayError(400, "invalid_query", detail)
+        if (model := desk.replica.models.get(key if has_keys else None)) is None:
+            whose = f" for the key {quoted(key)}" if has_keys else ""
+            raise TurnedAwayError(404, "not_found", f"stream {name!r} has no model{whose} yet")
+        return await run_in_threadpool(model.shown, name)
+
+    async def _readiness(self, _: Request) -> Response:
+        """Once ready it stays so: stale answers are better than none."""
+        lines = []
+        for name, (_, freshness, _) in self._desks.items():
+            age = f"{freshness.staleness:.1f} s stale" if freshness.staleness < math.inf else ""
+            lines.append(f"{name}: " + ", ".join(filter(None, [age, freshness.trouble])))
+        return server.text("\n".join(lines), 200 if self._meters.is_ready else 503)
+
+
+def _query(request: Request, *names: str) -> list[str | None]:
+    """A mistyped name must not get another model's answer."""
+    query = request.query_params if request.scope["query_string"] else {}
+    for unknown in query.keys() - set(names):
+        detail = f"unknown parameter {quoted(unknown)}; there is {' and '.join(names)}"
+        raise TurnedAwayError(400, "invalid_query", detail)
+    return [query.get(name) for name in names]
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    body = orjson.dumps(content, option=orjson.OPT_APPEND_NEWLINE)
+    return Response(body, status, _ADVICE.get(status), media_type="application/json")
+
+
+def _refusal(status: int, reason: str, detail: str) -> Response:
+    return _json({"reason": reason, "detail": detail[:1000]}, status)
