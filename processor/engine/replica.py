@@ -16,7 +16,7 @@ from processor.codecs.schemas import Schemas
 from processor.engine import hand_overs, journal
 from processor.engine.emitter import Emitter
 from processor.engine.residents import Resident, Residents
-from processor.engine.runner import Runner
+from processor.engine.runner import Job, Runner
 from processor.learning.blueprint import Blueprint
 from processor.learning.model import Model
 from processor.messages.decoder import Decoder
@@ -109,7 +109,7 @@ class Replica:
         if self.settings.label_timeout:
             time = self._decoder.time(message) if self.settings.clock == "event" else None
             waiting += hand_overs.pack(blueprint, key, rows, served, time)
-        return Reply(key, *blueprint.steps(served[:1]), items, waiting)
+        return Reply(key, blueprint.steps(served[:1])[0], items, waiting)
 
     def _key(self, message: Any, given: str | None) -> str | None:
         if not self.settings.has_keys:
@@ -134,8 +134,9 @@ class Replica:
         """With those entries of its journal that follow on. Compaction may have left a gap."""
         if not stored:
             return model
-        pupil, jobs = Resident(_copy(model.state), model.memory), []
+        pupil = Resident(_copy(model.state), model.memory)
         step = journal.step_of(pupil)
+        jobs: list[Job] = []
         for entry in map(entries.unpack, stored):
             if entry.facts["step"] == step + len(jobs):
                 jobs += journal.jobs_in(self.blueprint, model.key, pupil, entry)

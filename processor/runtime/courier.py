@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 class _Parcel(NamedTuple):
     key: str | None
     values: list[bytes]
+    timestamp: int
     arrived: Future[bool]
 
 
@@ -36,9 +37,9 @@ class Courier:
         self._sender: Sender | None = None
         self._is_failing = False
 
-    def hand_over(self, key: str | None, values: list[bytes]) -> Future[bool]:
+    def hand_over(self, key: str | None, values: list[bytes], timestamp: int) -> Future[bool]:
         """Cancel it to give up. In a known outage the answer is no, at once."""
-        parcel = _Parcel(key, values, Future())
+        parcel = _Parcel(key, values, timestamp, Future())
         if self._follower.partitions:
             self._parcels.put(parcel)
         else:
@@ -64,10 +65,12 @@ class Courier:
         homes = 1 if self._has_one_home else partitions
         try:
             self._sender = self._sender or Sender(self._kafka, self._topic, self.timeout, linger=0)
-            for key, values, _ in parcels:
+            for key, values, timestamp, _ in parcels:
                 for value in values:
                     record = hand_overs.addressed(value, key, self._topic, homes)
-                    self._sender.send(value, record.key, record.partition, record.headers)
+                    self._sender.send(
+                        value, record.key, record.partition, record.headers, timestamp
+                    )
             self._sender.flush()
         except DriftlineError as error:
             if not self._is_failing:

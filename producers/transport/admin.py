@@ -76,11 +76,7 @@ class Admin:
         return self._ask(self._client.list_topics)
 
     def describe_topics(self, topics: Iterable[str]) -> dict[str, Topic]:
-        """Each of these that exists.
-
-        Ask here before a producer or consumer names a topic: those ignore
-        `allow_auto_create_topics=False`, and would have the broker create a mistyped one.
-        """
+        """Each of these that exists."""
         found = {}
         for topic in self._ask(self._client.describe_topics, [_checked(name) for name in topics]):
             error = errors.for_code(topic["error_code"])

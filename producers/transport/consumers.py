@@ -20,6 +20,7 @@ from producers.transport.internals import MendedConsumer
 _DEFAULTS = {
     "isolation_level": "read_committed",
     "enable_auto_commit": False,
+    "allow_auto_create_topics": False,
     "auto_offset_reset": "earliest",
     "request_timeout_ms": REQUEST_TIMEOUT_MS,
     "fetch_max_wait_ms": 100,

@@ -19,6 +19,8 @@ from kafka.net.compat import KafkaNetClient
 from producers.errors import UndecodableError
 from producers.records import Output
 
+_MAY_CREATE = "allow_auto_create_topics"
+
 
 class WatchedNetwork:
     """Opens a client's network layer, and notes why its latest connections failed."""
@@ -33,6 +35,8 @@ class WatchedNetwork:
         manager, connect = network._manager, network._manager._connect
         manager._connect = lambda node, link, **rest: connect(node, self._watched(link), **rest)
         _take_turns_at_bootstrap(manager, configuration["bootstrap_servers"])
+        # Client fault: this is not passed on, so a broker brings a deleted topic back, ill made.
+        manager.cluster.config[_MAY_CREATE] = configuration.get(_MAY_CREATE, False)
         return network
 
     def _watched(self, link: Any) -> Any:

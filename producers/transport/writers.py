@@ -45,6 +45,7 @@ class Sender:
         self._pending_bytes = self.confirmed = 0
         self._producer = connection.connect(
             MendedProducer,
+            allow_auto_create_topics=False,
             enable_idempotence=True,
             acks="all",
             linger_ms=int(linger * 1000),
@@ -55,10 +56,17 @@ class Sender:
         )
 
     def send(
-        self, value: bytes, key: bytes | None, partition: int | None, headers: Headers = ()
+        self,
+        value: bytes,
+        key: bytes | None,
+        partition: int | None,
+        headers: Headers = (),
+        timestamp: int | None = None,
     ) -> None:
         try:
-            future = self._producer.send(self._topic, value, key, list(headers), partition)
+            future = self._producer.send(
+                self._topic, value, key, list(headers), partition, timestamp
+            )
         except KafkaError as error:
             raise self._failure(error) from error
         self._pending.append((future, len(value)))

@@ -133,13 +133,13 @@ class _Routes:
             "step": reply.step,
             "predictions": reply.predictions,
             "staleness": round(staleness, 3),
-            "handed_over": await self._hand_over(name, desk, reply),
+            "handed_over": await self._hand_over(name, desk, reply, received),
         }
 
-    async def _hand_over(self, name: str, desk: Desk, reply: Reply) -> bool | None:
+    async def _hand_over(self, name: str, desk: Desk, reply: Reply, received: int) -> bool | None:
         if not (desk.courier and reply.hand_overs):
             return None
-        arrival = asyncio.wrap_future(desk.courier.hand_over(reply.key, reply.hand_overs))
+        arrival = asyncio.wrap_future(desk.courier.hand_over(reply.key, reply.hand_overs, received))
         try:
             arrived = await asyncio.wait_for(arrival, self._limits.hand_over_timeout)
         except TimeoutError:
@@ -157,7 +157,7 @@ class _Routes:
             raise TurnedAwayError(404, "not_found", f"stream {name!r} has no model{whose} yet")
         return await run_in_threadpool(model.shown, name)
 
-    async def _readiness(self, _: Request) -> Response:
+    async def _readiness(self, request: Request) -> Response:
         """Once ready it stays so: stale answers are better than none."""
         lines = []
         for name, (_, freshness, _) in self._desks.items():

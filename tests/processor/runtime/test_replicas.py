@@ -55,8 +55,9 @@ def test_it_forgets_a_topic_that_was_made_anew_and_refuses_another_shape(app):
     app.catch_up()
     with serving(app) as address:
         wait_until(lambda: step(address) == 2)
-        app.admin.delete_topics([app.settings.state_topic("s")])
-        wait_until(lambda: not app.admin.partition_counts([app.settings.state_topic("s")]))
+        topics = [app.settings.state_topic("s"), app.settings.repartition_topic("s")]
+        app.admin.delete_topics(topics)
+        wait_until(lambda: not app.admin.partition_counts(topics))
         app.send(1, keys="b")
         app.catch_up()
         wait_until(lambda: (step(address), step(address, "b")) == (0, 1))
@@ -66,19 +67,18 @@ def test_it_forgets_a_topic_that_was_made_anew_and_refuses_another_shape(app):
 
 
 def test_a_backlog_of_served_events_keeps_pace_with_their_labels(app):
-    app.configure(CLICKS | {"label_timeout": 0.5, "partitions": 1}, exact=False)
+    patient = {"http.hand_over_timeout": 30}
+    app.configure(CLICKS | {"label_timeout": 0.5, "partitions": 1}, exact=False, **patient)
     app.prepare()
     app.pacing = type(app.pacing)(max_records=2)
     with serving(app) as address, app.producer() as producer:
         wait_until(lambda: call(address, "/readyz")[0] == 200)
         served = {}
         for number in range(8):
-            asked = {"id": number, "price": number}
-            wait_until(lambda asked=asked: call(address, PREDICT, asked)[1]["handed_over"])
             _, answer = call(address, PREDICT, {"id": f"o{number}", "price": number})
             served[f"o{number}"] = answer["predictions"][0]["probabilities"]
             label = json.dumps({"id": f"o{number}", "y": 1}).encode()
-            producer.send(app.topic, label, timestamp_ms=answer["timestamp"] - 20).get()
+            producer.send(app.topic, label, timestamp_ms=answer["timestamp"] + 400).get()
             time.sleep(0.15)
     app.catch_up()
     trail = [each for report in app.reports() for each in report["late_labels"]]
