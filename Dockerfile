@@ -2,7 +2,7 @@ FROM python:3.13-slim AS build
 RUN python -m venv /opt/driftline
 WORKDIR /source
 COPY . .
-RUN /opt/driftline/bin/pip install --no-cache-dir '.[avro,protobuf]'
+RUN /opt/driftline/bin/pip install --no-cache-dir '.[avro,aws,protobuf]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/driftline /opt/driftline

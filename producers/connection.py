@@ -25,6 +25,16 @@ _Client = TypeVar("_Client")
 
 _VARIABLE_PREFIX = "DRIFTLINE_KAFKA__"
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
+_PASSWORD = ("sasl_username", "sasl_password")
+# The ways to sign in under each mechanism: the keys that one needs, and those that it also takes.
+_WAYS: dict[str, dict[tuple[str, ...], tuple[str, ...]]] = {
+    "OAUTHBEARER": {
+        ("sasl_token_file",): ("sasl_extensions",),
+        ("sasl_token_url", *_PASSWORD): ("sasl_scope", "sasl_extensions"),
+    },
+    "AWS_MSK_IAM": {(): ()},
+    "GSSAPI": {(): ("sasl_service_name",)},
+}
 
 
 class Connection(BaseModel):
@@ -46,12 +56,24 @@ class Connection(BaseModel):
     """PEM file of that certificate's key, unless both are in one file."""
     ssl_key_password: SecretStr | None = None
     """The password of that key."""
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal[
+        "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM", "GSSAPI"
+    ] = "PLAIN"
     """How to sign in under the two SASL protocols."""
     sasl_username: str | None = None
-    """Whom to sign in as."""
+    """Whom to sign in as. With `sasl_token_url`, the client id."""
     sasl_password: SecretStr | None = None
-    """Best given as `DRIFTLINE_KAFKA__SASL_PASSWORD`."""
+    """Or the client secret. Best given as `DRIFTLINE_KAFKA__SASL_PASSWORD`."""
+    sasl_token_url: str | None = None
+    """For OAUTHBEARER, the token endpoint of an OIDC provider."""
+    sasl_scope: str | None = None
+    """The scopes to ask that for, with spaces between."""
+    sasl_token_file: Path | None = None
+    """For OAUTHBEARER, a file in which something else keeps a fresh token."""
+    sasl_extensions: str | None = None
+    """What to send with a token, as `name=value,name=value`."""
+    sasl_service_name: str | None = None
+    """For GSSAPI, the first part of the brokers' principals, unless it is `kafka`."""
     replication_factor: int | None = Field(default=None, ge=1, le=32767)
     """Of the topics Driftline creates; else the broker's own."""
     connect_timeout: float = Field(default=10.0, gt=0, le=3600)
@@ -105,16 +127,45 @@ class Connection(BaseModel):
                 raise ValueError("should be host:port, or several with commas between")
         return ",".join(addresses)
 
+    @field_validator("sasl_token_url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        # Messages name it, so it must hold no secret.
+        if url is not None and not re.fullmatch(rf"https?://{_ADDRESS.pattern}(/[!-~]*)?", url):
+            raise ValueError('should be like "https://login.example/token", with no password')
+        return url
+
+    @field_validator("sasl_extensions")
+    @classmethod
+    def _check_extensions(cls, pairs: str | None) -> str | None:
+        if pairs and not all(re.fullmatch(r" *[A-Za-z]+=[ -~]+", p) for p in pairs.split(",")):
+            raise ValueError("should be name=value, or several with commas between")
+        return pairs
+
     @model_validator(mode="after")
     def _check_security(self) -> Self:
         """Refuse what would be ignored, lest someone think a plain connection is protected."""
+        given = [name for name, value in self if value is not None and name != "sasl_mechanism"]
         for family in ("ssl", "sasl"):
-            given = [name for name, value in self if name.startswith(family) and value is not None]
-            given = [name for name in given if name != "sasl_mechanism"]
-            if given and family.upper() not in self.security_protocol:
-                raise ValueError(f"{given[0]} needs a security_protocol with {family.upper()}")
-        if "SASL" in self.security_protocol and not (self.sasl_username and self.sasl_password):
-            raise ValueError(f"{self.security_protocol} needs sasl_username and sasl_password")
+            keys = [name for name in given if name.startswith(family)]
+            if keys and family.upper() not in self.security_protocol:
+                raise ValueError(f"{keys[0]} needs a security_protocol with {family.upper()}")
         if self.ssl_key_file and not self.ssl_certificate_file:
             raise ValueError("ssl_key_file needs ssl_certificate_file")
+        if self.sasl_mechanism == "AWS_MSK_IAM" and self.security_protocol != "SASL_SSL":
+            raise ValueError('AWS_MSK_IAM needs security_protocol = "SASL_SSL"')
+        if "SASL" in self.security_protocol:
+            self._check_sign_in({k for k in given if k.startswith("sasl") and getattr(self, k)})
+        elif self.sasl_mechanism in _WAYS:
+            raise ValueError(f"{self.sasl_mechanism} needs a security_protocol with SASL")
         return self
+
+    def _check_sign_in(self, given: set[str]) -> None:
+        ways = _WAYS.get(self.sasl_mechanism, {_PASSWORD: ()})
+        how = f"{self.security_protocol} with {self.sasl_mechanism}"
+        needed = next((keys for keys in ways if given.issuperset(keys)), None)
+        if needed is None:
+            raise ValueError(f"{how} needs {', or else '.join(map(' and '.join, ways))}")
+        for key in sorted(given.difference(needed, ways[needed])):
+            beside = f" and {needed[0]}" if len(ways) > 1 else ""
+            raise ValueError(f"{key} has no use under {how}{beside}")

@@ -11,6 +11,7 @@ import kafka.errors
 
 from producers import errors
 from producers.connection import Connection
+from producers.transport import sasl
 from producers.transport.internals import WatchedNetwork
 
 REQUEST_TIMEOUT_MS = 15_000
@@ -29,7 +30,6 @@ _OWN_ERRORS = {
 # The client raises only "Unable to bootstrap", whatever went wrong, but the errors that ended its
 # connections tell the causes apart. The first of these that they hold is the one reported.
 _CAUSES = {
-    "SaslAuthenticationFailed": "it refused the credentials. Check sasl_username and sasl_password",
     "UnsupportedSaslMechanism": "it does not offer this sasl_mechanism",
     "IllegalSaslState": "it does not use SASL on that port. Check security_protocol",
     "certificate is not valid for": "its certificate was issued for another host name",
@@ -86,21 +86,25 @@ def client_options(connection: Connection) -> dict[str, Any]:
     }
     if connection.security_protocol.endswith("SSL"):
         options["ssl_context"] = _tls_context(connection)
-    if connection.sasl_password is not None:
-        options["sasl_mechanism"] = connection.sasl_mechanism
-        options["sasl_plain_username"] = connection.sasl_username
-        options["sasl_plain_password"] = connection.sasl_password.get_secret_value()
+    if connection.security_protocol.startswith("SASL"):
+        options |= sasl.options(connection)
     return options
 
 
 def _likely_cause(connection: Connection, network: WatchedNetwork, error: Exception) -> str:
     failures = repr([error, *network.failures])
+    if network.sign_in_failure:
+        return network.sign_in_failure
+    if "SaslAuthenticationFailed" in failures:
+        return sasl.refusal(connection)
     for sign, cause in _CAUSES.items():
         if sign in failures:
             return cause
     # It told its version and then hung up. The client can miss the refusal that came between.
     if network.failed_after_answer:
-        return _CAUSES["SaslAuthenticationFailed"] if connection.sasl_password else _SASL_EXPECTED
+        return (
+            sasl.refusal(connection) if "SASL" in connection.security_protocol else _SASL_EXPECTED
+        )
     return _UNKNOWN_CAUSE
 
 
