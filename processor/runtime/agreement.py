@@ -14,6 +14,7 @@ from typing import Any, final
 import orjson
 
 from processor.settings import Settings
+from processor.state.entries import FORMAT
 from producers.errors import DriftlineError
 from producers.transport import GroupMember
 
@@ -34,6 +35,7 @@ class Agreement:
             "streams": {
                 name: {k: _brief(v) for k, v in keys.items()} for name, keys in streams.items()
             },
+            "format": FORMAT,
             "is_new": True,
             "started": time.time(),
         }

@@ -19,6 +19,9 @@ class ShardAssignor(AbstractPartitionAssignor):
     Of the client's own, only the range assignor does the first. It would move models needlessly,
     and give every stream of one partition to the same worker. All the partitions of the topics in
     one `undivided` group count as a single unit.
+
+    A member whose fact `format` is behind another's could not read what that one stores. So during
+    an upgrade it may keep what it has, and is given nothing else.
     """
 
     name = "driftline"
@@ -57,13 +60,12 @@ class ShardAssignor(AbstractPartitionAssignor):
             for topic in claim["companions"]:
                 for number in cluster.partitions_for_topic(topic) or ():
                     read[heads.get(topic, (topic, number))][member].append((topic, number))
-        readers = {
-            unit: [m for m, parts in by.items() if len(parts) == max(map(len, by.values()))]
-            for unit, by in read.items()
-        }
-        owners = {
-            heads.get(t, (t, n)): member for member in claims for t, n in claims[member]["owned"]
-        }
+        formats = {member: claim.get("format", 1) for member, claim in claims.items()}
+        # Of two claims to one partition, that of the later format stands.
+        ranked = sorted(claims, key=formats.__getitem__)
+        holders = {(t, n): member for member in ranked for t, n in claims[member]["owned"]}
+        owners = {heads.get(part[0], part): member for part, member in holders.items()}
+        readers = {unit: _fit_to_read(by, formats, holders) for unit, by in read.items()}
         shares = deal(readers, owners)
         return {
             member: _assignment(
@@ -72,6 +74,13 @@ class ShardAssignor(AbstractPartitionAssignor):
             )
             for member, claim in claims.items()
         }
+
+
+def _fit_to_read(parts: Shares, formats: dict[str, int], holders: dict[Unit, str]) -> list[str]:
+    """`parts` are the partitions of one unit that each member subscribes to."""
+    whole = [member for member in parts if len(parts[member]) == max(map(len, parts.values()))]
+    latest = max(formats[member] for member in whole)
+    return [m for m in whole if formats[m] == latest or {*map(holders.get, parts[m])} == {m}]
 
 
 def deal(readers: dict[Unit, list[str]], owners: dict[Any, str]) -> Shares:

@@ -48,3 +48,23 @@ def test_undivided_topics_go_to_one_worker_that_reads_them_all():
     }
     assert (shares["b"]["events"], shares["b"]["labels"]) == ([0, 1, 2], [0, 1, 2, 3, 4])
     assert set(shares["a"]) == set(shares["c"]) == {"keyed"}
+
+
+def test_a_worker_of_an_earlier_format_is_given_nothing_that_it_does_not_hold():
+    counts = {"shared": 2, "keyed": 4}
+    cluster = SimpleNamespace(partitions_for_topic=lambda topic: range(counts[topic]))
+
+    def member(name, owned, **facts):
+        assignor = ShardAssignor({topic: [] for topic in counts}, [["shared"]], facts)
+        assignor.on_assignment(SimpleNamespace(partitions=lambda: owned), 1)
+        return SimpleNamespace(member_id=name, metadata=assignor.metadata(counts))
+
+    # The holder of keyed 2 and 3 has gone, and the claim of "stale" is from before it froze.
+    members = [
+        member("new", [("shared", 0), ("keyed", 0)], format=2),
+        member("old", [("shared", 1), ("keyed", 1)]),
+        member("stale", [("keyed", 0)]),
+    ]
+    shares = ShardAssignor({}, [], {}).assign(cluster, members)
+    assert [len(shares["new"].partitions()), len(shares["stale"].partitions())] == [5, 0]
+    assert list(map(tuple, shares["old"].partitions())) == [("keyed", 1)]
