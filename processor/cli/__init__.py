@@ -8,6 +8,7 @@ import sys
 import typer
 
 from processor import compute
+from processor.cli.check import check
 from processor.cli.evaluate import evaluate
 from processor.cli.local import broker, demo
 from processor.cli.messages import replay, schema
@@ -24,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (demo, run, serve, evaluate, replay, watch, dashboard, broker, schema):
+for _command in (demo, run, check, serve, evaluate, replay, watch, dashboard, broker, schema):
     app.command()(_command)
 app.add_typer(produce, name="produce")
 app.add_typer(models, name="models")

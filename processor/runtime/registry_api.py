@@ -134,12 +134,12 @@ class RegistryApi:
         status, answer = self._ask(path)
         if status == 404:
             if not (isinstance(answer, dict) and answer.get("error_code") == _NO_SUCH_SCHEMA):
-                self._require_registry()
+                self.require_registry()
             return None
         if status != 200:
             raise self._failure(f"answers HTTP {status}" + "; see its `url`" * (status < 429))
         if answer is ...:
-            self._require_registry()
+            self.require_registry()
             raise RefusalError(Reason.TOO_LARGE, _TOO_LARGE)
         with suppress(TypeError, KeyError, AttributeError):
             references = [
@@ -150,7 +150,7 @@ class RegistryApi:
             return _Entry(answer.get("id"), kind, answer["schema"].strip(), references)
         raise self._no_registry()
 
-    def _require_registry(self) -> None:
+    def require_registry(self) -> None:
         status, types = self._ask("/schemas/types")
         if status != 200 or not isinstance(types, list) or "AVRO" not in types:
             raise self._no_registry()

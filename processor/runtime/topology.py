@@ -17,9 +17,9 @@ log = logging.getLogger(__name__)
 # The active segment is never cleaned, so small ones keep a restore short and purging prompt. This
 # is the least that Confluent Cloud allows. Where a cluster refuses it, Driftline does without.
 _SMALL_SEGMENTS = {"segment.bytes": str(50 << 20)}
-_STATE = {"cleanup.policy": "compact"}
+STATE = {"cleanup.policy": "compact"}
 # Nothing here may age out while workers are down. They delete what they have learned instead.
-_REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
 class TopicsChangedError(Exception):
@@ -110,7 +110,7 @@ class Topology:
         now = prepare_topics(admin, self.settings)
         for name, stream in self.settings.streams.items():
             counts = now.partitions[stream.topic], self.partitions[stream.topic]
-            _require_equal_counts(self.settings, name, *counts)
+            require_equal_counts(self.settings, name, *counts)
         return now
 
     def check_whole(self, assigned: frozenset[TopicPartition]) -> None:
@@ -132,10 +132,10 @@ def prepare_topics(admin: Admin, settings: Settings) -> Topology:
         counts |= {topic: _prepare_input(admin, settings, name, topic) for topic in stream.topics}
         count = counts[stream.topic]
         state, repartition = settings.state_topic(name), settings.repartition_topic(name)
-        for topic, required in ((state, _STATE), (repartition, _REPARTITION)):
+        for topic, required in ((state, STATE), (repartition, REPARTITION)):
             counts[topic] = admin.ensure_topic(topic, count, required, wishes=_SMALL_SEGMENTS)
-            _require_equal_counts(settings, name, count, counts[topic])
-            _require_configs(admin, topic, required)
+            require_equal_counts(settings, name, count, counts[topic])
+            require_configs(admin, topic, required)
     ids = {name: topic.id for name, topic in admin.await_topics(counts).items() if topic.id}
     widest = max(counts.values())
     for topic in (settings.metrics_topic, settings.predictions_topic, settings.dead_letters_topic):
@@ -187,7 +187,7 @@ def _prepare_input(admin: Admin, settings: Settings, name: str, topic: str) -> i
     return count
 
 
-def _require_equal_counts(settings: Settings, name: str, now: int, before: int) -> None:
+def require_equal_counts(settings: Settings, name: str, now: int, before: int) -> None:
     if now != before:
         raise DriftlineError(
             f"the topic {settings.streams[name].topic!r} has {now} partition(s), but stream "
@@ -197,7 +197,7 @@ def _require_equal_counts(settings: Settings, name: str, now: int, before: int) 
         )
 
 
-def _require_configs(admin: Admin, topic: str, required: dict[str, str]) -> None:
+def require_configs(admin: Admin, topic: str, required: dict[str, str]) -> None:
     configs = admin.topic_configs(topic)
     for key, value in required.items():
         if configs.get(key, value) != value:

@@ -5,25 +5,26 @@ import logging
 import secrets
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import final
 
 from processor.engine import Engine
 from processor.runtime.agreement import Agreement
 from processor.runtime.pacing import Pacing, Timeouts
+from processor.runtime.permissions import missing_permissions
 from processor.runtime.registry import Registry
 from processor.runtime.session import Belongings, Session
 from processor.runtime.status import Phase, Status
 from processor.runtime.topology import TopicsChangedError, Topology, former_streams, prepare_topics
 from processor.settings import Settings
 from producers import errors
-from producers.transport import Admin
+from producers.transport import Access, Admin
 
 log = logging.getLogger(__name__)
 
 # Trying again would not help with these. The client often passes on no more than an error's name.
 _REMEDIES = {
-    "AuthorizationFailed": "Grant this Kafka user the application's topics, group and ids",
+    "AuthorizationFailed": "Grant this Kafka user the permissions that `driftline check` names",
     "InvalidSessionTimeout": "Set `session_timeout` within the broker's limits",
     "InvalidTransactionTimeout": "Lower `transaction_timeout` to the broker's limit",
     "InconsistentGroupProtocol": "Other consumers use this group; choose another `name`",
@@ -96,6 +97,7 @@ class Worker:
         while True:
             try:
                 with closing(Admin(self._settings.kafka)) as admin:
+                    _mention_missing_permissions(self._settings)
                     _mention_former_streams(admin, self._settings)
                     return prepare_topics(admin, self._settings)
             except errors.TransportError as error:
@@ -116,6 +118,12 @@ class Worker:
         self.status.failures.inc()
         if self.status.broker_is_reachable:
             log.warning("Going back to the last commit after: %s", error.reason)
+
+
+def _mention_missing_permissions(settings: Settings) -> None:
+    with closing(Access(settings.kafka)) as access, suppress(errors.TransportError):
+        for permission in missing_permissions(access, settings):
+            log.warning("This Kafka user lacks %s.", permission)
 
 
 def _mention_former_streams(admin: Admin, settings: Settings) -> None:

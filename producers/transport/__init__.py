@@ -5,12 +5,14 @@ where it applies, in a comment that starts with "Client fault". A second client 
 the classes named here, and nothing else.
 """
 
+from producers.transport.access import Access
 from producers.transport.admin import Admin, GroupMember
 from producers.transport.assignor import linked
 from producers.transport.consumers import Consumer, GroupConsumer
 from producers.transport.writers import Sender, TransactionWriter, partition_of
 
 __all__ = [
+    "Access",
     "Admin",
     "Consumer",
     "GroupConsumer",

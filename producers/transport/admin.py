@@ -127,13 +127,15 @@ class Admin:
             if not refusal:
                 log.info("Created %r without %s: %s", topic, ", ".join(wishes), unwished)
         if refusal:
-            options = [f"--partitions {partitions}"] if partitions else []
-            options += [f"--config {key}={value}" for key, value in needed.items()]
-            raise DriftlineError(
-                f"cannot create the topic {topic!r}: {refusal.rstrip('.')}. To create it by hand: "
-                + " ".join(["kafka-topics.sh --create --topic", topic, *options])
-            )
+            raise _cannot_create(topic, partitions, needed, refusal)
         return self.await_topics([topic])[topic].partitions
+
+    def rehearse_creation(
+        self, topic: str, partitions: int | None, configs: dict[str, str]
+    ) -> None:
+        """Raises what `ensure_topic` would, and creates nothing."""
+        if refusal := self._create(topic, partitions, configs, validate_only=True):
+            raise _cannot_create(topic, partitions, configs, refusal)
 
     def topic_configs(self, topic: str) -> dict[str, str]:
         """Empty where this user may not see them."""
@@ -186,7 +188,13 @@ class Admin:
             topics = ", ".join(sorted({repr(partition.topic) for partition in asked}))
             raise errors.KafkaError(f"asking for the offsets of {topics}: {error}") from error
 
-    def _create(self, topic: str, partitions: int | None, configs: dict[str, str]) -> str | None:
+    def _create(
+        self,
+        topic: str,
+        partitions: int | None,
+        configs: dict[str, str],
+        validate_only: bool = False,
+    ) -> str | None:
         """Why the cluster refuses, if it does."""
         description = {
             "num_partitions": partitions or -1,
@@ -194,12 +202,16 @@ class Admin:
             "configs": configs,
         }
         answer = self._ask(
-            lambda: self._client.create_topics({topic: description}, raise_errors=False)
+            lambda: self._client.create_topics(
+                {topic: description}, validate_only=validate_only, raise_errors=False
+            )
         )
         [result] = answer["topics"]
         error = errors.for_code(result["error_code"])
         if issubclass(error, errors.RetriableError):
             raise error(topic)
+        if error is errors.TopicAuthorizationFailedError:
+            return "this Kafka user lacks Create on the topic"
         is_there = error in (errors.NoError, errors.TopicAlreadyExistsError)
         return None if is_there else result["error_message"] or error.__name__
 
@@ -223,6 +235,17 @@ class Admin:
                 if not isinstance(error, _PASSING) or time.monotonic() > deadline:
                     raise
             time.sleep(0.1)
+
+
+def _cannot_create(
+    topic: str, partitions: int | None, configs: dict[str, str], refusal: str
+) -> DriftlineError:
+    options = [f"--partitions {partitions}"] if partitions else []
+    options += [f"--config {key}={value}" for key, value in configs.items()]
+    return DriftlineError(
+        f"cannot create the topic {topic!r}: {refusal.rstrip('.')}. To create it by hand: "
+        + " ".join(["kafka-topics.sh --create --topic", topic, *options])
+    )
 
 
 def _plain(answers: dict[Any, Any]) -> Offsets:

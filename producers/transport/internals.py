@@ -14,6 +14,7 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.consumer import ConsumerCoordinator
+from kafka.errors import KafkaConnectionError, KafkaError, for_code
 from kafka.net.compat import KafkaNetClient
 
 from producers.errors import UndecodableError
@@ -28,6 +29,7 @@ class WatchedNetwork:
     def __init__(self) -> None:
         self.failures: deque[str] = deque(maxlen=100)
         self.failed_after_answer = False
+        self.sign_in_failure: str | None = None  # on this side, such as for want of a token
         self.cleanup = ExitStack()
 
     def open(self, **configuration: Any) -> Any:
@@ -50,7 +52,18 @@ class WatchedNetwork:
                 note(error)
             close(error)
 
+        async def sign_in_or_hang_up(*deadline: float) -> None:
+            """Client fault: a mechanism's own error is not retried, and reaches any caller."""
+            try:
+                await sign_in(*deadline)
+            except KafkaError:
+                raise
+            except Exception as error:
+                self.sign_in_failure = str(error)
+                raise KafkaConnectionError(f"cannot sign in: {error}") from None
+
         close, link.close = link.close, note_and_close
+        sign_in, link._sasl_authenticate = link._sasl_authenticate, sign_in_or_hang_up
         link.close_future.add_errback(note)
         return link
 
@@ -85,6 +98,16 @@ class MendedAdmin(KafkaAdminClient):
     def newest_version(self, api_key: int) -> int:
         """Client fault: `api_versions` fails on a broker with an API that it has not heard of."""
         return self._manager.broker_version_data.api_versions.get(api_key, (0, -1))[1]
+
+    def error_of(self, request: Any) -> type[Exception]:
+        """The client has no call for sending any broker a request of one's own."""
+        return for_code(self._manager.run(self._answer_to, request).error_code)
+
+    async def _answer_to(self, request: Any) -> Any:
+        return await self._manager.send(request)
+
+    def any_broker(self) -> int:
+        return self._manager.cluster.brokers()[0].node_id
 
     def addresses(self) -> list[str]:
         hosts = ((each.host, each.port) for each in self._manager.cluster.brokers())

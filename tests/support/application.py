@@ -75,9 +75,9 @@ class Application:
                 self.sent.append((key, row, label))
 
     @contextlib.contextmanager
-    def running(self, until_idle=False):
+    def running(self, until_idle=False, settings=None):
         """A worker, whose `outcome` is a future. An error that the test has not taken is raised."""
-        worker = Worker(self.settings, self.pacing, self.timeouts)
+        worker = Worker(settings or self.settings, self.pacing, self.timeouts)
         with ThreadPoolExecutor(1) as pool:
             worker.outcome = pool.submit(worker.run, until_idle)
             try:
@@ -87,8 +87,8 @@ class Application:
                 if worker.outcome is not None:
                     worker.outcome.result()
 
-    def catch_up(self):
-        with self.running(until_idle=True) as worker:
+    def catch_up(self, settings=None):
+        with self.running(until_idle=True, settings=settings) as worker:
             worker.outcome.result(timeout=90)
         return worker
 
