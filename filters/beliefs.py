@@ -16,6 +16,8 @@ from jaxtyping import Array, Float
 
 from filters.arrays import Design, Parameters, Scalar, apply, blocks, computed_once, inner
 
+_MOST_IN_A_PIECE = 2**23  # values of a Jacobian
+
 
 class AbstractBelief(eqx.Module):
     """N(μ, Σ) over p parameters. Only the subclass knows how Σ is stored."""
@@ -52,7 +54,7 @@ class AbstractBelief(eqx.Module):
 
     def rows_at_once(self, outputs: int) -> int:
         """A longer message is taken in pieces, so that its Jacobian never has to fit in memory."""
-        return 256
+        return max(1, min(256, _MOST_IN_A_PIECE // (outputs * len(self.mean))))
 
     def mapped(self, linear: Callable[[Array], Array], mean: Parameters) -> "AbstractBelief":
         """N(mean, AΣAᵀ) for a `linear` map A near the identity.
@@ -192,6 +194,8 @@ _DEFAULT_RANK = 8
 _ROUNDING = 1e-13
 # An update with m observations costs (rank + m)², so each is cheapest in blocks of about `rank`.
 _LEAST_BLOCK = 32
+# Past either, the outputs of one row are too many to take as that many observations.
+_MOST_OUTPUTS, _MOST_IN_A_ROW = 128, 2**25
 
 
 @final
@@ -224,6 +228,10 @@ class LowRank(AbstractBelief):
     def rows_at_once(self, outputs: int) -> int:
         return max(1, max(len(self.factor), _LEAST_BLOCK) // outputs)
 
+    def takes_whole(self, outputs: int) -> bool:
+        """Whether an update with every output of a row is affordable."""
+        return outputs <= max(_LEAST_BLOCK, min(_MOST_OUTPUTS, _MOST_IN_A_ROW // len(self.mean)))
+
     def variances(self) -> Parameters:
         return (1 + _ROUNDING) * self.diagonal - (self.factor**2).sum(0)
 
@@ -249,6 +257,12 @@ class LowRank(AbstractBelief):
         The weakest directions go, and V⁻¹ takes over their share of the precision's diagonal.
         `spread` goes unused: it comes from a subtraction, which precise data leave with no digits.
         """
+        return self.condition_and_add(design, residual)
+
+    def condition_and_add(
+        self, design: Design, residual: Float[Array, " m"], precisions: Parameters | None = None
+    ) -> "LowRank":
+        """`condition`, with the diagonal `precisions` of further rows that do not move the mean."""
         directions, errors = self._principal_directions(design, residual)
         # Orthogonal directions should need no solve, but rounding leaves a trace of the strong
         # ones in the weak, and precise data would amplify it until the mean diverged.
@@ -256,7 +270,8 @@ class LowRank(AbstractBelief):
         mean = self.mean + apply(unmix.T, apply(unmix, errors)) @ scaled
 
         kept, dropped = jnp.split(directions, [len(self.factor)])
-        diagonal = 1 / (1 / self.diagonal + (dropped**2).sum(0))
+        gained = (dropped**2).sum(0)
+        diagonal = 1 / (1 / self.diagonal + (gained if precisions is None else gained + precisions))
         unmix, scaled = _woodbury(diagonal, kept)
         return LowRank(mean, diagonal, unmix @ scaled, inner(unmix, unmix))
 

@@ -7,7 +7,7 @@ Kalman update on the model linearised about its mean (`rvga`).
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -16,15 +16,19 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from filters import beliefs, checks
-from filters.arrays import Design, Parameters, PerRow, Scalar, apply, blocks, inner
-from filters.beliefs import AbstractBelief
+from filters.arrays import Design, Parameters, PerRow, Scalar, apply, in_pieces, inner, pieces_of
+from filters.beliefs import AbstractBelief, LowRank
 from filters.drift import AbstractDrift, RandomWalk
-from filters.likelihoods import AbstractLikelihood, Gaussian
+from filters.jacobians import RowJacobian, krylov_basis
+from filters.likelihoods import AbstractLikelihood, Categorical, Gaussian, moderation
 from filters.models import AbstractModel, Linear
 
 Jacobian = Float[Array, "n c p"]
 
 _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.125, 0.03125, 0.0)
+# Past both, a row's Jacobian is slower to write out than to multiply by.
+_FEW_OUTPUTS, _SMALL_JACOBIAN = 8, 2**19
+_SKETCH = 24  # observations that stand for all of a row's
 
 
 class WeightedRows(NamedTuple):
@@ -72,10 +76,7 @@ class Filter(eqx.Module):
         """The mean and covariance of the model's outputs, row by row."""
         x = jnp.asarray(x, float)
         size = belief.rows_at_once(self.likelihood.outputs)
-        if len(x) <= size:
-            return project(belief, self.model, x)
-        pieces = jax.lax.map(lambda x: project(belief, self.model, x), blocks(x, size))
-        return Moments(*(part.reshape(-1, *part.shape[2:])[: len(x)] for part in pieces))
+        return in_pieces(partial(project, belief, self.model), size, x)
 
     def nll(self, belief: AbstractBelief, x: ArrayLike, y: ArrayLike) -> PerRow:
         """The negative log predictive density of each label."""
@@ -101,8 +102,7 @@ class Filter(eqx.Module):
         size = belief.rows_at_once(self.likelihood.outputs)
         if len(rows.x) <= size:
             return self._update(belief, rows)
-        pieces = jax.tree.map(lambda part: blocks(part, size), rows)
-        belief = belief.settled()
+        belief, pieces = belief.settled(), pieces_of(rows, size)
         return jax.lax.scan(lambda at, rows: (self._update(at, rows), None), belief, pieces)[0]
 
     def scan(
@@ -128,13 +128,23 @@ class Filter(eqx.Module):
     def _update(self, belief: AbstractBelief, rows: WeightedRows) -> AbstractBelief:
         if isinstance(self.model, Linear) and isinstance(self.likelihood, Gaussian):
             return ridge(belief, self.model, self.likelihood.variance, rows)
+        if isinstance(self.likelihood, Categorical):
+            settled = belief.settled()
+            if isinstance(settled, LowRank) and not settled.takes_whole(self.likelihood.classes):
+                teach = partial(sketched_rvga, self.model, self.likelihood, self.iterations)
+                return jax.lax.scan(lambda at, row: (teach(at, row), None), settled, rows)[0]
         return rvga(belief, self.model, self.likelihood, rows, self.iterations)
 
 
 def project(belief: AbstractBelief, model: AbstractModel, x: Float[Array, "n d"]) -> Moments:
     """f(μ) and JΣJᵀ for each row: the model linearised at the mean."""
+    mean = model(belief.mean, x)
+    if mean.shape[1] > _FEW_OUTPUTS and mean.shape[1] * len(belief.mean) > _SMALL_JACOBIAN:
+        return Moments(
+            mean, jax.lax.map(lambda at: RowJacobian(model, belief.mean, at).covariance(belief), x)
+        )
     jacobian = model.jacobian(belief.mean, x)
-    return Moments(model(belief.mean, x), inner(_spread(belief, jacobian), jacobian))
+    return Moments(mean, inner(_spread(belief, jacobian), jacobian))
 
 
 def ridge(
@@ -184,6 +194,57 @@ def rvga(
         step = _search(prior.mean, step, full, partial(_loss, model, likelihood, rows, covariance))
     assert latest is not None, "R-VGA needs at least one iteration"
     return latest.belief.moved_to(prior.mean + step.shift)
+
+
+def sketched_rvga(
+    model: AbstractModel, likelihood: Categorical, iterations: int, prior: LowRank, row: Any
+) -> LowRank:
+    """`rvga` for one of `WeightedRows`, without a cost in the square of the classes.
+
+    A low-rank belief keeps few directions of a row's c observations, so a few mixtures of them are
+    enough. They are those that conjugate gradients would visit on the way to the new mean, which
+    finds the strongest directions too. The others add only to the precision's diagonal.
+    """
+    scattered = 0.0 if row.scatter is None else likelihood.lead_variance(row.scatter, row.y)
+
+    def iterate(_: Array, found: tuple[_Step, LowRank]) -> tuple[_Step, LowRank]:
+        step, latest = found
+        jacobian = RowJacobian(model, prior.mean + step.shift, row.x)
+        kappa = moderation(scattered + jacobian.lead_variance(latest, likelihood.one_hot(row.y)))
+        scale, shares, residual = likelihood.whitening(jacobian.outputs, kappa, row.y)
+        scale, residual = (jnp.sqrt(row.weights) * part for part in (scale, residual))
+
+        def observed(shift: Parameters) -> Array:
+            moves = jacobian.times(shift)
+            return scale * (moves - apply(shares, moves))
+
+        def mixed(weights: Array) -> Parameters:
+            return jacobian.combined(scale * weights - shares * apply(scale, weights))
+
+        def loss(theta: Parameters) -> Scalar:
+            outputs = model(theta, row.x[None])[0]
+            return row.weights * likelihood.moderated_loss(outputs, kappa, row.y)
+
+        residual += observed(step.shift)
+        basis = krylov_basis(
+            lambda weights: observed(prior.multiply(mixed(weights)[None])[0]), residual, _SKETCH
+        )
+        design, residual = jax.vmap(mixed)(basis), apply(basis, residual)
+        # Σᵢ aᵢ²(Jᵢ − sᵀJ)² is the diagonal that all c observations would add.
+        average, curvatures = jacobian.combined(shares), scale**2
+        whole = jacobian.squares(curvatures) - average * jacobian.combined(
+            2 * curvatures - curvatures.sum() * shares
+        )
+        rest = jnp.maximum(whole - (design**2).sum(0), 0.0)
+        latest = prior.condition_and_add(design, residual, rest)
+
+        shift = latest.mean - prior.mean
+        full = _Step(shift, pull=apply(design.T, residual - apply(design, shift)))
+        return _search(prior.mean, step, full, loss), latest
+
+    start = _Step(*jnp.zeros((2, len(prior.mean)))), prior
+    step, latest = jax.lax.fori_loop(0, iterations, iterate, start)
+    return latest.moved_to(prior.mean + step.shift)
 
 
 class _Newton(NamedTuple):

@@ -10,6 +10,7 @@ their forecasts. To learn a message, it
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, final
 
 import equinox as eqx
@@ -19,7 +20,7 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from filters import beliefs, checks, tasks
-from filters.arrays import Flag, apply
+from filters.arrays import MOST_AT_ONCE, Flag, across, apply, in_pieces, pieces_of
 from filters.beliefs import AbstractBelief
 from filters.models import AbstractModel, Custom, Linear, Network
 from filters.prequential import Scoreboard
@@ -234,22 +235,33 @@ class Learner(eqx.Module):
         # A belief is as old as its last label, so the drift has had the labels' delay as well.
         unit = self.task.drift_unit(state.target)
         bank = self.bank.predict(state.belief, state.velocity, unit, 1 + state.mixture.delay)
-        z = self.inputs.to_model(state.features, x)
-        moments = jax.vmap(lambda belief: self.task.filter(self.model).outputs(belief, z))(bank)
-        covariance = moments.covariance + self._scatter(
-            bank.mean, state.features, state.counts, x, z
-        )
-        moments = moments._replace(covariance=covariance)
-        return self.task.forecast(state.target, moments, state.mixture)
+
+        def of_rows(x: Array) -> Forecast:
+            z = self.inputs.to_model(state.features, x)
+            outputs = partial(self.task.filter(self.model).outputs, x=z)
+            moments = across(outputs, len(x) * self.task.outputs * self.parameters)(bank)
+            scatter = self._scatter(bank.mean, state.features, state.counts, x, z)
+            moments = moments._replace(covariance=moments.covariance + scatter)
+            return self.task.forecast(state.target, moments, state.mixture)
+
+        return in_pieces(of_rows, self._rows_at_once, x)
+
+    @property
+    def _rows_at_once(self) -> int:
+        """A row takes the covariance of its outputs, and up to a value for each parameter."""
+        return max(1, MOST_AT_ONCE // (self.task.outputs**2 + self.parameters))
 
     def _scatter(
         self, means: Array, scaler: Scaler, counts: Counts, x: Array, z: Array
     ) -> Float[Array, "members n c c"]:
         """A missing feature could have had any of its usual values, which widens the outputs."""
 
-        def scatter() -> Array:
+        def of_rows(x: Array, z: Array) -> Array:
             gaps = self.inputs.gaps(scaler, counts, x)
-            return jax.vmap(lambda theta: self.model.scatter(theta, z, gaps))(means)
+            return jax.vmap(lambda theta: self.model.scatter(theta, z, gaps), out_axes=1)(means)
+
+        def scatter() -> Array:
+            return in_pieces(of_rows, self._rows_at_once, x, z).swapaxes(0, 1)
 
         none = jnp.zeros((len(means), len(x), self.task.outputs, self.task.outputs))
         return jax.lax.cond(jnp.isfinite(x).all(), lambda: none, scatter)
@@ -279,10 +291,34 @@ class Learner(eqx.Module):
             before = self.bank.rescaled(before, new_inputs, new_outputs)
             before = self.bank.restarted(before, jumped.any())
         counts = self.inputs.count(state.counts, x, mask)
-        message = message._replace(scatter=self._scatter(before.mean, features, counts, x, z))
-        target, after = self.task.update(target, self.model, before, message, shock)
+        scatter = partial(self._scatter, before.mean, features, counts)
+        target, after = self._teach(target, before, message, x, scatter, shock)
         velocity = self.bank.velocity(state.velocity, after.mean - before.mean, shock)
         return State(after, velocity, mixture, alarm, features, target, runs, counts), shock
+
+    def _teach(
+        self,
+        target: Any,
+        before: AbstractBelief,
+        message: LabelledRows,
+        x: Array,
+        scatter: Callable[[Array, Array], Array],
+        shock: Flag,
+    ) -> tuple[Any, AbstractBelief]:
+        """With many classes, the scatter of a whole message would not fit in memory."""
+
+        def teach(taught: tuple[Any, AbstractBelief], piece: tuple[Array, Any]) -> tuple[Any, None]:
+            (target, belief), (x, rows) = taught, piece
+            rows = rows._replace(weights=message.weights, scatter=scatter(x, rows.x))
+            return self.task.update(target, self.model, belief, rows, shock), None
+
+        # A multiple of the belief's own pieces, so that cutting here changes nothing.
+        own = jax.tree.map(lambda leaf: leaf[0], before).rows_at_once(self.task.outputs)
+        size, rows = own * max(1, self._rows_at_once // own), (x, message._replace(weights=None))
+        if len(x) <= size or not self.task.learns_in_pieces:
+            return teach((target, before), rows)[0]
+        settled = jax.vmap(lambda belief: belief.settled())(before)
+        return jax.lax.scan(teach, (target, settled), pieces_of(rows, size))[0]
 
     def _measure(
         self, state: State, numbers: Array, mask: Array, shock: Flag

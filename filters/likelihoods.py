@@ -131,20 +131,26 @@ class Categorical(AbstractClassLikelihood):
         return jax.nn.softmax(-jax.nn.logsumexp(leads, axis=1))
 
     def loss(self, mean: Outputs, covariance: Covariance, y: Scalar) -> Scalar:
-        kappa = self._kappa(covariance, y)
+        return self.moderated_loss(mean, moderation(self.lead_variance(covariance, y)), y)
+
+    def moderated_loss(self, mean: Outputs, kappa: Scalar, y: Scalar) -> Scalar:
         return -(jax.nn.log_softmax(kappa * mean) * self.one_hot(y)).sum() / kappa
 
     def whiten(self, mean: Outputs, covariance: Covariance, y: Scalar) -> Whitened:
-        kappa = self._kappa(covariance, y)
+        kappa = moderation(self.lead_variance(covariance, y))
+        scale, shares, residual = self.whitening(mean, kappa, y)
+        return scale[:, None] * (jnp.eye(self.classes) - shares[None, :]), residual
+
+    def whitening(self, mean: Outputs, kappa: Scalar, y: Scalar) -> tuple[Outputs, ...]:
+        """a, s and r, where the B of `whiten` is diag(a)·(I − 1sᵀ)."""
         shares = jax.nn.softmax(kappa * mean)
         scale = jnp.sqrt(kappa * shares + LEAST_CURVATURE)
-        root = scale[:, None] * (jnp.eye(self.classes) - shares[None, :])
-        return root, (self.one_hot(y) - shares) / scale
+        return scale, shares, (self.one_hot(y) - shares) / scale
 
-    def _kappa(self, covariance: Covariance, y: Scalar) -> Scalar:
-        """One κ for the row, from the mean variance of the label's lead over the other classes."""
+    def lead_variance(self, covariance: Covariance, y: Scalar) -> Scalar:
+        """The mean variance of the label's lead over the other classes, which sets the row's κ."""
         leads = _difference_variances(covariance) * self.one_hot(y)[:, None]
-        return moderation(leads.sum() / (self.classes - 1))
+        return leads.sum() / (self.classes - 1)
 
 
 def _difference_variances(covariance: Covariance) -> Covariance:

@@ -77,6 +77,10 @@ class LabelledRows(NamedTuple):
         none = jnp.zeros((len(beliefs.mean), len(self.x), 1, 1))
         return none if self.scatter is None else self.scatter
 
+    def work(self, beliefs: AbstractBelief, outputs: int = 1) -> int:
+        """The values in one member's Jacobian, for `across`."""
+        return len(self.x) * outputs * beliefs.mean.shape[1]
+
 
 class AbstractTask(eqx.Module, Generic[TargetT]):
     """A kind of label. Its `target` is whatever it learns about the label apart from the model.
@@ -97,6 +101,11 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
     def amplitude(self) -> float:
         """The size of output that a network should expect. A standardised label is about 1."""
         return 1.0
+
+    @property
+    def learns_in_pieces(self) -> bool:
+        """Whether `update` may be given a long message's rows in several calls."""
+        return False
 
     @property
     def scoreboard(self) -> Scoreboard:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from filters import checks
-from filters.arrays import Flag, PerMember, PerRow, apply
+from filters.arrays import Flag, PerMember, PerRow, across, apply
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import AbstractClassLikelihood, Bernoulli, Categorical
@@ -74,6 +74,10 @@ class Classification(AbstractTask[None]):
     def scoreboard(self) -> ClassScoreboard:
         return ClassScoreboard(self.likelihood.classes)
 
+    @property
+    def learns_in_pieces(self) -> bool:
+        return True
+
     def filter(self, model: AbstractModel) -> Filter:
         return Filter(model, self.likelihood)
 
@@ -96,7 +100,8 @@ class Classification(AbstractTask[None]):
         def teach(belief: AbstractBelief, scatter: Array) -> AbstractBelief:
             return self.filter(model).update_on(belief, rows._replace(scatter=scatter))
 
-        return None, jax.vmap(teach)(beliefs, message.scatter_of(beliefs))
+        work = message.work(beliefs, self.outputs)
+        return None, across(teach, work)(beliefs, message.scatter_of(beliefs))
 
 
 def _binary(options: TaskOptions) -> Classification:

@@ -26,7 +26,7 @@ from jax.scipy.special import betaln, gammaln, xlogy
 from jax.scipy.stats import cauchy
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, PerMember, PerRow, Scalar, apply
+from filters.arrays import Flag, PerMember, PerRow, Scalar, across, apply
 from filters.beliefs import AbstractBelief
 from filters.checks import LabelRange
 from filters.filter import Filter, Moments, WeightedRows
@@ -299,7 +299,7 @@ class Count(AbstractTask[CountTarget]):
         shock: Flag,
     ) -> tuple[CountTarget, AbstractBelief]:
         teach = partial(self._teach, model, message, self.to_user(target).shift[0])
-        beliefs, losses = jax.vmap(teach)(
+        beliefs, losses = across(teach, message.work(beliefs))(
             beliefs, self._dispersion(target), message.scatter_of(beliefs)
         )
         if self.fixed_dispersion is not None:

@@ -13,11 +13,10 @@ from statistics import NormalDist
 from typing import NamedTuple, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, apply
+from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, across, apply
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import Gaussian
@@ -271,8 +270,8 @@ class Regression(AbstractTask[Target]):
         y = jnp.clip(y, -_LARGEST_SCORE, _LARGEST_SCORE)
         credible = self.units.credible(target.scaler, y[:, None])[:, 0]
         present = (message.mask & credible).astype(float)
-        teach = jax.vmap(partial(self._teach, model, rows=WeightedRows(message.x, y, present)))
-        beliefs, squares, informative, scores = teach(
+        teach = partial(self._teach, model, rows=WeightedRows(message.x, y, present))
+        beliefs, squares, informative, scores = across(teach, message.work(beliefs))(
             beliefs, self._noise(target), message.scatter_of(beliefs)
         )
         if self.fixed_noise is not None:
