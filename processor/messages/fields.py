@@ -7,9 +7,11 @@ spelling stands under its name in the settings, and what `missing` lists is null
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, final
 
 from processor.messages import paths
+from processor.refusals import MAX_ROWS
 from processor.settings import StreamSettings
 from producers import values
 
@@ -34,19 +36,20 @@ class Fields:
         self._plain = set(self._names)
         self._words = {values.spelling(mark).strip().casefold() for mark in missing}
         self._numbers = {number for word in self._words if (number := _number(word)) is not None}
-        self._measured = list(measured) if self._words else []
+        self._measured = set(measured) if self._words else set()
 
     def flatten(self, message: Any) -> Any:
         """An event, or an array of them, changed in place. The parser refuses anything else."""
         if type(message) is not dict:
-            for event in message if type(message) is list else ():
+            for event in message[:MAX_ROWS] if type(message) is list else ():
                 if type(event) is dict:
                     self.flatten(event)
             return message
         if not self._plain.issuperset(message):
             self._respell(message)
+        known: paths.Spellings = {}
         for path in self._paths:
-            if (value := paths.find(message, path, ABSENT)) is not ABSENT:
+            if (value := paths.find(message, path, ABSENT, known)) is not ABSENT:
                 message[path] = value
         if self._measured:
             self._blank(message)
@@ -54,9 +57,11 @@ class Fields:
 
     def count_in(self, event: dict[str, Any]) -> int:
         """How many of the names an object has, for advice."""
-        own = set(map(paths.folded, event))
-        firsts = (str(paths.steps(name)[0]) for name in self._names)
-        return len(own.intersection(map(paths.folded, firsts)))
+        return len(self._firsts.intersection(map(paths.folded, event)))
+
+    @cached_property
+    def _firsts(self) -> set[str]:
+        return {paths.folded(str(paths.steps(name)[0])) for name in self._names}
 
     def _respell(self, event: dict[str, Any]) -> None:
         others = defaultdict(list)
@@ -76,8 +81,8 @@ class Fields:
     def _blank(self, event: dict[str, Any]) -> None:
         if type(rows := event.get("X")) is list:
             event["X"] = [list(map(self._value, r)) if type(r) is list else r for r in rows]
-        for name in self._measured:
-            if type(value := event.get(name)) is list:  # a batch's labels
+        for name in self._measured.intersection(event):
+            if type(value := event[name]) is list:  # a batch's labels
                 event[name] = list(map(self._value, value))
             elif value is not None:
                 event[name] = self._value(value)

@@ -5,6 +5,7 @@ there as it is spelled is matched as a table's columns are, so `order_id` finds 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,7 @@ from processor.refusals import Reason, RefusalError, quoted
 from producers.values import fold
 
 Step = str | int
+Spellings = dict[int, dict[str, list[str]]]  # by the `id` of an object, its names by their fold
 
 _STEP = re.compile(r"\[(-?\d{1,9})\]|\.?([^.[]+)")
 _LONGEST_NAME = 400  # beyond any that a setting can match
@@ -36,17 +38,21 @@ def folded(name: str) -> str:
     return _folded(name) if len(name) <= _LONGEST_NAME else name
 
 
-def find(value: Any, path: str, absent: Any = None) -> Any:
-    """What the path leads to. A null on the way gives null, and any other dead end `absent`."""
+def find(value: Any, path: str, absent: Any = None, known: Spellings | None = None) -> Any:
+    """What the path leads to. A null on the way gives null, and any other dead end `absent`.
+
+    Searches of one message may share what is `known`, so that its names are folded only once.
+    """
+    known = {} if known is None else known
     for rest, step in _route(path):
         if type(value) is dict:
             if rest in value:
                 return value[rest]
             if step in value:
                 value = value[step]
-            elif (name := _alike(value, rest)) is not None:
+            elif (name := _alike(value, rest, known)) is not None:
                 return value[name]
-            elif step != rest and (name := _alike(value, str(step))) is not None:
+            elif step != rest and (name := _alike(value, str(step), known)) is not None:
                 value = value[name]
             else:
                 return absent
@@ -65,7 +71,7 @@ def ambiguity(wanted: str, names: list[str]) -> RefusalError:
 def objects_in(value: Any, depth: int, above: tuple[Step, ...] = ()) -> Iterator[tuple[str, Any]]:
     """The path of each object inside a message, and that object."""
     for name, inner in value.items() if depth and type(value) is dict else ():
-        if type(inner) is dict:
+        if type(inner) is dict and len(name) <= _LONGEST_NAME:
             yield spelled((*above, name)), inner
             yield from objects_in(inner, depth - 1, (*above, name))
 
@@ -91,9 +97,12 @@ def _route(path: str) -> list[tuple[str, Step]]:
     return [(spelled(found[at:]), step) for at, step in enumerate(found)]
 
 
-def _alike(fields: dict[str, Any], wanted: str) -> str | None:
-    like = folded(wanted)
-    names = [name for name in fields if folded(name) == like]
+def _alike(fields: dict[str, Any], wanted: str, known: Spellings) -> str | None:
+    if (by_fold := known.get(id(fields))) is None:
+        by_fold = known[id(fields)] = defaultdict(list)
+        for name in fields:
+            by_fold[folded(name)].append(name)
+    names = by_fold.get(folded(wanted), [])
     if len(names) > 1:
         raise ambiguity(wanted, names)
     return names[0] if names else None
