@@ -1,6 +1,6 @@
 """Labels that have overtaken their events, and wait for them."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, final
 
@@ -36,21 +36,23 @@ class EarlyLabels(StateSection):
         self.timeout = 1000 * blueprint.settings.labels_wait
         self._limit = waiting_limit(blueprint, partitions)
         self.labels: OrderedDict[Ticket, EarlyLabel] = OrderedDict()
+        self.met: deque[Ticket] = deque()  # waiting events, whose labels are still here
         self._timeline: Timeline[Ticket] = Timeline()
         self._changed: set[Ticket] = set()
         self._sequence = 0
 
     def add(self, values: dict[Ticket, float], record: Record, source: int, now: int) -> None:
-        whole = record.value or b""
-        start = whole[: self.quoted_bytes // len(values)]
-        kept = Record(record.topic, record.partition, record.offset, record.timestamp, None, start)
+        kept = start_of(record, self.quoted_bytes // len(values))
+        is_cut = kept.value != record.value
         for ticket, value in values.items():
             self._sequence += 1
-            self.labels[ticket] = EarlyLabel(
-                self._sequence, value, kept, start != whole, source, now
-            )
+            self.labels[ticket] = EarlyLabel(self._sequence, value, kept, is_cut, source, now)
             self._timeline.add(ticket, source, now)
             self._changed.add(ticket)
+
+    def meet(self, events: Iterable[Ticket]) -> None:
+        labels = self.labels
+        self.met.extend(each for each in events if each in labels or (None, each[1]) in labels)
 
     def pop(self, ticket: Ticket) -> EarlyLabel | None:
         if label := self.labels.pop(ticket, None):
@@ -97,6 +99,11 @@ class EarlyLabels(StateSection):
 
     def model_keys(self) -> Iterable[str | None]:
         return {key for key, _ in self.labels if key is not None}
+
+
+def start_of(record: Record, size: int) -> Record:
+    value = (record.value or b"")[:size]
+    return Record(record.topic, record.partition, record.offset, record.timestamp, None, value)
 
 
 def _encode(label: EarlyLabel) -> bytes:

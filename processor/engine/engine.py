@@ -109,6 +109,12 @@ class Engine:
             for key, value in shard.changed_records(whole)
         ]
 
+    def forget_changes(self) -> None:
+        """For a caller that takes no snapshots: the engine lists every id that awaits one."""
+        for stream in self._streams.values():
+            for shard in stream.shards.values():
+                shard.forget_changes()
+
     def snapshot_bytes(self) -> int:
         """About how much `snapshots` would return now."""
         streams = self._streams.values()

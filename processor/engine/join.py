@@ -14,14 +14,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, final
 
-from processor.engine.early_labels import NO_CLOCK
+from processor.engine.early_labels import NO_CLOCK, start_of
 from processor.engine.emitter import Statistics
 from processor.engine.late_labels import WITH_DEFAULT, Fate, Ticket, tickets_of
 from processor.engine.runner import Job
 from processor.engine.shard import Shard
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples
-from processor.refusals import Reason, RefusalError, quoted
+from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError, quoted
 from producers.records import Output, Record
 from producers.values import spelling
 
@@ -47,10 +47,11 @@ class Join:
 
     One record can end more waits than a transaction could report on. So the methods that end waits
     say whether they finished; if not, the poll is to pause and be offered again. So is one whose
-    large messages have used up `rows_left`.
+    large messages have used up `rows_left`, or whose agenda has passed `most_steps`.
     """
 
     most_endings, most_numbers_in_their_reports = 1000, 2**18
+    most_bytes_updated = 2**33  # since each update passes over its whole model
 
     def __init__(self, blueprint: Blueprint, statistics: Statistics) -> None:
         self.agenda: list[Job | Refused | Output] = []
@@ -58,8 +59,10 @@ class Join:
         default = self._settings.default_label
         self._default_labels = None if default is None else blueprint.parts.task.labels([default])
         reports = self.most_numbers_in_their_reports // blueprint.program.summary.size
-        self.rows_left = 2 * blueprint.max_rows
-        self._endings_left = max(1, min(reports, self.most_endings))
+        updates = self.most_bytes_updated // blueprint.model_bytes
+        affordable = max(1, min(reports, updates, blueprint.max_rows))
+        self.rows_left, self.most_steps = 2 * blueprint.max_rows, 16 * affordable
+        self._endings_left = min(affordable, self.most_endings)
 
     def ask(
         self,
@@ -81,13 +84,8 @@ class Join:
         self.agenda += answering
         if self._settings.deduplicate:
             self._statistics.duplicates += len(rows.ids) - rows.ids.count(None) - len(waiting)
-        for _, row_id in waiting if shard.early.labels else ():
-            if label := shard.early.pop((key, row_id)) or shard.early.pop((None, row_id)):
-                row = Examples([None], [label.value], [row_id])
-                try:
-                    self.learn(shard, label.record, key, row, source)
-                except RefusalError as refusal:
-                    self.agenda.append(Refused(label.record, key, refusal, label.is_cut))
+        if shard.early.labels:
+            shard.early.meet(waiting)
 
     def learn(
         self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
@@ -110,12 +108,15 @@ class Join:
         by_key = defaultdict(list)
         for label in labels:
             by_key[label.key or shard.waiting.key_of(spelling(label.id), kafka_key)].append(label)
+        shown = record  # The first dead letter quotes all of it, and the others share a record.
         for key, own in by_key.items():
             ids, values, _ = map(list, zip(*own, strict=True))
             try:
                 self.learn(shard, record, key, Examples([None] * len(own), values, ids), source=0)
             except RefusalError as refusal:
-                self.agenda.append(Refused(record, key, refusal))
+                self.agenda.append(Refused(shown, key, refusal, shown.value != record.value))
+                shown = start_of(record, MAX_RECORD_BYTES // len(by_key))
+            self.rows_left -= len(own) - 1
 
     def let_time_run_out(self, shard: Shard, source: int) -> bool:
         """Each record earns the right to end one more wait."""
@@ -135,6 +136,9 @@ class Join:
         return True
 
     def make_room(self, shard: Shard) -> bool:
+        """Early labels whose events have come go first."""
+        if shard.early.met and not self._learn_early_labels(shard):
+            return False
         if not (shard.waiting.is_overfull or shard.early.is_overfull):
             return True
         cause = "it gave way to newer labels before its event came; see `max_waiting`"
@@ -192,6 +196,20 @@ class Join:
                     raise RefusalError(Reason.DUPLICATE_LABEL, detail)
                 early[ticket] = label
         return early
+
+    def _learn_early_labels(self, shard: Shard) -> bool:
+        while shard.early.met:
+            if not self._endings_left:
+                return False
+            self._endings_left -= 1
+            key, row_id = ticket = shard.early.met.popleft()
+            if label := shard.early.pop(ticket) or shard.early.pop((None, row_id)):
+                row = Examples([None], [label.value], [row_id])
+                try:
+                    self.learn(shard, label.record, key, row, shard.waiting.events[ticket].clock)
+                except RefusalError as refusal:
+                    self.agenda.append(Refused(label.record, key, refusal, label.is_cut))
+        return True
 
     def _end_waits(self, shard: Shard, tickets: Iterator[Ticket], cause: Fate) -> bool:
         """Each is learned with its held label, or else any default."""

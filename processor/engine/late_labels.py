@@ -274,6 +274,9 @@ class WaitingEvents(StateSection):
                 entry = entries.pack({"sequence": trace[0], "fate": trace[1]})
             yield orjson.dumps(ticket), entry
 
+    def forget_changes(self) -> None:
+        self._changed.clear()
+
     def changed_bytes(self) -> int:
         return len(self._changed) * self._event_bytes
 

@@ -68,7 +68,8 @@ class Residents(StateSection):
             for model in self.by_key.values():
                 model.active = model.active or imported_at
             active = {key: model.active for key, model in self.by_key.items() if model.active}
-            for key in sorted(active, key=active.__getitem__):
+            # By the time alone: a sort holds up the group's heartbeats, and tuples take longer.
+            for key in sorted(active, key=lambda key: active[key][1]):
                 self._idle.add(key, *active[key])
 
     def get(self, key: str | None) -> Model:
@@ -96,6 +97,9 @@ class Residents(StateSection):
             resident = self.by_key.get(key)
             entry = snapshots.encode(self.get(key), resident.active) if resident else None
             yield (key or "").encode(), entry
+
+    def forget_changes(self) -> None:
+        self.changed.clear()
 
     def changed_bytes(self) -> int:
         if self._blueprint.is_journaled:  # Only new ones are sure to be written.

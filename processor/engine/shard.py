@@ -122,6 +122,7 @@ class Shard:
             except entries.DAMAGE as error:
                 raise self._unusable(f"the stored journal cannot be used: {error}") from None
         self.models.start_clocks(self.progress.first_record)
+        self.early.meet(ticket for ticket, event in self.waiting.events.items() if not event.label)
         for source, clock in self.clocks.items():
             self.seen.expire(source, clock)
 
@@ -132,6 +133,10 @@ class Shard:
         for kind, section in self.sections.items():
             for item, entry in section.changes():
                 yield from self._chunker.split(entries.name_of(kind, item), entry)
+
+    def forget_changes(self) -> None:
+        for section in self.sections.values():
+            section.forget_changes()
 
     def changed_bytes(self) -> int:
         return sum(section.changed_bytes() for section in self.sections.values())

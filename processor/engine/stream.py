@@ -84,7 +84,7 @@ class Stream:
             place = reader.place(arrived.topic, arrived.partition) if is_label else arrived.topic
             if arrived.offset < reader.progress.offsets.get(place, 0):
                 continue  # the restored state has had it already
-            if join.rows_left < 0:
+            if join.rows_left < 0 or len(join.agenda) > join.most_steps:
                 return False
             record, key, message, time, home = self._decode_and_route(arrived, reader, is_label)
 

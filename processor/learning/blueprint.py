@@ -46,9 +46,11 @@ class Blueprint:
     most_model_bytes = 256 * 2**20
     # Rows × outputs × parameters in one message, which bounds the time and memory of its update.
     most_jacobian_values = 2**27
+    # Rows × features. Events may leave features out, so a message's bytes do not bound this.
+    most_input_values = 2**25
     # Each padded size is compiled once. For a large model the padding costs more than that does.
-    few_sizes = (1, 8, 64, 256, 1024, 4096, MAX_ROWS)
-    many_sizes = (*(2**power for power in range(13)), MAX_ROWS)
+    few_sizes: tuple[int, ...] = (1, 8, 64, 256, 1024, 4096)
+    many_sizes = tuple(2**power for power in range(13))
 
     def __init__(self, settings: StreamSettings) -> None:
         self.settings, self.parts = settings, settings.parts()
@@ -69,11 +71,11 @@ class Blueprint:
                 "lower `rank`, narrow `hidden`, or give `q` a number"
             )
         parameters, outputs = self.program.estimator.parameters, len(self.parts.task.outputs) or 1
-        self._sizes = self.many_sizes if parameters > MOST_DENSE_PARAMETERS else self.few_sizes
-        if preferred := self.parts.estimator.row_counts:
-            self._sizes = (*preferred, MAX_ROWS)
         affordable = self.most_jacobian_values // (outputs * parameters)
-        self.max_rows = max((rows for rows in self._sizes if rows <= affordable), default=1)
+        self.max_rows = max(1, min(MAX_ROWS, affordable, self.most_input_values // width))
+        sizes = self.many_sizes if parameters > MOST_DENSE_PARAMETERS else self.few_sizes
+        sizes = self.parts.estimator.row_counts or sizes
+        self._sizes = (*(rows for rows in sizes if rows < self.max_rows), self.max_rows)
         self.parser = Parser(settings, self.parts, self.max_rows)
 
     @cached_property

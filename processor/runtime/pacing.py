@@ -30,6 +30,7 @@ class Pacing:
     top_up_poll: float = 0.01
     look_every: float = 0.5  # at where partitions end
     records_between_sweeps: int = 20_000
+    full_sweep_share: float = 0.02  # of the time
 
 
 @dataclass(frozen=True)

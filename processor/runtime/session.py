@@ -63,7 +63,7 @@ class Session:
         self._cadence = Cadence(settings.commit_interval, worker.pacing)
         self._lanes: list[Lane] = []
         self._shards_are_stale = False
-        self._swept_at = 0, 0.0
+        self._swept_at, self._full_sweep_due = (0, 0.0), 0.0
         self._consumer = GroupConsumer(
             admin,
             topology.companions,
@@ -324,11 +324,19 @@ class Session:
             raise self._monitor.fault
 
     def _sweep(self) -> None:
-        """The client leaves its buffers in reference cycles, which the collector seldom reaches."""
+        """The client leaves its buffers in reference cycles, which the collector seldom reaches.
+
+        Most are young. A full collection visits every model, so it gets a fixed share of the time.
+        """
         position, (swept, when) = sum(self._monitor.committed.values()), self._swept_at
         is_due = time.monotonic() - when >= self._worker.timeouts.check_every
         if is_due and abs(position - swept) >= self._worker.pacing.records_between_sweeps:
-            gc.collect()
+            if (began := time.monotonic()) < self._full_sweep_due:
+                gc.collect(1)
+            else:
+                gc.collect()
+                took = time.monotonic() - began
+                self._full_sweep_due = began + took / self._worker.pacing.full_sweep_share
             self._swept_at = position, time.monotonic()
 
 

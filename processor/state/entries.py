@@ -11,6 +11,7 @@ compacted topic has met the right pieces just before that record.
 
 import zlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -53,6 +54,10 @@ class StateSection(ABC):
     @abstractmethod
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
         """Each item that changed since the last call, with its packed entry or None to delete."""
+
+    def forget_changes(self) -> None:
+        """In place of `changes`, where nothing is stored."""
+        deque(self.changes(), maxlen=0)
 
     def changed_bytes(self) -> int:
         """About how much `changes` would give now."""

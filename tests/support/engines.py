@@ -1,8 +1,9 @@
 """Driving the real engine with bytes and a manual clock."""
 
+import gc
 import itertools
 import json
-from collections import Counter
+from collections import Counter, deque
 
 import numpy as np
 
@@ -122,3 +123,17 @@ def arrays(model):
 def outcomes(outputs):
     """Each output's type or, for a dead letter, its reason."""
     return [output.get("reason", output["type"]) for output in outputs]
+
+
+def held_by(engine):
+    """The items in all the containers of its shards, whatever they are called."""
+    found, seen, queue = 0, set(), [stream.shards for stream in engine._streams.values()]
+    while queue:
+        each = queue.pop()
+        is_container = isinstance(each, dict | list | set | tuple | deque)
+        is_own = type(each).__module__.startswith(("processor.engine", "processor.state"))
+        if id(each) not in seen and (is_container or is_own):
+            seen.add(id(each))
+            found += len(each) if is_container else 0
+            queue += gc.get_referents(each)
+    return found

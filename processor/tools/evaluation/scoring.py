@@ -116,6 +116,7 @@ class Scorer(ABC):
         warm = self.warm_up and self.warm_up + lag  # when the warm-up's last label has come
         is_warm = not warm
         for done in self._steps(lag, {*checkpoints, warm, first_rows + lag}, advance):
+            self.engine.forget_changes()
             if done == warm:
                 self._restart_scores()
                 is_warm = True

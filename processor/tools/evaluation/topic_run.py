@@ -13,8 +13,6 @@ from processor.settings import Settings
 from processor.tools.evaluation.scoring import NEVER, Advance, Scorer, Source
 from processor.tools.evaluation.topic import EMPTY, Topics
 
-_MOST_CHANGES = 32 << 20  # bytes
-
 
 @final
 class TopicEvaluator(Scorer):
@@ -63,9 +61,6 @@ class TopicEvaluator(Scorer):
                 )
                 cause = f"{place}: {printable(self._reword(letter['detail']))}"
                 self._first_refusals.setdefault(letter["reason"], cause)
-        # Until it is asked for them, the engine lists every id whose state has changed.
-        if self.live.settings.longest_timeout and self.engine.snapshot_bytes() > _MOST_CHANGES:
-            self.engine.snapshots()
 
     def _source(self) -> Source:
         stream, counts = self.live.settings, self.engine.statistics()[self.stream]

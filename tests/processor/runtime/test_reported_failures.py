@@ -121,19 +121,27 @@ def test_an_evicted_worker_commits_nothing_and_joins_again(own_app):
     app.assert_learned_once()
 
 
-def test_no_partition_goes_silent_as_workers_come_and_go(app):
+def test_as_workers_come_and_go_only_what_moves_is_restored(app, monkeypatch):
+    restored, read = [], shards.read_state
+
+    def read_state(connection, ends, *others):
+        restored.append({each.partition for each in ends})
+        return read(connection, ends, *others)
+
+    monkeypatch.setattr(shards, "read_state", read_state)
     app.configure({"partitions": 4})
-    with app.running() as first:
+    with app.running():
         app.send(40)
         app.wait_for_reports()
         with app.running() as second:
             wait_until(lambda: second.status.phase is Phase.RUNNING)
             app.send(40)
             app.wait_for_reports()
-            assert sample(first, "driftline_restore_seconds_count") == 1  # It kept its half.
         app.send(40)
         app.wait_for_reports()
     app.assert_learned_once()
+    at_first, moved, moved_back = restored
+    assert (len(at_first), len(moved), moved_back) == (4, 2, moved)
 
 
 def test_a_mistyped_topic_does_not_idle_without_a_word(app, caplog):

@@ -18,6 +18,7 @@ from processor.tools.feeding import feed_for_stream
 from producers import DriftlineError
 from producers.tables import TableOptions
 from producers.tables.table import rows
+from tests.support.engines import held_by
 
 
 def live(evaluation, events):
@@ -95,6 +96,12 @@ def test_any_table_has_the_outcome_that_it_has_when_it_is_produced(problem_of, o
     assert evaluation.scores.metrics["total"] == pytest.approx(
         reports[-1]["metrics"]["total"], rel=1e-12
     )
+
+
+def test_a_delay_takes_no_more_memory_as_the_rows_go_by(problem_of, sales):
+    evaluator, held = Evaluator(problem_of(sales, key="shop"), delay=3), []
+    evaluator.run(range(0, 300, 50), lambda _: held.append(held_by(evaluator.engine)))
+    assert held[-1] < 1.1 * held[2]
 
 
 @pytest.mark.parametrize("delay", [0, 3])
