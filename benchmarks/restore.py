@@ -4,11 +4,12 @@ python -m benchmarks.restore [--models 100000] [--repeats 3]
 """
 
 import random
-import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 
 import orjson
 import psutil
@@ -16,17 +17,18 @@ import typer
 from kafka import KafkaProducer
 
 from benchmarks import workloads
-from benchmarks.fleet import Fleet, WorkerProcess
+from benchmarks.fleet import Fleet
+from processor.http.server import LOOPBACK, free_port
 from processor.runtime import TopicReader
 from processor.settings import Settings
 from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 
 
-def _application(servers: str) -> AbstractContextManager[tuple[Settings, Fleet]]:
+def _application(servers: str, **keys: int) -> AbstractContextManager[tuple[Settings, Fleet]]:
     connection = Connection(bootstrap_servers=servers)
     topic = workloads.new_topic(connection)
-    return workloads.application(connection, workloads.default_linear().stream, topic)
+    return workloads.application(connection, workloads.default_linear().stream | keys, topic)
 
 
 def _send(producer: KafkaProducer, settings: Settings, key: int) -> None:
@@ -35,26 +37,33 @@ def _send(producer: KafkaProducer, settings: Settings, key: int) -> None:
     producer.send(topic, orjson.dumps({"X": [row], "y": [sum(row)]}), b"%d" % key)
 
 
-def _peak_memory(worker: WorkerProcess) -> int:
-    peak, process = 0, psutil.Process(worker.pid)
+def _watch(fleet: Fleet, what: str) -> None:
+    """A worker until it has caught up. Its log would show a lost group or a stalled read."""
+    port, began = free_port(), time.monotonic()
+    worker = fleet.start("--until-idle", f"--http-port={port}")
+    peak, process, probes = 0, psutil.Process(worker.pid), Counter[int]()
     while process.status() != psutil.STATUS_ZOMBIE:
-        peak = max(peak, process.memory_info().rss)
-        time.sleep(0.02)
+        peak, seconds = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
+        with closing(HTTPConnection(LOOPBACK, port)) as probe, suppress(OSError, HTTPException):
+            probe.request("GET", "/healthz")
+            probes[probe.getresponse().status] += 1
+        time.sleep(0.2)
     worker.finish()
-    return peak
+    print(
+        f"{what}: {time.monotonic() - began:.0f} s, {seconds:.0f} s of CPU, {peak / 1e6:,.0f} MB "
+        f"at most. Answers of /healthz: {dict(probes)}\n{worker.log}"
+    )
 
 
 def many_models(servers: str, models: int) -> None:
-    with _application(servers) as (settings, fleet):
+    with _application(servers, max_models=models) as (settings, fleet):
         with settings.kafka.connect(KafkaProducer, linger_ms=50) as producer:
             for key in range(models):
                 _send(producer, settings, key)
-        learning = _peak_memory(fleet.start("--until-idle"))
-        began, worker = time.monotonic(), fleet.start("--until-idle")
-        restoring = _peak_memory(worker)
-        [restore] = re.findall(r"Restored .*", worker.log)
-        print(f"{models:,} models: {restore} The whole run: {time.monotonic() - began:.1f} s.")
-        print(f"Peak memory: {learning / 1e6:.0f} MB learning, {restoring / 1e6:.0f} MB restoring.")
+                if key % 20_000 == 0:  # The client queues without limit.
+                    producer.flush()
+        _watch(fleet, f"Learning {models:,} models")
+        _watch(fleet, "Restoring them")
 
 
 @contextmanager
@@ -102,8 +111,9 @@ def pause_after_kill(servers: str, name: str, options: list[str], repeats: int) 
 def main(models: int = 100_000, repeats: int = 3) -> None:
     with LocalBroker() as broker:
         many_models(broker.bootstrap_servers, models)
-        pause_after_kill(broker.bootstrap_servers, "unnamed", [], repeats)
-        pause_after_kill(broker.bootstrap_servers, "named", ["--worker-name=a"], repeats)
+        if repeats:
+            pause_after_kill(broker.bootstrap_servers, "unnamed", [], repeats)
+            pause_after_kill(broker.bootstrap_servers, "named", ["--worker-name=a"], repeats)
 
 
 if __name__ == "__main__":
