@@ -40,13 +40,14 @@ class Scores(NamedTuple):
     model: Float[Array, "windows fields"]
     baseline: Float[Array, "windows fields"]
     baseline_index: Int[Array, ""]
+    actions: Float[Array, "windows actions 3"] | None = None  # as in `filters.choosing.scores`
 
 
 class Scoreboard(eqx.Module):
     """Keeps the scores of one kind of task. A subclass says what they are."""
 
     fields: eqx.AbstractClassVar[tuple[str, ...]]
-    baselines: eqx.AbstractClassVar[tuple[str, str]]
+    baselines: eqx.AbstractClassVar[tuple[str, ...]]
     loss: eqx.AbstractVar[str]  # the field by which the better baseline is chosen
 
     def init(self) -> Tally:

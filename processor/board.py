@@ -22,7 +22,7 @@ from processor.settings import Settings
 from producers.records import Record
 
 MAX_COEFFICIENTS = 8
-_MAX_EFFECTS, _MAX_MEMBERS = 12, 16
+_MAX_EFFECTS, _MAX_MEMBERS, _MAX_ACTIONS = 12, 16, 8
 _HEAD_START = 1.5
 _PREVIEW = 300
 HISTORY = 500
@@ -42,7 +42,7 @@ _Listener = Callable[[Report | DeadLetter], None]
 
 
 class Point(NamedTuple):
-    """One report. A score is an accuracy or a mean absolute error, as `score_name` says."""
+    """One report. A score is an accuracy, a reward or a mean absolute error, as `score_name` says."""
 
     step: int
     rows_seen: int
@@ -68,6 +68,7 @@ class Point(NamedTuple):
     coverage: float | None
     auc: float | None
     total_auc: float | None
+    shares: dict[str, float]  # of the actions that were lately taken most
 
 
 def _parse_output(value: bytes | None) -> Report | DeadLetter | None:
@@ -82,7 +83,9 @@ def _parse_output(value: bytes | None) -> Report | DeadLetter | None:
 
 def point_of(report: Report, before: Iterable[Point] = ()) -> Point:
     metrics, baseline, posterior = report.metrics, report.baseline, report.posterior
-    score = "accuracy" if hasattr(metrics.total, "accuracy") else "mae"
+    score = next(name for name in ("accuracy", "reward", "mae") if hasattr(metrics.total, name))
+    # What an even split would have earned is an estimate, and only that over all rows is steady.
+    even_split = getattr(baseline.total, "value", None)
     shown = {name for point in before for name, *_ in point.coefficients}
     effects = getattr(posterior, "effects", [])[:_MAX_EFFECTS]
     members = islice(getattr(posterior, "members", {}).items(), _MAX_MEMBERS)
@@ -97,21 +100,29 @@ def point_of(report: Report, before: Iterable[Point] = ()) -> Point:
         coefficients=_clearest_coefficients(posterior, shown),
         effects=[(each.name, each.size, each.uncertainty) for each in effects if each.size],
         members={name: round(weight or 0.0, 4) for name, weight in members},
-        batch_nll=metrics.batch.nll,
-        nll=metrics.recent.nll,
-        total_nll=metrics.total.nll,
-        baseline_nll=baseline.recent.nll,
+        batch_nll=getattr(metrics.batch, "nll", None),
+        nll=getattr(metrics.recent, "nll", None),
+        total_nll=getattr(metrics.total, "nll", None),
+        baseline_nll=getattr(baseline.recent, "nll", None),
         score_name="MAE" if score == "mae" else score,
         batch_score=getattr(metrics.batch, score, None),
         score=getattr(metrics.recent, score, None),
         total_score=getattr(metrics.total, score, None),
-        baseline_score=getattr(baseline.recent, score, None),
-        total_baseline_score=getattr(baseline.total, score, None),
+        baseline_score=even_split if report.actions else getattr(baseline.recent, score, None),
+        total_baseline_score=even_split if report.actions else getattr(baseline.total, score, None),
         baseline_name=baseline.name,
         coverage=getattr(metrics.recent, "coverage", None),
         auc=getattr(metrics.recent, "auc", None),
         total_auc=getattr(metrics.total, "auc", None),
+        shares=_largest_shares(report),
     )
+
+
+def _largest_shares(report: Report) -> dict[str, float]:
+    """In the report's order, so that two which swap ranks keep their places."""
+    shares = {name: each.recent.share or 0.0 for name, each in (report.actions or {}).items()}
+    largest = heapq.nlargest(_MAX_ACTIONS, shares, shares.__getitem__)
+    return {name: round(share, 4) for name, share in shares.items() if name in largest}
 
 
 def _preview(letter: DeadLetter) -> dict[str, Any]:

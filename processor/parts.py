@@ -86,6 +86,8 @@ class Feature(Part, ABC):
     """The one estimator that takes this kind, if not all do."""
     places_a_row: ClassVar[bool] = False
     """Whether it says where or when a row belongs, which a late label may well repeat."""
+    is_aside: ClassVar[bool] = False
+    """Whether it tells of the label and is no feature, so that it has no place in `X`."""
     watched_as: ClassVar[Literal["amounts", "codes", "gaps"]] = "gaps"
     """What input health makes of its `watched` columns. Of all it counts the gaps."""
     examples: ClassVar[tuple[Any, Any]]
@@ -172,8 +174,13 @@ class Task(Part, ABC):
     example_keys: ClassVar[Mapping[str, Any]] = {}
     example_labels: ClassVar[tuple[Any, Any]]
     """Two that differ, for a stream with the `example_keys`."""
+    example_asides: ClassVar[Mapping[str, Any]] = {}
+    """What else an event with such a label must say."""
 
     classes: Sequence[str] = ()
+    actions: Sequence[str] = ()
+    asides: Mapping[str, Feature] = {}
+    """Kinds of field of its own, whose columns come last. Only what is `around` gets those."""
     outputs: Sequence[str] = ()
     """The names of a model's outputs, where it has more than one."""
     learner_options: Mapping[str, Hashable] = {}
@@ -181,6 +188,10 @@ class Task(Part, ABC):
 
     def __init__(self, settings: Any) -> None:
         self.target: str = settings.target
+
+    def around(self, estimator: "Estimator") -> "Estimator":
+        """What learns for it, given the stream's `model`."""
+        return estimator
 
     @staticmethod
     def scoreboard(learners: Any) -> Any:
@@ -223,13 +234,15 @@ class Estimator(Part, ABC):
     signature: Hashable
     largest_input: float = math.inf
     """Beyond this a forecast may overflow."""
-    row_counts: ClassVar[tuple[int, ...]] = ()
+    row_counts: tuple[int, ...] = ()
     """The sizes to which messages are padded, if it has a preference."""
     journal_rows: int = 0
     """If above 0, a model is too large to copy: it is updated in place and stored by a journal, of
     at most this many rows. Its learner then has `needs_room` and `grown`, and never overflows."""
-    growing: ClassVar[tuple[str, ...]] = ()
+    growing: tuple[str, ...] = ()
     """The arrays whose first axis `grown` lengthens."""
+    shared: tuple[str, ...] = ()
+    """The fields of a state that several copies of a model can have in common."""
 
     @abstractmethod
     def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None: ...
@@ -263,6 +276,10 @@ class Estimator(Part, ABC):
     def forecast(self, state: Any, x: "Array", mask: "Array | None") -> Any:
         """A pytree whose arrays all lead with the rows. Those outside the `mask` go unused."""
 
+    def as_labelled(self, state: Any, x: "Array", served: Any) -> Any:
+        """The forecast that a label is scored on and learned with."""
+        return served
+
     @abstractmethod
     def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
         """The next state, and whether the labels of the forecast `served` came as a shock."""
@@ -274,6 +291,20 @@ class Estimator(Part, ABC):
     @abstractmethod
     def describe(self, summaries: Any, memories: Sequence[Any], brief: bool) -> Document:
         """The `Posterior` of many reports, for `documents.render`. A `brief` one is short."""
+
+    # For a task that keeps a copy of the model for each action.
+
+    def first_state(self, copy: "Array") -> Any:
+        return self.learner.init()
+
+    def appraise(self, state: Any, x: "Array", mask: "Array | None") -> tuple[Any, "Array"]:
+        """A forecast, and the variance of each row's `mean` as a share of the noise's."""
+        forecast = self.forecast(state, x, mask)
+        return forecast, forecast.leverage
+
+    def merged(self, summaries: Any) -> Any:
+        """One summary from the copies', which are stacked."""
+        raise NotImplementedError
 
 
 class Parts(NamedTuple):

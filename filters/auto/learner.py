@@ -4,9 +4,9 @@ It needs no feature engineering and no tuning. `model` follows one row through i
 applies that to messages, and looks after the size of the state.
 """
 
-from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple, final
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -115,19 +115,13 @@ class AutoLearner(eqx.Module):
         mask: Bool[ArrayLike, " rows"] | None = None,
     ) -> AutoForecast:
         """A forecast for each row. With a `mask` the others cost nothing, and theirs are zeros."""
-        x = self._checked(x)
-        if len(x) == 1 and mask is None:
-            return jax.tree.map(lambda leaf: leaf[None], self._model.forecast(state, x[0]))
-        one = jax.eval_shape(self._model.forecast, state, jnp.zeros(self.width))
-        blank = jax.tree.map(lambda leaf: jnp.zeros((len(x), *leaf.shape)), one)
-        rows, count = _real_rows(mask, len(x))
+        return _by_row(partial(self._model.forecast, state), self._checked(x), mask)
 
-        def add_row(turn: Array, forecasts: AutoForecast) -> AutoForecast:
-            row = at(rows, turn)
-            forecast = self._model.forecast(state, at(x, row))
-            return jax.tree.map(lambda leaves, leaf: put(leaves, row, leaf), forecasts, forecast)
-
-        return lax.fori_loop(0, count, add_row, blank)
+    def appraise(
+        self, state: AutoState, x: ArrayLike, mask: Bool[ArrayLike, " rows"] | None = None
+    ) -> tuple[AutoForecast, Float[Array, " rows"]]:
+        """Also the variance of each row's mean, as a share of the noise's."""
+        return _by_row(partial(self._model.appraise, state), self._checked(x), mask)
 
     def learn(
         self,
@@ -219,6 +213,20 @@ def _row_model(columns: Columns, classes: int, is_count: bool, tuning: Tuning) -
 
 def _outgrown(table: Table, sizes: tuple[int, ...]) -> Bool[Array, ""]:
     return table.is_crowded & (table.slots < sizes[-1])
+
+
+def _by_row(function: Callable[[Array], Any], x: Array, mask: ArrayLike | None) -> Any:
+    if len(x) == 1 and mask is None:
+        return jax.tree.map(lambda leaf: leaf[None], function(x[0]))
+    one = jax.eval_shape(function, jnp.zeros(x.shape[1]))
+    blank = jax.tree.map(lambda leaf: jnp.zeros((len(x), *leaf.shape)), one)
+    rows, count = _real_rows(mask, len(x))
+
+    def add_row(turn: Array, results: Any) -> Any:
+        row = at(rows, turn)
+        return jax.tree.map(lambda rest, one: put(rest, row, one), results, function(at(x, row)))
+
+    return lax.fori_loop(0, count, add_row, blank)
 
 
 def _real_rows(mask: ArrayLike | None, rows: int) -> tuple[Array, Array | int]:

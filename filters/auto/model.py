@@ -21,7 +21,7 @@ from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressi
 from filters.auto.intervals import Band, Intervals
 from filters.auto.labels import Amounts, Classes, Labels
 from filters.auto.loops import chosen, when
-from filters.auto.members import Beliefs, Inputs, Members
+from filters.auto.members import Beliefs, Inputs, Members, Reading
 from filters.auto.memory import LAST, RECENT, USUAL, Nearby, Neighbours, Query, Recalled
 from filters.auto.rows import SLOW_WAVES, Columns, Row, combined
 from filters.auto.scales import Scales, tamed
@@ -92,6 +92,16 @@ class RowModel:
         )
 
     def forecast(self, state: AutoState, x: Float[Array, " width"]) -> AutoForecast:
+        return self._read(state, x)[0]
+
+    def appraise(self, state: AutoState, x: Float[Array, " width"]) -> tuple[AutoForecast, Scalar]:
+        """The forecast, and the plainest member's doubt of it as a share of the noise."""
+        forecast, reading = self._read(state, x)
+        leverage = (reading.variance[0] - reading.unknown) / state.knowledge.beliefs.noise[0]
+        # No member learns from labels that have never varied.
+        return forecast, jnp.where(state.labels.is_informative, leverage, 0.0)
+
+    def _read(self, state: AutoState, x: Float[Array, " width"]) -> tuple[AutoForecast, Reading]:
         row, labels, known = self._columns.read(x), state.labels, state.knowledge
         groups = self._groups(state, row)
         recalled = memory.recall(state.memory, groups, labels.base, self._columns.series)
@@ -120,9 +130,8 @@ class RowModel:
         rows_seen = recalled.rows[self._own]
         if not isinstance(labels, Amounts) or known.intervals is None:
             p = jnp.clip(mean, 1e-12, 1 - 1e-12)
-            return AutoClassForecast(
-                jnp.append(1 - p, p) if len(p) == 1 else p, rows_seen, workings
-            )
+            p = jnp.append(1 - p, p) if len(p) == 1 else p
+            return AutoClassForecast(p, rows_seen, workings), reading
 
         expected = known.beliefs.noise + reading.variance - reading.unknown
         variance = jnp.maximum(jnp.where(multiplies, jnp.inf, expected).min(), 1e-6)
@@ -134,7 +143,7 @@ class RowModel:
         std, lower, upper = known.intervals.band(point, columns, labels)
         lower = jnp.maximum(lower, jnp.maximum(labels.floor, self._floor))
         workings = workings._replace(size_columns=columns)
-        return AutoRegressionForecast(point, std, lower, upper, rows_seen, workings)
+        return AutoRegressionForecast(point, std, lower, upper, rows_seen, workings), reading
 
     def learn(
         self, state: AutoState, x: Float[Array, " width"], y: Scalar, served: AutoForecast

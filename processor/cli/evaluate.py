@@ -35,6 +35,10 @@ def _for_auto(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, rich_help_panel="For --model auto")
 
 
+def _for_choice(description: str) -> Any:
+    return typer.Option(metavar="COL", help=description, rich_help_panel="For --task choice")
+
+
 @taking([*READING, *OF_A_TOPIC])
 def evaluate(
     path: Annotated[Path | None, typer.Argument(metavar="[FILE]", help=TABLE_FORMATS)] = None,
@@ -53,6 +57,8 @@ def evaluate(
     series: Annotated[list[str] | None, _for_auto("A,B", "These columns name a series.")] = None,
     timezone: Annotated[str | None, _for_auto("ZONE", "Of the calendar (default: UTC).")] = None,
     holidays: Annotated[str | None, _for_auto("COUNTRY", "A code, such as US or DE.")] = None,
+    action: Annotated[str | None, _for_choice("The action that was taken.")] = None,
+    propensity: Annotated[str | None, _for_choice("The chance with which it was.")] = None,
     hidden: Annotated[
         list[str] | None,
         typer.Option(metavar="16,16", help="Widths of hidden layers (default: a linear model)."),
@@ -93,11 +99,12 @@ def evaluate(
         of_file |= {"delay": delay or None, "predictions": predictions}
         refuse_options(of_file, "is for a file, and not for --topic")
     _check_outputs([path, config], plot, write_config, export, predictions)
-    options = table_options(target, reading)
+    options = table_options(target, reading | {"action": action, "propensity": propensity})
     auto = AutoOptions(split_commas(text), split_commas(series), timezone, holidays)
     implies_auto = any(auto) or options.time is not None
     if config:
-        if task or model or implies_auto or hidden or options.categorical or options.features:
+        columns = options.categorical or options.features or options.asides
+        if task or model or implies_auto or hidden or columns:
             raise DriftlineError("with --config, set the task, features and model in that file")
     elif stream:
         raise DriftlineError("--stream names a stream of --config, which is missing")

@@ -26,6 +26,7 @@ from processor.cli.options import (
     tell,
     until_interrupted,
 )
+from processor.cli.produce_offers import offers
 from processor.settings import Settings, load_settings
 from producers import Connection, DriftlineError, Producer
 from producers.messages import Message, as_line
@@ -179,4 +180,5 @@ def _send(
 produce = typer.Typer(help="Send a synthetic stream or a table file.", no_args_is_help=True)
 for _name, _stream in STREAMS.items():
     produce.command(_name, help=_stream.__doc__)(_command_for(_name, _stream))
+produce.command()(offers)
 produce.command()(file)

@@ -44,8 +44,8 @@ def pack(
     """The value of a record for each row that has an id."""
     for row_id, inputs, forecast in zip(rows.ids or (), rows.inputs, served, strict=False):
         if inputs and row_id is not None:
-            facts = {"key": key, "id": row_id, "time": time, **dump_row(blueprint, inputs)}
-            yield entries.pack(facts, forecast.tobytes())
+            row = dump_row(blueprint, inputs, stored := forecast.tobytes())
+            yield entries.pack({"key": key, "id": row_id, "time": time, **row}, stored)
 
 
 def addressed(value: bytes, key: str | None, topic: str, homes: int) -> Output:

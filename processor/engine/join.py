@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, final
 
+from processor.engine import picks
 from processor.engine.early_labels import NO_CLOCK, start_of
 from processor.engine.emitter import Statistics
 from processor.engine.late_labels import WITH_DEFAULT, Fate, Ticket, tickets_of
@@ -81,6 +82,8 @@ class Join:
             self.agenda += answering
             return
         waiting = shard.waiting.add(job, shard.clocks[source].now, learned=shard.seen.tickets)
+        if self._settings.actions:
+            picks.repeat_answers(job, tickets_of(key, rows.ids), shard.waiting.events)
         self.agenda += answering
         if self._settings.deduplicate:
             self._statistics.duplicates += len(rows.ids) - rows.ids.count(None) - len(waiting)
@@ -91,6 +94,9 @@ class Join:
         self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
     ) -> None:
         """There is no job yet where every label is a copy, is early or is held."""
+        if self._settings.actions:
+            known = tickets_of(key, rows.ids), shard.waiting.events, shard.seen.tickets
+            rows = picks.with_actions(rows, *known, self._settings.action_field)
         inputs: Any = rows.inputs
         served: Sequence[Any] = ()
         labels, ids = rows.labels, None

@@ -29,6 +29,7 @@ from processor.messages.parser import Examples, Inputs
 from processor.refusals import Reason, RefusalError, quoted
 from processor.state import entries, format_1
 from processor.state.entries import Entry, StateSection
+from processor.tasks.choice import decisions
 from producers.records import Record
 from producers.values import spelling
 
@@ -312,7 +313,7 @@ class WaitingEvents(StateSection):
             "sequence": event.sequence,
             "source": event.source[:4],
             "since": event.since,
-            **dump_row(self._blueprint, event.inputs),
+            **dump_row(self._blueprint, event.inputs, event.served),
         }
         if not isinstance(event.id, str):
             facts["id"] = event.id
@@ -339,7 +340,11 @@ class WaitingEvents(StateSection):
         )
 
 
-def dump_row(blueprint: Blueprint, inputs: Inputs) -> dict[str, Any]:
+def dump_row(blueprint: Blueprint, inputs: Inputs, served: ServedEarlier) -> dict[str, Any]:
+    if blueprint.settings.actions and isinstance(served, bytes):
+        # Other settings may have no use for the forecast, and the pick must outlast it.
+        forecast = blueprint.program.served.unflatten(np.frombuffer(served)).forecast
+        inputs = decisions.with_pick(inputs, forecast)
     kinds = zip(blueprint.parts.features.items(), inputs, strict=True)
     values = {name: kind.dump(value) for (name, kind), value in kinds}
     return {"shape": blueprint.row_meaning, "inputs": values}

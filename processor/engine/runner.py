@@ -4,7 +4,7 @@ A message's own size picks its kernel, and there is an open `CallPlan` for each.
 jobs of a key are in one plan: before a job goes to another, that one is run.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, NamedTuple, final
@@ -16,6 +16,7 @@ from processor.engine.residents import Resident
 from processor.learning.blueprint import Blueprint, Memory
 from processor.learning.kernel import FRESH, LEARN, PREDICT, Call, CallResult, Kernel
 from processor.messages.parser import Inputs
+from processor.tasks.choice import decisions
 from producers.records import Record
 
 
@@ -41,6 +42,7 @@ class Job:
     ids: list[Any] | None = None  # With labels, only a row whose event has waited has one.
     served: Sequence[ServedEarlier] = ()  # by row, where labels came late
     is_defaulted: bool = False  # whether its label is the `default_label`
+    repeats: Mapping[int, Any] | None = None  # by row, earlier answers that stand for its own
 
 
 class Results(NamedTuple):
@@ -90,8 +92,8 @@ class CallPlan:
 class Runner:
     """For one poll. `forecasts` gathers what its jobs were answered."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
+    def __init__(self, blueprint: Blueprint, stream: str = "") -> None:
+        self._blueprint, self._stream = blueprint, stream
         self.forecasts: dict[Job, Float[np.ndarray, "rows served"]] = {}
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Results]:
@@ -172,9 +174,14 @@ class Runner:
         call.jobs.flat[: len(plan.table)] = plan.table
         call.x[: len(plan.inputs)] = self._blueprint.featurize(plan.inputs, memories)
         call.y[: len(plan.inputs)] = plan.labels
+        if self._blueprint.settings.actions:
+            decisions.seed(call.x, ((self._name(job.record), len(job.inputs)) for job in plan.jobs))
         if self._blueprint.settings.label_timeout:
             self._point_to_forecasts(plan, call)
         return call
+
+    def _name(self, record: Record) -> str:
+        return f"{self._stream} {record.topic} {record.partition} {record.offset}"
 
     def _point_to_forecasts(self, plan: CallPlan, call: Call) -> None:
         first_rows = dict(zip(plan.jobs, plan.table[2::4], strict=True))
@@ -202,6 +209,8 @@ class Runner:
         served, first = result.served[np.flatnonzero(asked.repeat(rows))], 0
         for job in answered:
             self.forecasts[job] = served[first : (first := first + len(job.inputs))]
+            for row, earlier in job.repeats.items() if job.repeats else ():
+                self.forecasts[job][row] = np.frombuffer(self._bytes(earlier))
         overflowed = list(compress(plan.jobs, (~asked & ~kept).tolist()))
         summaries = result.summaries[np.flatnonzero(kept), 1:]
         (fresh,) = (call.served_at[: len(plan.inputs)] == FRESH).nonzero()

@@ -62,7 +62,7 @@ class Stream:
         finished = all(map(join.make_room, self.shards.values())) and self._take(records, join)
 
         # Featurize, forecast and learn; and emit.
-        runner = Runner(self.blueprint)
+        runner = Runner(self.blueprint, self.name)
         emitted: dict[Job, Output] = {}
         for results in runner.run([step for step in join.agenda if type(step) is Job]):
             emitted.update(self._emitter.emit(results))

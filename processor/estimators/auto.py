@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, final
 
+import numpy as np
 from pydantic import Field
 
 from processor.documents import Each
@@ -33,6 +34,7 @@ class Auto(Estimator):
     update = "r-vga"
     row_counts = (1, 64, 1024)  # Each is slow to compile, and padding costs little.
     arrays, forecast_arrays, growing = auto_arrays.STATE, auto_arrays.FORECAST, auto_arrays.GROWING
+    shared = ("cells", "memory")
 
     class Posterior(Document):
         parameters: int = Field(ge=0, lt=2**53)
@@ -63,7 +65,7 @@ class Auto(Estimator):
             "time": bool(widths["time"]),
             "tokens": widths["text"],
         }
-        self._task_name = settings.task
+        self._task_name, self._actions = settings.task, task.actions
         self._names = [
             name or ""
             for kind, feature in features.items()
@@ -101,6 +103,24 @@ class Auto(Estimator):
     def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
         return self.learner.learn(state, x, y, mask, served)
 
+    def first_state(self, copy: "Array") -> Any:
+        """The keys in the tables depend on the epoch, so copies that start far apart share none."""
+        start = copy * (2**32 // len(self._actions))
+        return self.learner.init()._replace(step=start, epoch=start)
+
+    def appraise(self, state: Any, x: "Array", mask: "Array | None") -> tuple[Any, "Array"]:
+        return self.learner.appraise(state, x, mask)
+
+    def merged(self, summaries: Any) -> Any:
+        from filters.auto.loops import largest
+
+        summary, cells = summaries
+        which, size, _ = effects = summary.effects
+        firsts = np.arange(len(which))[:, None] * len(self._effects) / len(which)
+        best = largest(size.ravel(), size.shape[1])
+        effects = effects._make(part.ravel()[best] for part in (which + firsts, *effects[1:]))
+        return summary._make([effects, *(part.mean(0) for part in summary[1:])]), cells[0]
+
     def summarize(self, state: Any) -> Any:
         return self.learner.summary(state), state.cells.filled
 
@@ -126,4 +146,6 @@ class Auto(Estimator):
 
     @cached_property
     def _effects(self) -> list[tuple[str, tuple[str, ...]]]:
-        return [(" × ".join(fields), fields) for fields in self.learner.effect_names(self._names)]
+        effects = self.learner.effect_names(self._names)
+        owners = [f"{action}:" for action in self._actions] or [""]
+        return [(owner + " × ".join(fields), fields) for owner in owners for fields in effects]

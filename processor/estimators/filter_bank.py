@@ -148,8 +148,19 @@ class FilterBank(Estimator):
             "noise_variance": noise_variance,
         }
 
+    def merged(self, summaries: dict[str, "Array"]) -> dict[str, "Array"]:
+        listed = "mean" in summaries and summaries["mean"].size <= self.most_listed
+        return {
+            **{part: summaries[part].ravel() for part in ("mean", "std") if listed},
+            **{part: summaries[part].mean() for part in ("mean_std", "q", "noise_variance")},
+            "min": summaries["min"].min(),
+            "max": summaries["max"].max(),
+            "rms": (summaries["rms"] ** 2).mean() ** 0.5,
+        }
+
     def describe(self, summaries: Any, memories: Sequence[Any], brief: bool) -> Document:
-        fields = summaries | {"parameters": self.learner.parameters, "weights": None}
+        parameters = self.learner.parameters * (len(self._task.actions) or 1)
+        fields = summaries | {"parameters": parameters, "weights": None}
         if brief or "mean" not in summaries:
             weights = Weights.model_construct(**summaries)
             fields |= {"names": None, "mean": None, "std": None, "weights": weights}

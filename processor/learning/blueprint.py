@@ -17,7 +17,7 @@ from processor.documents import Each
 from processor.learning.kernel import FlatKernel, InPlaceKernel, Kernel
 from processor.learning.program import FlatProgram, InPlaceProgram, Program
 from processor.messages.parser import Inputs, Parser
-from processor.messages.schemas import Baseline, Metrics, Standing
+from processor.messages.schemas import Action, Baseline, Metrics, Standing
 from processor.parts import Document, Estimator
 from processor.refusals import MAX_ROWS
 from processor.settings import StreamSettings
@@ -151,6 +151,10 @@ class Blueprint:
             return self.parts.task.Metrics.model_construct(**named)
 
         baselines = np.take(scoreboard.baselines, summary.scores.baseline_index.astype(int))
+        actions = {
+            name: Action.of(summary.scores.actions[:, :, at])
+            for at, name in enumerate(self.parts.task.actions)
+        }
         return Standing.model_construct(
             step=summary.step.astype(int),
             rows=summary.rows.astype(int),
@@ -163,6 +167,7 @@ class Blueprint:
                 name=Each(baselines.tolist()),
                 **windows(summary.scores.baseline),
             ),
+            actions=actions or None,
         )
 
 

@@ -163,10 +163,11 @@ class Program(ABC):
     ) -> ModelState:
         reported = state.step % report_every == 0
         tally = self.scoreboard.start_batch(state.tally, when=reported)
-        learned, drift = self.estimator.learn(state.learner, x, y, mask, served.forecast)
+        forecast = self.estimator.as_labelled(state.learner, x, served.forecast)
+        learned, drift = self.estimator.learn(state.learner, x, y, mask, forecast)
         return ModelState(
             learner=learned,
-            tally=self.scoreboard.add(tally, served.forecast, y, mask, served.naive, checked=True),
+            tally=self.scoreboard.add(tally, forecast, y, mask, served.naive, checked=True),
             step=state.step + 1,
             rows_seen=state.rows_seen + mask.astype(float).sum(),
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),

@@ -4,12 +4,12 @@ This knows the shapes of a message. What a field's value may be is for its `Feat
 label's for the `Task`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, repeat
 from typing import Any, final
 
-from processor.parts import Parts
+from processor.parts import Feature, Parts
 from processor.refusals import Reason, RefusalError, identifier, quoted
 from processor.settings import StreamSettings
 
@@ -23,6 +23,7 @@ class Examples:
     inputs: Sequence[Inputs | None]
     labels: list[float] | None
     ids: list[Any] | None
+    asides: Mapping[int, Inputs] | None = None  # what late labels say besides, by row
 
 
 @final
@@ -43,7 +44,9 @@ class Parser:
             self._labels_have_ids and settings.id_field == "y"
         )
         self._batch_target = settings.target if is_taken else "y"
-        self._gaps = [(name, kind.is_gap) for kind in self._features for name in kind.fields]
+        self._asides = [kind for kind in self._features if kind.is_aside]
+        proper = [kind for kind in self._features if not kind.is_aside]
+        self._gaps = [(name, kind.is_gap) for kind in proper for name in kind.fields]
         # A late label repeats the key field, and perhaps a time or a series, and is still no event.
         repeated = {name for kind in self._features if kind.places_a_row for name in kind.fields}
         others = [gap for gap in self._gaps if gap[0] not in settings.key_fields]
@@ -76,7 +79,8 @@ class Parser:
         if len(self._features) == 1:
             inputs = list(zip(self._features[0].read(rows)))
         else:
-            inputs = self._inputs([dict(zip(self._fields, row, strict=True)) for row in rows])
+            events = [dict(zip(self._fields, row, strict=True)) for row in rows]
+            inputs = self._inputs(self._with_asides(events, batch))
         y = batch.get(self._batch_target, batch.get(self._target)) if with_labels else None
         if y is not None and (type(y) is not list or len(y) != len(rows)):
             detail = f"y must be a list with a label for each of the {len(rows)} rows of X"
@@ -84,6 +88,18 @@ class Parser:
         labels = None if y is None else self._labels(y)
         ids = self._batch_ids(batch, len(rows)) if labels is None or self._labels_have_ids else None
         return Examples(inputs, labels, ids)
+
+    def _with_asides(self, events: list[dict[str, Any]], batch: dict[str, Any]) -> list[Any]:
+        """A batch has a list of each, or one value for all its rows."""
+        for field in (field for kind in self._asides for field in kind.fields):
+            values = batch.get(field)
+            values = values if type(values) is list else [values] * len(events)
+            if len(values) != len(events):
+                detail = f"{field!r} must have a value for each of the {len(events)} rows of X"
+                raise RefusalError(Reason.INVALID_SHAPE, detail)
+            for event, value in zip(events, values, strict=True):
+                event[field] = value
+        return events
 
     def _batch_ids(self, batch: dict[str, Any], rows: int) -> list[Any] | None:
         ids = batch.get(self._id_field)
@@ -106,7 +122,12 @@ class Parser:
         if all(has_features):
             return Examples(self._inputs(events), labels, ids)
         inputs = iter(self._inputs(list(compress(events, has_features))))
-        return Examples([next(inputs) if has else None for has in has_features], labels, ids)
+        rows = Examples([next(inputs) if has else None for has in has_features], labels, ids)
+        if self._asides:
+            late = [at for at, has in enumerate(has_features) if not has]
+            said = self._inputs([events[at] for at in late], self._asides)
+            rows.asides = dict(zip(late, said, strict=True))
+        return rows
 
     def _has_features(self, event: dict[str, Any], is_labelled: bool) -> bool:
         """Only a late label may have none."""
@@ -121,9 +142,9 @@ class Parser:
         hint = "; late labels need `label_timeout` in the stream's settings" if has_id else ""
         raise RefusalError(Reason.NO_FEATURES, detail + hint)
 
-    def _inputs(self, events: list[dict[str, Any]]) -> list[Inputs]:
+    def _inputs(self, events: list[dict[str, Any]], kinds: Sequence[Feature] = ()) -> list[Inputs]:
         by_kind = []
-        for kind in self._features:
+        for kind in kinds or self._features:
             rows = []
             for event in events:
                 rows.append([*map(event.get, kind.fields)])

@@ -9,10 +9,12 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import numpy as np
+from jaxtyping import Float
 from pydantic import Field, PlainValidator, TypeAdapter
 
 from processor.estimators import ESTIMATORS
-from processor.parts import Document, Identifier
+from processor.parts import Document, Identifier, Share
 from processor.refusals import MAX_ROWS, Reason
 from processor.tasks import TASKS
 
@@ -97,6 +99,31 @@ class Baseline(Document):
     total: _Scores
 
 
+class ActionScores(Document):
+    share: Share | None
+    """Of the rows with a reward, those in which this action was taken."""
+    reward: float | None
+    """Their mean."""
+    probability: Share | None
+    """The mean chance that the model gave it, on all those rows."""
+
+
+class Action(Document):
+    """How one action of a choice has fared."""
+
+    recent: ActionScores
+    total: ActionScores
+
+    @classmethod
+    def of(cls, table: Float[np.ndarray, "reports windows 3"]) -> "Action":
+        """For `documents.render`."""
+        _, recent, total = (
+            ActionScores.model_construct(share=share, reward=reward, probability=probability)
+            for share, reward, probability in table.transpose(1, 2, 0)
+        )
+        return cls.model_construct(recent=recent, total=total)
+
+
 class Standing(Document):
     """How a model stands: the body of a report."""
 
@@ -111,6 +138,8 @@ class Standing(Document):
     posterior: _Posterior
     metrics: Metrics
     baseline: Baseline
+    actions: dict[str, Action] | None = None
+    """Only where the task is a choice."""
 
 
 class LateLabel(Document):

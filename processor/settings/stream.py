@@ -149,6 +149,12 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         return listed + tuple(name for name in claimed if name not in listed)
 
     @property
+    def aside_fields(self) -> tuple[str, ...]:
+        """Those that tell of a label, and are no features."""
+        kinds = self.parts().features.values()
+        return tuple(name for kind in kinds if kind.is_aside for name in kind.fields)
+
+    @property
     def numeric_fields(self) -> tuple[str, ...]:
         return tuple(name for name in self.fields if name not in self._kinds())
 
@@ -191,8 +197,8 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         ]
         features = dict(sorted(made, key=lambda item: bool(item[1].levels)))  # amounts, then codes
         task = TASKS[self.task](self)
-        estimator = ESTIMATORS[self.model](self, task, features)
-        return Parts(features, task, estimator)
+        estimator = task.around(ESTIMATORS[self.model](self, task, features))
+        return Parts({**features, **task.asides}, task, estimator)
 
     def shape(self) -> dict[str, Any]:
         """The settings that a stored model must share with this stream, in a canonical form."""

@@ -1,6 +1,7 @@
 """The values of a stream's `task`. See `processor.parts.Task`."""
 
 from processor.parts import Task
+from processor.tasks.choice import Choice
 from processor.tasks.classes import Binary, Multiclass
 from processor.tasks.count import Count
 from processor.tasks.numbers import Regression
@@ -10,4 +11,5 @@ TASKS: dict[str, type[Task]] = {
     "count": Count,
     "binary": Binary,
     "multiclass": Multiclass,
+    "choice": Choice,
 }

@@ -89,7 +89,7 @@ class Feed:
     @cached_property
     def _columns(self) -> tuple[Column, ...]:
         """What each row's `features` hold. Of a name that comes twice, the last counts."""
-        return (*self.key_parts, *self.times, *self.table.features)
+        return (*self.key_parts, *self.times, *self.table.asides, *self.table.features)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -133,7 +133,9 @@ class Feed:
             batch[table.key.name] = group[0].key
         if table.id and table.id != table.key:
             batch[table.id.name] = [row.id for row in group]
-        batch["X"] = [row.features[others:] for row in group]
+        for at, column in enumerate(table.asides, others):
+            batch[column.name] = [row.features[at] for row in group]
+        batch["X"] = [row.features[others + len(table.asides) :] for row in group]
         if group[0].label is not None:
             batch[self.label_fields[0]] = [row.label for row in group]
         return batch
@@ -160,6 +162,8 @@ def feed_for_stream(
 ) -> Feed:
     """A file of labels is for the `label_topic`, unless `topic` is that of the events."""
     options = replace(options, default_target=stream.target, id_field=stream.id_field)
+    if stream.actions:
+        options = with_logged(path, options, stream.action_field, stream.propensity_field)
     if stream.label_timeout and (feed := _label_feed(path, options, stream, topic)):
         return feed
     if stream.uses_kafka_key and not options.key:
@@ -185,6 +189,17 @@ def feed_for_stream(
     return _with_examples(feed, stream, stream.id_field, stream.fields)
 
 
+def with_logged(path: Path, options: TableOptions, action: str, propensity: str) -> TableOptions:
+    """Columns of these names say what was done, unless the options have another use for them."""
+    others = {fold(name) for name in (*options.wanted, *options.exclude)}
+    free = set(map(fold, read_header(path, options))) - others
+    return replace(
+        options,
+        action=options.action or (action if fold(action) in free else None),
+        propensity=options.propensity or (propensity if fold(propensity) in free else None),
+    )
+
+
 def _label_feed(
     path: Path, options: TableOptions, stream: StreamSettings, topic: str | None
 ) -> Feed | None:
@@ -196,7 +211,7 @@ def _label_feed(
     clock = (stream.label_time or stream.time) if is_apart else None
     clock = clock if clock and fold(clock) in header and stream.fields != (clock,) else None
     needed = {fold(id_column), fold(options.target or stream.target)}
-    placing = filter(None, [options.key, clock, *stream.key_fields])
+    placing = filter(None, [options.key, clock, *stream.key_fields, *options.asides])
     others = header.keys() - needed - set(map(fold, placing))
     features = others if isinstance(stream.features, int) else map(fold, stream.fields)
     if not needed <= header.keys() or others.intersection(features):
@@ -272,6 +287,9 @@ def _with_examples(
         spare.append(feed.table.key.name)
     if feed.is_for_label_topic:
         spare += stream.key_fields
+    elif stream.actions:
+        examples |= {stream.action_field: "", stream.propensity_field: 0.0}
+        spare += {*stream.aside_fields} - {column.name for column in feed.table.asides}
     return replace(feed, examples=examples, spare=tuple(spare))
 
 

@@ -67,6 +67,7 @@ def _line(output: Report | DeadLetter) -> str:
         "q": point.q,
     }
     known = " ".join(f"{n}={value:.4g}" for n, value in figures.items() if value is not None)
+    known += "".join(f" share[{action}]={share:.3g}" for action, share in point.shares.items())
     drift = " drift" if point.drift else ""
     return printable(f"{name} step={point.step} rows={point.rows_seen} {known}{drift}")
 
@@ -137,10 +138,10 @@ def _known(models: Sequence[tuple[Text, list[Point]]], *fields: str) -> list[str
 
 
 def _learned(models: Sequence[tuple[Text, list[Point]]]) -> Iterator[Text]:
-    """The first models' coefficients or effects and then, if there is room, their blends."""
+    """The first models' actions, their coefficients or effects and, if there is room, blends."""
     lines = [
         f"  {name.plain}, {words}"
-        for describe in (_terms, _blend)
+        for describe in (_shares, _terms, _blend)
         for name, points in models
         if (words := describe(points[-1]))
     ]
@@ -148,6 +149,11 @@ def _learned(models: Sequence[tuple[Text, list[Point]]]) -> Iterator[Text]:
         text = _text(line)
         text.no_wrap = len(lines) > 1 and len(models) > 1  # One alone has room for more lines.
         yield text
+
+
+def _shares(point: Point) -> str:
+    shares = ",  ".join(f"{action} {share:.0%}" for action, share in point.shares.items())
+    return shares and f"picks:  {shares}"
 
 
 def _terms(point: Point) -> str:
@@ -176,7 +182,8 @@ def _notes(board: Board) -> Iterator[Text]:
 
 
 def _trend(points: Sequence[Point]) -> Text:
-    losses = [point.batch_nll or 0.0 for point in points]
+    """Of the loss, or where there is none, of the reward that was missed."""
+    losses = [point.batch_nll or -(point.batch_score or 0.0) for point in points]
     low, span = min(losses), max(losses) - min(losses)
     trend = Text()
     for point, loss in zip(points, losses, strict=True):

@@ -24,6 +24,8 @@ class TableOptions:
     categorical: tuple[str, ...] = ()
     key: str | None = None
     time: str | None = None
+    action: str | None = None  # with `propensity`, what a log says was done
+    propensity: str | None = None
     dates: str | None = None  # the order of day, month and year in that column
     missing: tuple[str, ...] = ()
     decimal: str | None = None
@@ -47,7 +49,12 @@ class TableOptions:
     def wanted(self) -> tuple[str, ...]:
         """The names of the columns that are asked for."""
         names = (self.target, self.key, self.time, *self.features, *self.categorical)
-        return tuple(name for name in names if name is not None)
+        return tuple(name for name in (*names, *self.asides) if name is not None)
+
+    @property
+    def asides(self) -> tuple[str, ...]:
+        """Those that are read, and are no features."""
+        return tuple(filter(None, (self.action, self.propensity)))
 
 
 class Roles(NamedTuple):
@@ -59,6 +66,7 @@ class Roles(NamedTuple):
     key: str | None
     id: str | None
     spelling: dict[str, str]
+    asides: list[str]
 
 
 def assign_roles(header: list[str], options: TableOptions) -> Roles:
@@ -73,10 +81,15 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
     time = [] if options.time is None else [found[options.time]]
     if target is not None and target in (*named, *time, key):
         raise DriftlineError(f"the target {target!r} cannot also be a feature or the key")
+    asides = [found[name] for name in options.asides]
+    for column in asides:
+        if asides.count(column) > 1 or column in (*named, *excluded, *time, key, target):
+            raise DriftlineError(f"column {column!r} says what was done, and can have no other part")
+    categorical += asides[: bool(options.action)]
 
     def claim(name: str | None, rival: str | None) -> str | None:
         """A column that gets its part by its name alone, unless the user has given it another."""
-        free = [column for column in header if column not in (*named, *excluded, rival)]
+        free = [column for column in header if column not in (*named, *excluded, *asides, rival)]
         matches = [column for column in free if name and fold(column) == fold(name)]
         if name is None or not matches:
             return None
@@ -89,12 +102,13 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
     candidates = (
         [*named, *categorical, *time] if named else [name for name in header if name != key]
     )
-    unused = {*excluded, target, None if id_column in categorical else id_column}
+    unused = {*excluded, *asides, target, None if id_column in categorical else id_column}
     features = [name for name in dict.fromkeys(candidates) if name not in unused]
     if not features and target is None:
         raise DriftlineError("no column is left to learn from or to predict")
-    used = {n: spelling.get(n, n) for n in (*features, target, key, id_column) if n is not None}
-    return Roles(features, categorical, target, key, id_column, used)
+    columns = (*features, *asides, target, key, id_column)
+    used = {name: spelling.get(name, name) for name in columns if name is not None}
+    return Roles(features, categorical, target, key, id_column, used, asides)
 
 
 def _find_column(name: str, header: Sequence[str]) -> str:

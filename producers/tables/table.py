@@ -44,6 +44,7 @@ class Table:
     target: Column | None
     key: Column | None
     id: Column | None
+    asides: tuple[Column, ...] = ()  # those of its options
     notes: tuple[str, ...]
     _read: Callable[[], Iterable[Chunk]] = field(repr=False)
     _places: dict[str, int] = field(repr=False)  # of each column in a chunk
@@ -134,6 +135,7 @@ def read_table(path: Path, options: TableOptions) -> Table:
         target=None if roles.target is None else columns[roles.target],
         key=None if roles.key is None else columns[roles.key],
         id=None if roles.id is None else columns[roles.id],
+        asides=tuple(columns[name] for name in roles.asides),
         notes=tuple(notes),
         _read=lambda: kept or file.read(list(columns)),
         _places={column.name: place for place, column in enumerate(columns.values())},

@@ -33,14 +33,15 @@ _STYLE: Any = {
 
 def draw(evaluation: Evaluation, path: Path) -> None:
     panels = list(_panels(evaluation))
-    second = next(name for name in ("coverage", "accuracy", "nll") if name in evaluation.titles)
+    second = next(n for n in ("coverage", "accuracy", "nll", "rmse") if n in evaluation.titles)
+    first = "value" if "value" in evaluation.titles else evaluation.loss
     with rc_context(_STYLE):
         figure = Figure(figsize=(13 if panels else 9, 8), layout="constrained")
         grid = figure.add_gridspec(len(panels) or 1, 2, width_ratios=[4, 3])
         left = figure.add_subfigure(grid[:, 0] if panels else grid[:, :])
         axes = left.subplot_mosaic([["total"], ["recent"], ["second"]])
-        _curves(axes["total"], evaluation, evaluation.loss, "total")
-        _curves(axes["recent"], evaluation, evaluation.loss, "recent")
+        _curves(axes["total"], evaluation, first, "total")
+        _curves(axes["recent"], evaluation, first, "recent")
         _curves(axes["second"], evaluation, second, "recent")
         if second == "coverage":
             axes["second"].axhline(0.9, color="black", linewidth=0.8, linestyle=":")
@@ -70,7 +71,7 @@ def _curves(axes: Axes, evaluation: Evaluation, metric: str, span: str) -> None:
     ours = np.array([scores.metrics[span][metric] for scores in history], dtype=float)
     naive = np.array([scores.baseline[span][metric] for scores in history], dtype=float)
     axes.plot(rows, ours, color=_MODEL, label="Driftline", zorder=3)
-    axes.plot(rows, naive, color=_BASELINE, label="best naive forecast")
+    axes.plot(rows, naive, color=_BASELINE, label="even split" if metric == "value" else "best naive forecast")
     when = "all rows so far" if span == "total" else "recent rows"
     axes.set(title=f"{evaluation.titles[metric].capitalize()}, {when}")
     axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -11,11 +11,12 @@ import orjson
 
 from processor.settings import StreamSettings
 from processor.tasks import TASKS
+from processor.tasks.choice import Choice
 from processor.tasks.classes import USUAL_PAIRS
 from processor.tools.evaluation import roles
 from processor.tools.evaluation.roles import Roles
 from processor.tools.evaluation.written import keys_of
-from processor.tools.feeding import feed_for_stream
+from processor.tools.feeding import feed_for_stream, with_logged
 from producers.errors import DriftlineError
 from producers.tables import Column, Kind, Table, TableOptions, read_header, read_table
 from producers.tables.names import listing
@@ -75,6 +76,8 @@ def given_problem(path: Path, options: TableOptions, stream: StreamSettings) -> 
     if table.target is None or not table.features:
         wanted = listing([*stream.fields, stream.target])
         raise DriftlineError(f"{path} needs the stream's features and its target: {wanted}")
+    if stream.actions and stream.action_field not in [column.name for column in table.asides]:
+        raise DriftlineError(f"{path} needs the action that was taken: {stream.action_field!r}")
     target, classes = table.target, tuple(stream.parts().task.classes)
     table = table.with_key(stream.key_fields) if feed.key_parts else table
     keys = keys_of(stream)
@@ -94,6 +97,8 @@ def infer_problem(
     path: Path, options: TableOptions, task: str | None = None, auto: AutoOptions | None = None
 ) -> Problem:
     """Read the table. `task` and the options override what its columns suggest."""
+    if task == "choice" or options.asides:
+        task, options = task or "choice", _of_a_log(path, options, task)
     if auto:
         options = replace(options, categorical=(*options.categorical, *auto.series, *auto.text))
     table, key_fields = _with_key(path, options)
@@ -121,6 +126,7 @@ def infer_problem(
         "task": chosen,
         "target": target.name,
         "classes": None if is_usual else list(classes),
+        **(_choice_keys(table, notes) if table.asides else {}),
         "features": table.feature_names,
         **inputs,
         "key_field": list(key_fields) or (table.key and table.key.name),
@@ -128,6 +134,33 @@ def infer_problem(
     }
     keys = {key: value for key, value in keys.items() if value}
     return Problem(table, target, keys, classes, (*table.notes, *notes))
+
+
+def _of_a_log(path: Path, options: TableOptions, task: str | None) -> TableOptions:
+    if task not in (None, "choice"):
+        raise DriftlineError(f"--action and --propensity are for --task choice, not {task}")
+    if not (options := with_logged(path, options, "action", "propensity")).action:
+        raise DriftlineError("name the column of the actions that were taken with --action")
+    return options
+
+
+def _choice_keys(table: Table, notes: list[str]) -> dict[str, Any]:
+    action, *propensity = table.asides
+    if not 2 <= len(action.values or ()) <= Choice.most_actions:
+        found = "has more" if action.values is None else f"has {len(action.values):,}"
+        raise DriftlineError(
+            f"a choice is among 2 to {Choice.most_actions} actions, and {action.name!r} {found}"
+        )
+    if not propensity:
+        notes.append(
+            "with no --propensity, the log is taken for a trial: each action had a fixed chance, "
+            "whatever the row"
+        )
+    elif propensity[0].kind is not Kind.NUMBER:
+        raise DriftlineError(f"the propensity {propensity[0].name!r} must hold numbers")
+    fields = zip(("action", "propensity"), table.asides, strict=False)
+    keys = {f"{role}_field": column.name for role, column in fields if column.name != role}
+    return {"actions": [plain_value(name) for name in action.values or ()], **keys}
 
 
 def _with_key(path: Path, options: TableOptions) -> tuple[Table, tuple[str, ...]]:

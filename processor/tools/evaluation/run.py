@@ -68,7 +68,9 @@ class Evaluator(Scorer):
 
     def _source(self) -> Source:
         table, gaps, omissions = self._problem.table, self._problem.target.gaps, []
-        for what, count in (("target", gaps), ("key", table.key and table.key.gaps)):
+        roles = {"target": self._problem.target, "key": table.key}
+        roles |= {"action": table.asides[0]} if self.live.settings.actions else {}
+        for what, count in ((what, column and column.gaps) for what, column in roles.items()):
             if count:
                 omissions += [f"{count:,} of {table.rows:,} rows have no {what} and were skipped"]
         if self._refused:
@@ -94,7 +96,7 @@ class Evaluator(Scorer):
             edges = {*range(done, end, self.rows_at_once), *stops, end}
             return itertools.pairwise(sorted(edge for edge in edges if done <= edge <= end))
 
-        columns = [self._problem.target, *table.features, *filter(None, [table.key])]
+        columns = [self._problem.target, *table.features, *table.asides, *filter(None, [table.key])]
         for chunk in table.chunks(columns):
             for first, stop in spans(done + len(chunk[0])):
                 self._feed([column[first - done : stop - done] for column in chunk], first)
@@ -111,7 +113,11 @@ class Evaluator(Scorer):
     def _feed(self, columns: list[list[Any]], first_row: int) -> None:
         """The labels, each feature and any keys. A row with no key is skipped."""
         stream, table = self.live.settings, self._problem.table
-        by_name = dict(zip([stream.target, *stream.fields], columns, strict=False))
+        names = [stream.target, *stream.fields, *(column.name for column in table.asides)]
+        by_name = dict(zip(names, columns, strict=False))
+        if stream.actions:  # Or a reward would go to its own pick, which was not made.
+            pairs = zip(by_name[stream.action_field], by_name[stream.target], strict=True)
+            by_name[stream.target] = [None if taken is None else y for taken, y in pairs]
         if not (self.delay or self._predictions or table.key) and self._learn_at_once(by_name):
             return
         keys = columns[-1] if table.key else [""] * len(columns[0])

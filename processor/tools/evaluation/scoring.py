@@ -202,6 +202,8 @@ def _mean(name: str, values: Sequence[float | None], rows: Sequence[int]) -> flo
     known = [(value, count) for value, count in zip(values, rows, strict=True) if value is not None]
     if not (total := sum(count for _, count in known)):
         return None
+    if name == "value_error":
+        return math.hypot(*(value * count / total for value, count in known))
     if name == "rmse":
         return math.hypot(*(value * math.sqrt(count / total) for value, count in known))
     return sum(value * count for value, count in known) / total

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from processor.logs import printable
+from processor.tools.evaluation import policy
 from processor.tools.evaluation.scoring import Evaluation, PooledScores
 from producers.tables.names import listing
 
@@ -29,6 +30,8 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "metrics": scores.metrics["total"],
         "baseline": scores.baseline["total"],
         "baseline_name": scores.baseline_name,
+        "policy": (own := policy.policy_of(evaluation)) and own._asdict(),
+        "actions": policy.actions_of(evaluation),
         "rows_without_target": source.rows_without_target,
         "rows_skipped": source.rows - scores.rows,
         "task": evaluation.keys["task"],
@@ -56,7 +59,7 @@ def as_text(evaluation: Evaluation) -> Group:
     setting = Table.grid(padding=(0, 2))
     for label, text in _setting(evaluation):
         setting.add_row(Text(label, style="dim"), Text(text))
-    return Group(setting, table, *_effects_table(evaluation), Text(_verdict(evaluation)))
+    return Group(setting, table, *policy.actions_table(evaluation), *_effects_table(evaluation), Text(_verdict(evaluation)))
 
 
 def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -106,6 +109,8 @@ def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
 
 
 def _verdict(evaluation: Evaluation) -> str:
+    if own := policy.policy_of(evaluation):
+        return policy.verdict(own)
     scores, loss = evaluation.scores, evaluation.loss
     total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
     if total is None or recent is None:

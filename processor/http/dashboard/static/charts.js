@@ -89,13 +89,28 @@ function blend(points) {
   });
 }
 
+function shares(points) {
+  const [names, steps] = [Object.keys(points.at(-1).shares), column(points, "step")];
+  if (!names.length) return null;
+  const share = (name) => points.map(({ shares }) => (Object.hasOwn(shares, name) ? shares[name] : null));
+  return overSteps(points, {
+    title: "Each action's share",
+    legend: names.map((name, at) => [name, seriesColour(at)]),
+    traces: names.map((name, at) => line(plain(name), steps, share(name), seriesColour(at))),
+    y: { range: [0, 1.02], tickformat: ".0%", hoverformat: ".1%" },
+  });
+}
+
 export const CHARTS = {
   score(points) {
+    if (points.at(-1).score_name === "reward") return besideBaseline(points, "Mean reward", "score");
     if (points.at(-1).score_name !== "accuracy") return besideBaseline(points, "Mean absolute error", "score");
     return besideBaseline(points, "Accuracy", "score", { tickformat: ".0%", hoverformat: ".1%", maxallowed: 1.02 });
   },
 
-  loss: (points) => besideBaseline(points, "Log loss per row", "nll"),
+  loss: (points) => (points.at(-1).score_name === "reward" ? null : besideBaseline(points, "Log loss per row", "nll")),
+
+  shares,
 
   drift: (points) => single(points, "Drift rate q", "q", seriesColour(3)),
 
@@ -116,7 +131,7 @@ export const CHARTS = {
   },
 
   coverage(points) {
-    if (points.at(-1).score_name === "accuracy") return null;
+    if (points.at(-1).score_name !== "MAE") return null;
     const [steps, coverage] = [column(points, "step"), column(points, "coverage")];
     return overSteps(points, {
       title: "Interval coverage",
@@ -129,9 +144,9 @@ export const CHARTS = {
     });
   },
 
-  // A classifier has no intervals to cover, and shows this in their place.
+  // A model with no intervals to cover shows this in their place.
   uncertainty(points) {
-    if (points.at(-1).score_name !== "accuracy") return null;
+    if (points.at(-1).score_name === "MAE") return null;
     return single(points, "Mean σ of the weights", "mean_std", seriesColour(2));
   },
 };

@@ -3,6 +3,7 @@
 import { byId, count, counted, element, figure, fill, percent, setText } from "./text.js";
 
 const UPDATES = { ridge: "ridge update", "r-vga": "R-VGA update" };
+const TASKS = { accuracy: "Classification", MAE: "Regression", reward: "Choice" };
 
 function thirdFigure(now, classifies) {
   if (!classifies) return ["Interval coverage", percent(now.coverage), "target 90%"];
@@ -10,13 +11,28 @@ function thirdFigure(now, classifies) {
   return ["Overall accuracy", percent(now.total_score), `naive ${percent(now.total_baseline_score)}`];
 }
 
-function figures(now, [messages, rows]) {
+function choiceFigures(now) {
+  const [name, share] = Object.entries(now.shares).sort(([, a], [, b]) => b - a)[0] ?? ["", null];
+  return [
+    ["Recent reward", figure(now.score), "a row"],
+    ["Overall reward", figure(now.total_score), `even split ${figure(now.total_baseline_score)}`],
+    ["Most picked", percent(share), name],
+  ];
+}
+
+function forecastFigures(now) {
   const classifies = now.score_name === "accuracy";
   const score = classifies ? percent : figure;
   return [
     [classifies ? "Recent accuracy" : "Recent error", score(now.score), `naive ${score(now.baseline_score)}`],
     ["Recent log loss", figure(now.nll), now.baseline_nll === null ? "nats a row" : `naive ${figure(now.baseline_nll)}`],
     thirdFigure(now, classifies),
+  ];
+}
+
+function figures(now, [messages, rows]) {
+  return [
+    ...(now.score_name === "reward" ? choiceFigures(now) : forecastFigures(now)),
     ["Rows learned", count(now.rows_seen), counted(now.step, "message")],
     ["Rows a second", count(rows), counted(Math.round(messages), "message")],
   ];
@@ -29,7 +45,7 @@ function tile([name, value, aside]) {
 
 export function showModel({ stream, key, points }, rate) {
   const now = points.at(-1);
-  const task = now.score_name === "accuracy" ? "Classification" : "Regression";
+  const task = TASKS[now.score_name];
   const members = Object.keys(now.members).length;
   const method = members ? `a blend of ${counted(members, "member")}` : (UPDATES[now.update] ?? now.update);
   const kind = [task, counted(now.parameters, "parameter"), method];

@@ -1,0 +1,88 @@
+"""What the picks were worth, whoever made them.
+
+A row shows the reward r of one action a, which was taken with some propensity p. With the expected
+rewards m that were forecast for it, the *doubly robust* score of a policy π on that row is
+
+    Σ π(b)·m(b)  +  π(a) / p · (r − m(a))        over all actions b.
+
+Its mean is the policy's value if either p or m is right. Each row is scored before it is learned,
+so the errors of the scores are uncorrelated, and their mean has the usual standard error.
+"""
+
+from collections.abc import Iterable
+from typing import ClassVar, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from filters.arrays import Flag, PerRow
+from filters.choosing.chooser import ByAction, Choices
+from filters.prequential import History, Naive, Scoreboard, Scores, Tally
+
+LEAST_PROPENSITY = 1e-9  # so that the square of a score is finite
+
+
+@final
+class ChoiceScoreboard(Scoreboard):
+    """The baseline picks evenly, and expects the mean reward.
+
+    After its `fields`, a tally sums each action's rows, its rewards and its probabilities.
+    """
+
+    actions: int = eqx.field(static=True)
+
+    fields: ClassVar[tuple[str, ...]] = ("reward", "value", "value_error", "rmse")
+    baselines: ClassVar[tuple[str, ...]] = ("even split",)
+    loss: ClassVar[str] = "rmse"
+
+    def init(self) -> Tally:
+        tally = super().init()
+        return tally._replace(sums=jnp.pad(tally.sums, ((0, 0), (0, 0), (0, 3 * self.actions))))
+
+    def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
+        means = tally.sums / tally.weights[:, None, None]
+        reward, value, square, error = (means[..., at] for at in range(len(self.fields)))
+        batch, recent, total = tally.weights
+        rows = jnp.stack([batch, jnp.minimum(2 * recent, total), total])  # as far as they count
+        spare = jnp.where(rows > 1, rows - 1, jnp.nan)[:, None]
+        value_error = jnp.sqrt(jnp.maximum(square - value**2, 0.0) / spare)
+        reward = jnp.where(np.array([[True, False]]), reward, jnp.nan)
+        table = jnp.stack([reward, value, value_error, jnp.sqrt(error)], axis=-1)
+        shares, rewards, probabilities = jnp.split(means[:, 0, len(self.fields) :], 3, axis=1)
+        actions = jnp.stack([shares, rewards / shares, probabilities], axis=-1)
+        return Scores(table[:, 0], table[:, 1], jnp.zeros((), int), actions=actions)
+
+    def together(self, tallies: Iterable[Tally]) -> Scores:
+        """The scores of several models, as if one had had all their rows."""
+        return self.scores(jax.tree.map(lambda *each: jnp.asarray(np.sum(each, axis=0)), *tallies))
+
+    def _empty_history(self) -> History:
+        return jnp.zeros(2)  # the mean reward and the number of rewards
+
+    def _naive(self, history: History) -> Float[Array, " naive"]:
+        return history[:1]
+
+    def _score(self, forecast: Choices, naive: Naive, y: PerRow) -> Float[Array, "n 2 sums"]:
+        taken = forecast.taken.astype(float)
+        error = y - (taken * forecast.expected).sum(1)
+        correction = error / jnp.maximum(forecast.propensity, LEAST_PROPENSITY)
+        rewards = forecast.expected + taken * correction[:, None]
+
+        def of_policy(policy: ByAction, error: PerRow) -> Float[Array, "n sums"]:
+            value = (policy * rewards).sum(1)
+            by_action = taken, taken * y[:, None], policy
+            return jnp.column_stack([y, value, value**2, error**2, *by_action])
+
+        evenly = jnp.full_like(taken, 1 / self.actions)
+        both = of_policy(forecast.probabilities, error), of_policy(evenly, y - naive[:, 0])
+        return jnp.stack(both, axis=1)
+
+    def _remember(
+        self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
+    ) -> History:
+        mean, count = history
+        count = count + real.sum()
+        return jnp.stack([mean + (real * (y - mean)).sum() / jnp.maximum(count, 1.0), count])

@@ -1,0 +1,126 @@
+"""Labels that are the reward for an action. The maths is in `filters.choosing`.
+
+A row gains the aside of `decisions`, and `by_action` makes one estimator of a copy for each action.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, final
+
+import numpy as np
+import orjson
+from jaxtyping import Float
+from pydantic import Field
+
+from processor import keys
+from processor.parts import (
+    Document,
+    Estimator,
+    Identifier,
+    RowsSeen,
+    Share,
+    scaler_arrays,
+)
+from processor.tasks.choice.by_action import ByAction
+from processor.tasks.choice.decisions import Decisions
+from processor.tasks.numbers import NumberTask
+from producers.values import category, spelling
+
+
+class ChoiceMetrics(Document):
+    reward: float | None = Field(title="mean reward of the actions taken")
+    value: float | None = Field(title="mean reward of its own picks")
+    """A doubly robust estimate, which also serves where others made the picks."""
+    value_error: float | None = Field(title="standard error of that")
+    rmse: float | None = Field(title="root mean squared error")
+    """Of the reward that was expected of the action taken."""
+
+
+class PredictedChoice(Document):
+    id: Identifier | None = None
+    action: Identifier
+    propensity: Share
+    """The chance with which it was picked."""
+    probabilities: dict[str, Share]
+    expected: dict[str, float]
+    """The reward of each action."""
+    rows_seen: RowsSeen = None
+
+
+@final
+class Choice(NumberTask):
+    Metrics, Predicted = ChoiceMetrics, PredictedChoice
+    most_actions = 100
+    is_gaussian = True
+    example_keys: ClassVar = {"actions": ["left", "right"]}
+    example_labels = (0, 1)
+    example_asides: ClassVar = {"action": "left"}
+    # These are of one action's filter.
+    arrays = scaler_arrays("label_scaler", "scaler") | {"squared_error": "error"}
+    forecast_arrays: ClassVar = {
+        "forecast.leverage": "leverage",
+        "forecast.mean": "mean",
+        "forecast.member_mean": "member_mean",
+        "forecast.std": "std",
+        "forecast.step": "step",
+    }
+
+    class Keys(keys.Keys):
+        actions: Annotated[tuple[keys.Label, ...], keys.SHAPE] = ()
+        explore: Annotated[keys.NonNegative, Field(le=1)] = 0.02
+        action_field: keys.FieldName = "action"
+        propensity_field: keys.FieldName = "propensity"
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__(settings)
+        self._declared, self._explore = settings.actions, settings.explore
+        self.actions = self.outputs = tuple(map(spelling, self._declared))
+        if not 2 <= len(self.actions) <= self.most_actions:
+            raise ValueError(
+                f'a choice needs from 2 to {self.most_actions} `actions`, such as ["a", "b"]'
+            )
+        keys.refuse_repeats("actions", map(category, self.actions))
+        for fault in _clashes(settings):
+            raise ValueError(fault)
+        self.asides = {"decision": Decisions(settings, self.actions)}
+
+    def shape(self) -> dict[str, Any]:
+        return {"actions": self.actions}
+
+    def around(self, estimator: Estimator) -> Estimator:
+        return ByAction(estimator, len(self.actions), self._explore)
+
+    def predictions(self, forecast: Any) -> list[dict[str, Any]]:
+        columns = forecast.action, forecast.propensity, forecast.probabilities, forecast.expected
+        return [
+            {
+                "action": self._declared[int(action)],
+                "propensity": propensity,
+                "probabilities": dict(zip(self.actions, probabilities, strict=True)),
+                "expected": dict(zip(self.actions, expected, strict=True)),
+            }
+            for action, propensity, probabilities, expected in zip(
+                *(column.tolist() for column in columns), strict=True
+            )
+        ]
+
+    def expected(self, forecast: Any) -> Float[np.ndarray, "n actions"]:
+        return forecast.expected
+
+    def longest_prediction(self) -> dict[str, Any]:
+        by_action = dict.fromkeys(self.actions, self.longest_float)
+        return {
+            "action": max(self.actions, key=lambda name: len(orjson.dumps(name))),
+            "propensity": self.longest_float,
+            "probabilities": by_action,
+            "expected": by_action,
+        }
+
+
+def _clashes(settings: Any) -> Iterator[str]:
+    taken = dict.fromkeys(settings.fields, "a feature") | {settings.target: "the target"}
+    taken |= dict.fromkeys(settings.key_fields, "the `key_field`")
+    taken[settings.id_field] = "the `id_field`"
+    for key in ("action_field", "propensity_field"):
+        if (field := getattr(settings, key)) in taken:
+            yield f"the `{key}` {field!r} cannot also be {taken[field]}"
+        taken[field] = f"the `{key}`"
