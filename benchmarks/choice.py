@@ -63,7 +63,9 @@ def play(x: np.ndarray, rewards: np.ndarray, model: str, seed: int) -> np.ndarra
     engine, picks, due = Engine(parse_settings({"streams": {name: keys}})), [], []
     for row, features in enumerate(x.tolist()):
         messages = enumerate([*due, {"X": [features], "id": row}], 2 * row)
-        (answer,) = engine.process(Record(name, 0, n, 0, None, orjson.dumps(m)) for n, m in messages)
+        (answer,) = engine.process(
+            Record(name, 0, n, 0, None, orjson.dumps(m)) for n, m in messages
+        )
         picks.append(orjson.loads(answer.value)["predictions"][0]["action"])
         due = [{"id": row, "y": float(rewards[row, picks[-1]])}]
     return np.array(picks)
@@ -87,7 +89,12 @@ def rival(x: np.ndarray, classes: np.ndarray, options: str, seeds: int, cache: P
         past = pd.DataFrame(x).expanding()
         scaled = ((x - past.mean()) / past.std()).replace([np.inf, -np.inf], 0).fillna(0).to_numpy()
         means = [
-            np.mean([wabbit(rows, classes, f"{options} {costs} --random_seed {n}") for n in range(seeds)])
+            np.mean(
+                [
+                    wabbit(rows, classes, f"{options} {costs} --random_seed {n}")
+                    for n in range(seeds)
+                ]
+            )
             for rows, costs in product((x, scaled), COSTS)
         ]
         cache.mkdir(parents=True, exist_ok=True)
@@ -139,7 +146,11 @@ def simulated_log(seed: int, rows: int = 500) -> tuple[pd.DataFrame, np.ndarray,
     mean, chance = (each[np.arange(len(x)), actions] for each in (means, chances))
     reward = mean + random.normal(size=len(x)) if seed % 2 else random.random(len(x)) < mean
     log = pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "action": actions, "propensity": chance})
-    return log.assign(reward=np.where(np.arange(len(x)) % 2, reward, np.nan)), means[1::2], means[::2]
+    return (
+        log.assign(reward=np.where(np.arange(len(x)) % 2, reward, np.nan)),
+        means[1::2],
+        means[::2],
+    )
 
 
 def intervals(arguments: Any) -> Iterator[list[str]]:
@@ -152,7 +163,9 @@ def intervals(arguments: Any) -> Iterator[list[str]]:
             (log, own, fresh), served = simulated_log(seed), io.BytesIO()
             with tempfile.TemporaryDirectory() as folder:
                 log.to_csv(path := Path(folder, "log.csv"), index=False)
-                problem = infer_problem(path, options, None, AutoOptions() if model == "auto" else None)
+                problem = infer_problem(
+                    path, options, None, AutoOptions() if model == "auto" else None
+                )
                 policy = policy_of(Evaluator(problem, predictions=served).run())
             lines = map(orjson.loads, served.getvalue().splitlines())
             chances = np.array([[*line["probabilities"].values()] for line in lines])

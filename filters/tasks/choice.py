@@ -23,7 +23,6 @@ from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
 from filters.tuning.bank import Member, Mixture
 from filters.tuning.units import Scaler, Units
 
-import os
 # In standard deviations of the noise, which the model's units take to be 1.
 _MEMBERS = (
     Member(q=0.0, reset=1.0),

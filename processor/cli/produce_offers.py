@@ -1,6 +1,6 @@
 """`driftline produce offers`: a producer that closes the loop.
 
-    a visitor ─▶ the stream's topic ─▶ worker ─▶ predictions ─▶ the offer is shown ─▶ its reward
+a visitor ─▶ the stream's topic ─▶ worker ─▶ predictions ─▶ the offer is shown ─▶ its reward
 """
 
 import time

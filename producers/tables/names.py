@@ -84,7 +84,9 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
     asides = [found[name] for name in options.asides]
     for column in asides:
         if asides.count(column) > 1 or column in (*named, *excluded, *time, key, target):
-            raise DriftlineError(f"column {column!r} says what was done, and can have no other part")
+            raise DriftlineError(
+                f"column {column!r} says what was done, and can have no other part"
+            )
     categorical += asides[: bool(options.action)]
 
     def claim(name: str | None, rival: str | None) -> str | None:

@@ -59,12 +59,17 @@ class Decisions(Feature):
         try:
             return self._index(stored[0]), stored[1]
         except RefusalError:
-            raise ValueError(f"its action {stored[0]!r} is no longer one of the `actions`") from None
+            raise ValueError(
+                f"its action {stored[0]!r} is no longer one of the `actions`"
+            ) from None
 
     def _index(self, raw: Any) -> int | None:
         if self.is_gap(raw):
             return None
-        if isinstance(raw, str | int | float) and (name := category(spelling(raw))) in self._indices:
+        if (
+            isinstance(raw, str | int | float)
+            and (name := category(spelling(raw))) in self._indices
+        ):
             return self._indices[name]
         actions = quoted(list(self._actions))
         detail = f"{self.fields[0]!r} is {quoted(raw)}, which is none of the actions {actions}"

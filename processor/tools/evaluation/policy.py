@@ -43,7 +43,9 @@ def actions_of(evaluation: "Evaluation") -> dict[str, dict[str, float]] | None:
     scores = program.scoreboard.together(program.tree(m.state).tally for m in evaluation.models)
     return {
         name: {"share": share, "reward": reward, "probability": probability}
-        for name, (share, reward, probability) in zip(names, scores.actions[-1].tolist(), strict=True)
+        for name, (share, reward, probability) in zip(
+            names, scores.actions[-1].tolist(), strict=True
+        )
     }
 
 

@@ -59,7 +59,13 @@ def as_text(evaluation: Evaluation) -> Group:
     setting = Table.grid(padding=(0, 2))
     for label, text in _setting(evaluation):
         setting.add_row(Text(label, style="dim"), Text(text))
-    return Group(setting, table, *policy.actions_table(evaluation), *_effects_table(evaluation), Text(_verdict(evaluation)))
+    return Group(
+        setting,
+        table,
+        *policy.actions_table(evaluation),
+        *_effects_table(evaluation),
+        Text(_verdict(evaluation)),
+    )
 
 
 def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
