@@ -5,8 +5,8 @@
     python -m benchmarks.choice change
 
 `rewards` turns tables of classes into bandit problems. Each row is shown in the file's order, a
-class is picked, and only the reward of that pick is told: 1 if it was right. Driftline's picks come
-from the engine, and their rewards go back as late labels. Vowpal Wabbit's results are cached.
+class is picked, and only the reward of that pick is told: 1 if it was right. Vowpal Wabbit's results
+are cached.
 
 `intervals` replays simulated logs as `evaluate` does, and `change` moves the best action mid-stream.
 """
@@ -15,10 +15,12 @@ import argparse
 import hashlib
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -32,8 +34,13 @@ from processor import compute
 
 compute.configure()
 
-from processor.engine import Engine, Record
-from processor.settings import parse_settings
+import jax
+import jax.numpy as jnp
+
+from processor.learning.blueprint import Blueprint
+from processor.learning.kernel import compiler_options
+from processor.settings import StreamSettings
+from processor.tasks.choice.decisions import DRAW
 from processor.tools.evaluation.policy import policy_of
 from processor.tools.evaluation.problem import AutoOptions, infer_problem
 from processor.tools.evaluation.run import Evaluator
@@ -41,8 +48,12 @@ from producers.tables import TableOptions
 
 TARGETS = {"covertype": "Cover_Type", "gas_drift": "gas", "keystroke": "user"}
 MODELS = ("filter", "auto")
-# Bagging has no default size, and 5 is that of its documentation.
-RIVALS = {"ε-greedy": "--epsilon 0.05", "bagging": "--bag 5", "SquareCB": "--squarecb"}
+# Bagging has no default size. Only its picks depend on the seed.
+RIVALS = {
+    "ε-greedy": ["--epsilon 0.05"],
+    "bagging": [f"--bag 5 --random_seed {seed}" for seed in range(3)],
+    "SquareCB": ["--squarecb"],
+}
 COSTS = ("--loss0 0 --loss1 1", "--loss0 -1 --loss1 0")
 
 
@@ -55,51 +66,78 @@ def tables(folders: list[Path]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     yield "digits", *load_digits(return_X_y=True)
 
 
+@cache
+def player(width: int, actions: int, model: str) -> Callable[..., np.ndarray]:
+    """What gives the picks for a table of rows and their rewards, with a seed for the draws.
+
+    It runs a stream's own program. A reward depends on the pick before it, so through the engine
+    each row would take a call of its own.
+    """
+    keys = {"task": "choice", "actions": list(range(actions)), "features": width, "model": model}
+    program = Blueprint(StreamSettings(**keys)).program
+    grows = program.estimator.journal_rows > 0
+
+    def run(state: Any, row: Any, picks: Any, x: Any, rewards: Any) -> Any:
+        def goes_on(carry: Any) -> Any:
+            is_crowded = program.learner.needs_room(carry[0].learner) if grows else jnp.array(False)
+            return (carry[1] < len(x)) & ~is_crowded
+
+        def step(carry: Any) -> Any:
+            state, row, picks = carry
+            served = program.serve(state, x[row][None])
+            pick = served.forecast.action[0].astype(int)
+            lesson = x[row][None], rewards[row, pick][None], jnp.ones(1, bool)
+            return program.learn(state, *lesson, served, 1.0), row + 1, picks.at[row].set(pick)
+
+        return jax.lax.while_loop(goes_on, step, (state, row, picks))
+
+    options = compiler_options(program.estimator.parameters, padded=1)
+    compiled = jax.jit(run, compiler_options=options)
+
+    def play(x: np.ndarray, rewards: np.ndarray, seed: int) -> np.ndarray:
+        decisions = np.full((len(x), 3), np.nan)
+        decisions[:, DRAW] = np.random.default_rng([seed, 1]).random(len(x))
+        rows, carry = np.hstack([x, decisions]), (program.tree(program.prior), 0, [0] * len(x))
+        while True:
+            state, row, picks = compiled(*jax.device_get(carry[:2]), np.array(carry[2]), rows, rewards)
+            if row == len(x):
+                return np.asarray(picks)
+            carry = state._replace(learner=program.learner.grown(state.learner)), int(row), picks
+
+    return play
+
+
 def play(x: np.ndarray, rewards: np.ndarray, model: str, seed: int) -> np.ndarray:
-    """The action that the engine picks for each row. The stream's name seeds its draws."""
-    name, actions = f"run{seed}", list(range(rewards.shape[1]))
-    keys = {"task": "choice", "actions": actions, "features": x.shape[1], "model": model}
-    keys |= {"label_timeout": 60, "report_every": 10**9}
-    engine, picks, due = Engine(parse_settings({"streams": {name: keys}})), [], []
-    for row, features in enumerate(x.tolist()):
-        messages = enumerate([*due, {"X": [features], "id": row}], 2 * row)
-        (answer,) = engine.process(
-            Record(name, 0, n, 0, None, orjson.dumps(m)) for n, m in messages
-        )
-        picks.append(orjson.loads(answer.value)["predictions"][0]["action"])
-        due = [{"id": row, "y": float(rewards[row, picks[-1]])}]
-    return np.array(picks)
+    return player(x.shape[1], rewards.shape[1], model)(x, rewards.astype(float), seed)
 
 
-def wabbit(x: np.ndarray, classes: np.ndarray, options: str) -> float:
+def wabbit(lines: list[str], classes: np.ndarray, options: str) -> float:
     """Its own reduction from classes, which hides all but the reward of its pick."""
     model = Workspace(f"--cbify {classes.max() + 1} --cb_explore_adf {options}", quiet=True)
-    for row, label in zip(x.tolist(), classes.tolist(), strict=True):
-        model.learn(f"{label + 1} | " + " ".join(f"f{n}:{v:g}" for n, v in enumerate(row) if v))
-    wrong, right = (float(options.split(f"--loss{n} ")[1].split()[0]) for n in (1, 0))
-    return (wrong - model.get_sum_loss() / len(x)) / (wrong - right)
+    picks = []
+    for line in lines:
+        model.learn(example := model.parse(line))
+        picks.append(example.get_multiclass_prediction() - 1)
+        model.finish_example(example)
+    return float(np.mean(picks == classes))
 
 
-def rival(x: np.ndarray, classes: np.ndarray, options: str, seeds: int, cache: Path) -> float:
-    """The best of four ways to run it: on raw or standardised features, and with either costs."""
-    about = repr((options, seeds, COSTS, version("vowpalwabbit"))).encode()
-    kept = cache / hashlib.sha256(about + x.tobytes() + classes.tobytes()).hexdigest()[:32]
+def rivals(x: np.ndarray, classes: np.ndarray, folder: Path) -> list[float]:
+    """Each at the best of four ways: on raw or standardised features, and with either costs."""
+    about = repr((RIVALS, COSTS, version("vowpalwabbit"))).encode()
+    kept = folder / hashlib.sha256(about + x.tobytes() + classes.tobytes()).hexdigest()[:32]
     if not kept.exists():
-        # Row by row, as River's scaler would.
         past = pd.DataFrame(x).expanding()
         scaled = ((x - past.mean()) / past.std()).replace([np.inf, -np.inf], 0).fillna(0).to_numpy()
-        means = [
-            np.mean(
-                [
-                    wabbit(rows, classes, f"{options} {costs} --random_seed {n}")
-                    for n in range(seeds)
-                ]
-            )
-            for rows, costs in product((x, scaled), COSTS)
-        ]
-        cache.mkdir(parents=True, exist_ok=True)
-        kept.write_text(str(max(means)))
-    return float(kept.read_text())
+        ways = []
+        for rows in (x.tolist(), scaled.tolist()):
+            cells = (" ".join(f"f{n}:{v:g}" for n, v in enumerate(row) if v) for row in rows)
+            lines = [f"{label + 1} | {text}" for label, text in zip(classes, cells, strict=True)]
+            for costs, runs in product(COSTS, RIVALS.values()):
+                ways.append(fmean(wabbit(lines, classes, f"{run} {costs}") for run in runs))
+        folder.mkdir(parents=True, exist_ok=True)
+        kept.write_bytes(orjson.dumps(ways))
+    return np.reshape(orjson.loads(kept.read_bytes()), (-1, len(RIVALS))).max(0).tolist()
 
 
 def rewards(arguments: Any) -> Iterator[list[str]]:
@@ -108,7 +146,7 @@ def rewards(arguments: Any) -> Iterator[list[str]]:
         if arguments.only and name not in arguments.only:
             continue
         paid, seeds = np.eye(classes.max() + 1)[classes], range(arguments.seeds)
-        means = [rival(x, classes, each, len(seeds), arguments.cache) for each in RIVALS.values()]
+        means = rivals(x, classes, arguments.cache)
         for model in arguments.models:
             means.append(np.mean([play(x, paid, model, seed) == classes for seed in seeds]))
         cells = [f"**{mean:.3f}**" if mean == max(means) else f"{mean:.3f}" for mean in means]

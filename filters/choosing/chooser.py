@@ -93,7 +93,11 @@ class ChoiceState(NamedTuple):
 @final
 @dataclass(frozen=True)
 class Chooser:
-    """`explore` is the share of the picks that is spread evenly."""
+    """`explore` is the share of the picks that is spread evenly.
+
+    `temper` scales the variance that is sampled. In full it explores too long where features are
+    many, since each action's draw is wide in every direction that its own rows have not covered.
+    """
 
     model: RewardModel
     actions: int

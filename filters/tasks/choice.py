@@ -34,7 +34,6 @@ _MEMBERS = (
 )
 _LARGEST_SCORE = 1e100
 _MEMORY = 500.0  # rows, of the mean squared error
-_MOST_LOSS = 2.0  # nats
 
 
 @final
@@ -51,8 +50,7 @@ class RewardForecast(Forecast):
         return jnp.log(self.std * jnp.sqrt(2 * jnp.pi)) + _half_square(y - self.mean, self.std)
 
     def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
-        losses = _half_square(y[:, None] - self.member_mean, self.std[:, None])
-        return losses
+        return _half_square(y[:, None] - self.member_mean, self.std[:, None])
 
     def surprise(self, y: PerRow, weights: PerMember) -> PerRow:
         """A rare reward is always far out, so it takes a good many in a row to make a shock."""

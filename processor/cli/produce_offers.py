@@ -1,6 +1,6 @@
 """`driftline produce offers`: a producer that closes the loop.
 
-a visitor ─▶ the stream's topic ─▶ worker ─▶ predictions ─▶ the offer is shown ─▶ its reward
+It sends a visitor, reads the pick from the predictions, shows that offer, and sends the reward.
 """
 
 import time
@@ -13,7 +13,7 @@ import orjson
 import typer
 
 from processor.cli.options import BootstrapServers, Config, tell, until_interrupted
-from processor.settings import load_settings
+from processor.settings import StreamSettings, load_settings
 from producers import DriftlineError, Producer
 from producers.records import Record
 from producers.synthetic.offers import OFFERS, Shop
@@ -25,8 +25,9 @@ _PATIENCE = 15.0  # seconds
 
 @final
 class _Loop:
-    def __init__(self, shop: Shop, producer: Producer, target: str, id_field: str) -> None:
-        self._shop, self._producer, self._target, self._id_field = shop, producer, target, id_field
+    def __init__(self, shop: Shop, producer: Producer, stream: StreamSettings) -> None:
+        self._shop, self._producer = shop, producer
+        self._id_field, self._reward_fields = stream.id_field, (stream.action_field, stream.target)
         self._run = uuid.uuid4().hex[:8]  # An earlier run's ids may still be known.
         self.waiting: dict[str, dict[str, Any]] = {}
         self.sent = 0
@@ -41,7 +42,8 @@ class _Loop:
         for item in (item for record in records for item in _items(record)):
             if visitor := self.waiting.pop(item.get("id", ""), None):
                 bought = int(self._shop.buys(visitor, item.get("action")))
-                self._producer.send({self._id_field: item["id"], self._target: bought})
+                reward = zip(self._reward_fields, (item["action"], bought), strict=True)
+                self._producer.send({self._id_field: item["id"], **dict(reward)})
                 chances = self._shop.chances(visitor).values()
                 self._outcomes.append((bought, sum(chances) / len(chances), max(chances)))
             if len(self._outcomes) == _TOLD_EVERY:
@@ -88,7 +90,7 @@ def offers(
         TopicReader(settings.kafka, [settings.predictions_topic], last=0) as reader,
         Producer(stream.topic, settings.kafka, partitions=stream.partitions) as producer,
     ):
-        loop = _Loop(Shop(season, seed), producer, stream.target, stream.id_field)
+        loop = _Loop(Shop(season, seed), producer, stream)
         due = answered = time.monotonic()
         with until_interrupted():
             while loop.sent != steps or loop.waiting:

@@ -95,7 +95,7 @@ class Join:
     ) -> None:
         """There is no job yet where every label is a copy, is early or is held."""
         if self._settings.actions:
-            known = tickets_of(key, rows.ids), shard.waiting.events, shard.seen.tickets
+            known = tickets_of(key, rows.ids), shard.waiting, shard.seen.tickets
             rows = picks.with_actions(rows, *known, self._settings.action_field)
         inputs: Any = rows.inputs
         served: Sequence[Any] = ()

@@ -54,10 +54,18 @@ def event(side, **more):
     return {name: kind.examples[side] for name, kind in FEATURES.items()} | more
 
 
+def labelled(task, side, label, **more):
+    return event(side, y=label, **TASKS[task].example_asides, **more)
+
+
 def lessons(task, count):
     """Events whose fields tell their label."""
     sides = random.Random(0).choices([0, 1], k=count)
-    return [event(side, y=TASKS[task].example_labels[side]) for side in sides]
+    return [labelled(task, side, TASKS[task].example_labels[side]) for side in sides]
+
+
+def without_draws(items):
+    return [item | {"action": None, "propensity": None} for item in items]
 
 
 def without_places(outputs):
@@ -87,8 +95,9 @@ class TestEveryTaskUnderEveryEstimator:
     def test_a_label_is_scored_on_a_forecast_that_knew_nothing_of_it(self, task, model):
         for label in TASKS[task].example_labels:
             late, instant = (Driver(stream_of(task, model)) for _ in range(2))
-            *_, after_asking = late.send(*lessons(task, 20), event(0, n=1), {"n": 1, "y": label})
-            *_, at_once = instant.send(*lessons(task, 20), event(0, y=label))
+            asked = labelled(task, 0, None, n=1)
+            *_, after_asking = late.send(*lessons(task, 20), asked, {"n": 1, "y": label})
+            *_, at_once = instant.send(*lessons(task, 20), labelled(task, 0, label))
             assert at_once["metrics"]["batch"] == pytest.approx(after_asking["metrics"]["batch"])
 
     def test_neither_a_prediction_nor_a_refusal_touches_the_model(self, driver):
@@ -111,21 +120,23 @@ class TestEveryTaskUnderEveryEstimator:
 
     def test_padding_changes_no_forecast(self, driver):
         together = driver.one([event(0), event(1), event(0)])["predictions"]
-        assert_keeps(together, [driver.one(event(side))["predictions"][0] for side in (0, 1, 0)])
+        apart = [driver.one(event(side))["predictions"][0] for side in (0, 1, 0)]
+        assert_keeps(without_draws(together), without_draws(apart))
 
     def test_an_export_answers_as_the_engine_does_and_goes_on_alike(self, driver, task, tmp_path):
         write_models(tmp_path / "export", driver.models().values())
         exported, warm = driftline.load_model(tmp_path / "export"), Driver(driver.stream)
         # Two compilations may round differently, and an estimator may work in float32.
-        assert_keeps(exported.predict(event(1)), driver.one(event(1))["predictions"], rel=1e-5)
+        answers = exported.predict(event(1)), driver.one(event(1))["predictions"]
+        assert_keeps(*map(without_draws, answers), rel=1e-5)
         warm.engine.put("s", exported)
         ours, theirs = (each.send(*lessons(task, 3)) for each in (warm, driver))
         assert without_places(ours) == without_places(theirs)
 
     def test_wild_and_missing_values_leave_it_finite(self, driver, task):
         label = TASKS[task].example_labels[1]
-        wild = [event(0, y=label) | {name: None} for name in FEATURES]
-        wild += [event(0, y=label, number=size) for size in (1e300, -1e-300)]
+        wild = [labelled(task, 0, label) | {name: None} for name in FEATURES]
+        wild += [labelled(task, 0, label, number=size) for size in (1e300, -1e-300)]
         driver.send(*wild, *lessons(task, 3))
         assert all(np.isfinite(each).all() for each in arrays(driver.models()[None]).values())
         assert driver.one(event(1))["type"] == "prediction"

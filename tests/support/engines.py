@@ -27,6 +27,13 @@ CLICKS = {
     "categorical": {"region": 3},
     "label_timeout": 10,
 }
+OFFERS = {
+    "task": "choice",
+    "actions": ["left", "right"],
+    "features": ["price", "region"],
+    "categorical": {"region": 2},
+    "label_timeout": 10,
+}
 SALES = {"task": "regression", "features": ["price"], "series": "item", "label_timeout": 1000}
 
 

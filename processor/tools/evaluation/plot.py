@@ -71,12 +71,8 @@ def _curves(axes: Axes, evaluation: Evaluation, metric: str, span: str) -> None:
     ours = np.array([scores.metrics[span][metric] for scores in history], dtype=float)
     naive = np.array([scores.baseline[span][metric] for scores in history], dtype=float)
     axes.plot(rows, ours, color=_MODEL, label="Driftline", zorder=3)
-    axes.plot(
-        rows,
-        naive,
-        color=_BASELINE,
-        label="even split" if metric == "value" else "best naive forecast",
-    )
+    rival = "even split" if metric == "value" else "best naive forecast"
+    axes.plot(rows, naive, color=_BASELINE, label=rival)
     when = "all rows so far" if span == "total" else "recent rows"
     axes.set(title=f"{evaluation.titles[metric].capitalize()}, {when}")
     axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -12,6 +12,7 @@ from processor.logs import printable
 from processor.settings import Settings
 from processor.tools.evaluation.scoring import NEVER, Advance, Scorer, Source
 from processor.tools.evaluation.topic import EMPTY, Topics
+from producers.errors import DriftlineError
 
 
 @final
@@ -30,6 +31,11 @@ class TopicEvaluator(Scorer):
         reword: Callable[[str], str] = str,
     ) -> None:
         ((name, stream),) = settings.streams.items()
+        if stream.actions and stream.label_timeout:
+            raise DriftlineError(
+                "a replay makes picks of its own, and the late rewards on this topic were for "
+                "others. Give it events that each have their action and their reward"
+            )
         self._topics, self._reword = topics, reword
         self._dead_letters = settings.dead_letters_topic
         self._first_refusals: dict[str, str] = {}  # by reason
