@@ -1,14 +1,14 @@
-"""`task = "choice"`: its rewards beside Vowpal Wabbit's, and the honesty of its estimates from logs.
+"""`task = "choice"`: its rewards beside Vowpal Wabbit's, and how far its estimates hold.
 
     python -m benchmarks.choice rewards FOLDER...
     python -m benchmarks.choice intervals
     python -m benchmarks.choice change
 
 `rewards` turns tables of classes into bandit problems. Each row is shown in the file's order, a
-class is picked, and only the reward of that pick is told: 1 if it was right. Vowpal Wabbit's results
-are cached.
+class is picked, and only the reward of that pick is told: 1 if it was right. Vowpal Wabbit's
+results are cached.
 
-`intervals` replays simulated logs as `evaluate` does, and `change` moves the best action mid-stream.
+`intervals` replays simulated logs as `evaluate` does, and `change` moves the best action.
 """
 
 import argparse
@@ -97,12 +97,13 @@ def player(width: int, actions: int, model: str) -> Callable[..., np.ndarray]:
     def play(x: np.ndarray, rewards: np.ndarray, seed: int) -> np.ndarray:
         decisions = np.full((len(x), 3), np.nan)
         decisions[:, DRAW] = np.random.default_rng([seed, 1]).random(len(x))
-        rows, carry = np.hstack([x, decisions]), (program.tree(program.prior), 0, [0] * len(x))
+        state, row, picks = program.tree(program.prior), 0, np.zeros(len(x), int)
         while True:
-            state, row, picks = compiled(*jax.device_get(carry[:2]), np.array(carry[2]), rows, rewards)
+            carry = jax.device_get((state, int(row), picks))
+            state, row, picks = compiled(*carry, np.hstack([x, decisions]), rewards)
             if row == len(x):
                 return np.asarray(picks)
-            carry = state._replace(learner=program.learner.grown(state.learner)), int(row), picks
+            state = state._replace(learner=program.learner.grown(state.learner))
 
     return play
 
@@ -172,7 +173,7 @@ def simulated_log(seed: int, rows: int = 500) -> tuple[pd.DataFrame, np.ndarray,
     """A log, and the true mean rewards for its rows and for as many fresh ones, which it also has.
 
     No line fits the rewards. Even seeds have clicks and odd ones amounts, and in half of the logs
-    the old policy went by the features. A fresh row has no reward, so it is answered and not learned.
+    the old policy went by the features. A fresh row has no reward, so it is only answered.
     """
     random = np.random.default_rng(seed)
     x = random.normal(size=(2 * rows, 2))

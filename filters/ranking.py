@@ -160,7 +160,7 @@ class BinaryScoreboard:
 
     def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
         """The `FIELDS` take a while, so they are NaN unless wanted `in_full`."""
-        model, baseline, better = self._board.scores(ClassTally(*tally[:3]))
+        model, baseline, better, *_ = self._board.scores(ClassTally(*tally[:3]))
 
         def from_bins() -> Float[Array, "2 windows 3"]:
             sums, negatives, positives = tally.naive_bins[:, :, better]

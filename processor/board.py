@@ -42,7 +42,7 @@ _Listener = Callable[[Report | DeadLetter], None]
 
 
 class Point(NamedTuple):
-    """One report. A score is an accuracy, a reward or a mean absolute error, as `score_name` says."""
+    """One report. Its `score_name` says whether a score is an accuracy, a reward or an error."""
 
     step: int
     rows_seen: int

@@ -106,7 +106,7 @@ class Chooser:
 
     def init(self) -> ChoiceState:
         axes = self._axes(jax.eval_shape(self.model.first_state, jnp.zeros(())))
-        models = jax.vmap(self.model.first_state, out_axes=axes)(np.arange(float(self.actions)))
+        models = jax.vmap(self.model.first_state, out_axes=axes)(jnp.arange(float(self.actions)))
         return ChoiceState(models, Rewards(*jnp.zeros((2, self.actions)), *jnp.zeros(4)))
 
     def choose(
@@ -151,7 +151,7 @@ class Chooser:
     def learn(
         self, state: ChoiceState, x: Array, y: PerRow, mask: Mask, served: Choices
     ) -> tuple[ChoiceState, Flag]:
-        """Each reward `y` is for the `action` of its row in `served`. Also says if it was a shock."""
+        """Each reward `y` is for the `action` of its row in `served`. Also tells of a shock."""
         taken = served.taken & mask[:, None]
 
         def teach(carry: tuple[Any, Array, Flag]) -> tuple[Any, Array, Flag]:

@@ -36,7 +36,7 @@ class ChoiceScoreboard(Scoreboard):
 
     fields: ClassVar[tuple[str, ...]] = ("reward", "value", "value_error", "rmse")
     baselines: ClassVar[tuple[str, ...]] = ("even split",)
-    loss: ClassVar[str] = "rmse"
+    loss: str = eqx.field(static=True, default="rmse", kw_only=True)
 
     def init(self) -> Tally:
         tally = super().init()

@@ -95,8 +95,7 @@ class Join:
     ) -> None:
         """There is no job yet where every label is a copy, is early or is held."""
         if self._settings.actions:
-            known = tickets_of(key, rows.ids), shard.waiting, shard.seen.tickets
-            rows = picks.with_actions(rows, *known, self._settings.action_field)
+            rows = picks.with_actions(rows, tickets_of(key, rows.ids), shard, self._settings)
         inputs: Any = rows.inputs
         served: Sequence[Any] = ()
         labels, ids = rows.labels, None

@@ -1,16 +1,18 @@
 """What a stream that chooses adds to the join, so that a reward meets the action that earned it.
 
-A pick is drawn inside the kernel, and lies in the forecast that waits with its event. An action that
-the event or its label names comes before that.
+A pick is drawn inside the kernel, and lies in the forecast that waits with its event. An action
+that the event or its label names comes before that.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from processor.engine.late_labels import Ticket, WaitingEvent, WaitingEvents
+from processor.engine.late_labels import Ticket, WaitingEvent
 from processor.engine.runner import Job, Pending
+from processor.engine.shard import Shard
 from processor.messages.parser import Examples
 from processor.refusals import Reason, RefusalError, quoted
+from processor.settings import StreamSettings
 
 
 def repeat_answers(job: Job, tickets: Sequence[Any], events: Mapping[Ticket, WaitingEvent]) -> None:
@@ -22,25 +24,27 @@ def repeat_answers(job: Job, tickets: Sequence[Any], events: Mapping[Ticket, Wai
 
 
 def with_actions(
-    rows: Examples,
-    tickets: Sequence[Any],
-    waiting: WaitingEvents,
-    copies: Container[Ticket],
-    field: str,
+    rows: Examples, tickets: Sequence[Any], shard: Shard, settings: StreamSettings
 ) -> Examples:
     """Late labels with the actions that they name. Any other label must name one."""
-    inputs = list(rows.inputs)
+    inputs, field = list(rows.inputs), settings.action_field
     for row, ticket in enumerate(tickets or [None] * len(inputs)):
         own, said = inputs[row], (rows.asides or {}).get(row)
-        if event := waiting.events.get(ticket):
+        if event := shard.waiting.events.get(ticket):
             inputs[row] = (*event.inputs[: -len(said)], *said) if said else own
-        elif ticket in copies:
+        elif ticket in shard.seen.tickets:
             continue
-        elif said and said[-1][0] is not None and not waiting.knows(ticket):
+        elif said and said[-1][0] is not None and not shard.waiting.knows(ticket):
             # As an early label it would lose its action, and be credited to a pick made later.
-            cause = f"no event with this id is waiting, and a reward with {field!r} does not wait"
-            raise RefusalError(Reason.ORPHAN_LABEL, f"id {quoted(ticket[1])}: {cause}")
+            raise _orphan(ticket, f"a reward that names its {field!r} does not wait for one")
         elif own and own[-1][0] is None:
-            hint = ", and no event with its id is waiting" if ticket else ""
-            raise RefusalError(Reason.INVALID_LABEL, f"it has a reward but no {field!r}{hint}")
+            if ticket and settings.label_timeout and not shard.waiting.knows(ticket):
+                raise _orphan(ticket, f"it has a reward but no {field!r}")
+            raise RefusalError(Reason.INVALID_LABEL, f"it has a reward but no {field!r}")
     return Examples(inputs, rows.labels, rows.ids)
+
+
+def _orphan(ticket: Ticket, cause: str) -> RefusalError:
+    """This reason earns a second look, in case a server's hand-over is still on its way."""
+    detail = f"id {quoted(ticket[1])}: no event with this id is waiting, and {cause}"
+    return RefusalError(Reason.ORPHAN_LABEL, detail)

@@ -31,7 +31,8 @@ class PredictedNumber(Document):
 
 
 class NumberTask(Task):
-    Metrics, Predicted = RegressionMetrics, PredictedNumber
+    Metrics: ClassVar[type[Document]] = RegressionMetrics
+    Predicted: ClassVar[type[Document]] = PredictedNumber
     least: ClassVar[float] = -MAX_LABEL
 
     def labels(self, raw: list[Any]) -> list[float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from producers.errors import DriftlineError
 
-# The log-odds of a sale: on a desktop, what a phone adds, and what each doubling of the basket does.
+# The log-odds of a sale: on a desktop, what a phone adds, and what doubling the basket does.
 _TASTES = {
     "no_offer": (-1.8, 0.0, 0.9),
     "discount": (-2.0, 1.4, 0.0),

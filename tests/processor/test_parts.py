@@ -81,6 +81,11 @@ class TestEveryTaskUnderEveryEstimator:
         driver.send(*lessons(task, 20))
         return driver
 
+    @pytest.fixture
+    def compiles_again(self, task, model):
+        if (task, model) == ("choice", "auto"):
+            pytest.skip("slow to compile, and each of the two is checked with other partners")
+
     def test_it_learns_and_its_outputs_fit_their_schemas(self, driver, task):
         *_, report, prediction = driver.send(*lessons(task, 300), event(0, n="a"))
         loss = driver.models()[None].blueprint.program.scoreboard.loss
@@ -118,11 +123,13 @@ class TestEveryTaskUnderEveryEstimator:
             cut.restart()
         assert outputs == Driver(stream_of(task, model)).send(*messages)
 
+    @pytest.mark.usefixtures("compiles_again")
     def test_padding_changes_no_forecast(self, driver):
         together = driver.one([event(0), event(1), event(0)])["predictions"]
         apart = [driver.one(event(side))["predictions"][0] for side in (0, 1, 0)]
         assert_keeps(without_draws(together), without_draws(apart))
 
+    @pytest.mark.usefixtures("compiles_again")
     def test_an_export_answers_as_the_engine_does_and_goes_on_alike(self, driver, task, tmp_path):
         write_models(tmp_path / "export", driver.models().values())
         exported, warm = driftline.load_model(tmp_path / "export"), Driver(driver.stream)

@@ -1,4 +1,4 @@
-"""`evaluate` on a log of actions and their rewards: what the stream's own picks would have earned."""
+"""`evaluate` on a log of actions and their rewards: what its own picks would have earned."""
 
 import math
 from collections.abc import Iterator

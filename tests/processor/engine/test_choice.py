@@ -23,12 +23,13 @@ def rewarded(report):
     return action
 
 
-def play(driver, numbers, rate):
+def play(driver, numbers, best):
     """Ten visitors are answered, and then their clicks come. Gives each one's pick."""
     random, picks = np.random.default_rng(numbers[0]), []
     for first in numbers[::10]:
         answers = items(driver.send(*map(visit, range(first, first + 10))))
-        clicks = (random.random() < rate(item["id"], item["action"]) for item in answers)
+        rates = (0.6 if item["action"] == best[item["id"] % 2] else 0.2 for item in answers)
+        clicks = (random.random() < rate for rate in rates)
         driver.send(*({"id": item["id"], "y": int(next(clicks))} for item in answers))
         picks += answers
     return picks
@@ -37,7 +38,7 @@ def play(driver, numbers, rate):
 def test_it_finds_each_regions_best_action_and_follows_a_change():
     driver = Driver(OFFERS, report_every=1000)
     for numbers, best in ((range(1000), ("left", "right")), (range(1000, 2500), ("right", "left"))):
-        picks = play(driver, numbers, lambda n, action, best=best: 0.2 + 0.4 * (action == best[n % 2]))
+        picks = play(driver, numbers, best)
         assert np.mean([item["action"] == best[item["id"] % 2] for item in picks[-300:]]) > 0.85
 
 
@@ -129,7 +130,8 @@ def test_the_value_is_the_mean_of_the_doubly_robust_scores():
 @pytest.mark.parametrize(
     ("message", "reason", "detail"),
     [
-        (visit(1, y=1), "invalid_label", "a reward but no 'action'"),
+        (visit(1, y=1, id=None), "invalid_label", "a reward but no 'action'"),
+        (visit(1, y=1), "orphan_label", "a reward but no 'action'"),
         (visit(1, y=1, action="up"), "invalid_label", "'up', which is none of the actions"),
         (visit(1, y=1, action="left", propensity=0), "invalid_label", "'propensity' is 0"),
         ({"X": [[1, "north"]], "y": [1], "action": []}, "invalid_shape", "a value for each"),

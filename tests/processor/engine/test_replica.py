@@ -10,7 +10,8 @@ from processor.engine import Output, hand_overs
 from processor.engine.replica import Replica
 from processor.refusals import RefusalError
 from processor.settings import parse_settings
-from tests.support.engines import CLICKS, EXACT, SALES, Driver, batch, outcomes
+from processor.state import entries
+from tests.support.engines import CLICKS, EXACT, OFFERS, SALES, Driver, batch, outcomes
 
 CASES = {
     "filter": (CLICKS, lambda n: {"price": n % 7, "region": "nsew"[n % 4], "y": n % 3 == 0}),
@@ -185,3 +186,22 @@ def test_a_hand_over_under_other_settings_is_a_dead_letter(theirs, cause):
     (letter,) = driver.poll([record._replace(partition=(record.partition + 1) % 3)])
     assert (letter["reason"], cause in letter["detail"]) == ("invalid_shape", True)
     driver.restart()
+
+
+@pytest.mark.parametrize("way", ["in order", "overtaken", "named", "without its forecast"])
+def test_each_request_has_a_draw_of_its_own_and_its_reward_goes_to_that_pick(way):
+    driver = Driver(OFFERS, looks_twice=True)
+    replica, rewards = replica_of(driver), {"left": [], "right": []}
+    replies = [ask(replica, {"id": n, "price": 1}) for n in range(40)]
+    for n, reply in enumerate(replies):
+        ((item,), (value,)) = reply.predictions, reply.hand_overs
+        rewards[item["action"]].append(n)
+        if way == "without its forecast":
+            reply = reply._replace(hand_overs=[entries.pack(entries.unpack(value).facts)])
+        named = {"action": item["action"]} if way == "named" else {}
+        records = [*handed(driver, reply), driver.record({"id": n, "y": n, **named})]
+        (report,) = driver.poll(records[:: -1 if way in ("overtaken", "named") else 1])
+    for action, own in rewards.items():
+        assert report["actions"][action]["total"]["reward"] == pytest.approx(np.mean(own))
+    if way != "without its forecast":  # The prior expects 0 and gives each action a half.
+        assert report["metrics"]["total"]["value"] == pytest.approx(np.mean(range(40)))
