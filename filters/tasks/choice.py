@@ -10,11 +10,10 @@ from dataclasses import replace
 from typing import NamedTuple, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, PerMember, PerRow, Scalar, apply
+from filters.arrays import Flag, PerMember, PerRow, Scalar, across, apply
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import Gaussian
@@ -120,7 +119,7 @@ class Reward(AbstractTask[RewardTarget]):
             precision = message.mask.astype(float) / (1 + scatter[:, 0, 0])
             return self.filter(model).update_on(belief, WeightedRows(message.x, y, precision))
 
-        return target, jax.vmap(teach)(beliefs, message.scatter_of(beliefs))
+        return target, across(teach, message.work(beliefs))(beliefs, message.scatter_of(beliefs))
 
 
 def _reward(options: TaskOptions) -> Reward:
