@@ -64,6 +64,20 @@ services:
       timeout: 5s
       start_period: 120s
 
+  server:
+    <<: *driftline
+    command: [serve, settings.toml, --host, 0.0.0.0, --port, "8060"]
+    ports: ["127.0.0.1:8060:8060"]
+    environment:
+      DRIFTLINE_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
+      # Set your own before you publish the port beyond loopback.
+      DRIFTLINE_HTTP__TOKEN: ${DRIFTLINE_HTTP__TOKEN:-demo}
+    healthcheck:
+      test: [CMD, python, -c, *fetch, "http://127.0.0.1:8060/readyz"]
+      interval: 5s
+      timeout: 5s
+      start_period: 180s
+
   linear-producer:
     <<: *after-processor
     command: [produce, linear, --rate, "5"]

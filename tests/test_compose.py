@@ -9,7 +9,7 @@ import tomllib
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import orjson
 import pytest
@@ -77,6 +77,7 @@ class OnThisMachine:
         shutil.copy(ROOT / source, folder / target)
 
     def translate(self, text):
+        text = re.sub(r"\$\{\w+:-(\w+)\}", r"\1", text)
         text = re.sub(r"0\.0\.0\.0|(kafka|localhost|(?<=//))(?=:\d)", "127.0.0.1", text)
         return re.sub(r"(?:(?<=:)|^)\d{4,5}\b", lambda port: str(self.ports[port[0]]), text)
 
@@ -128,6 +129,9 @@ def test_each_services_own_command_does_its_part(tmp_path):
         consumer.wait_until(lambda: "moons step=3 " in consumer.output)
         surface = machine.translate("http://127.0.0.1:8050/api/surface?stream=moons")
         running["dashboard"].wait_until(lambda: orjson.loads(urlopen(surface).read()))
+        ask = machine.translate("http://127.0.0.1:8060/v1/streams/moons/predict")
+        asking = Request(ask, b'{"x0": 0.5, "x1": 1}', {"Authorization": "Bearer demo"})
+        running["server"].wait_until(lambda: orjson.loads(urlopen(asking).read())["step"] >= 3)
 
         for name, process in reversed(running.items()):
             assert process.poll() is None, name
