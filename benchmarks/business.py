@@ -21,7 +21,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +35,7 @@ from benchmarks.rivals.retrained import RIVALS, Stream
 
 RECIPES = tomllib.loads(Path(__file__).with_name("business.toml").read_text())
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+DECLARED = ("task", "time", "series", "text", "categorical", "exclude")
 HEADER = [
     *("stream", "naive", *RIVALS, "auto", "÷ better rival", "÷ naive"),
     *("auto alone", "÷ better rival", "90% coverage (worst quarter)"),
@@ -71,16 +72,21 @@ def rival(name: str, path: Path, stream: Stream, cache: Path) -> Outcome:
 
 
 def driftline(path: Path, stream: Stream, declared: bool) -> Outcome:
+    items, seconds = served(path, stream, DECLARED if declared else (), "--model", "auto")
+    loss, coverage = score(stream, items)
+    return Outcome(loss, seconds, coverage)
+
+
+def served(path: Path, stream: Stream, told: Iterable[str], *more: str) -> tuple[list[Any], float]:
+    """Each row's prediction by `evaluate`, `told` these keys of the recipe, and its CPU time."""
     recipe = stream.recipe
-    options = ["--target", recipe["target"], "--model", "auto", "--delay", stream.delay]
-    for key in ("task", "time", "series", "text", "categorical", "exclude") if declared else ():
+    options = ["--target", recipe["target"], "--delay", stream.delay, *more]
+    for key in told:
         if value := recipe.get(key):
             options += [f"--{key}", value if isinstance(value, str) else ",".join(value)]
     with tempfile.NamedTemporaryFile() as file:
         seconds = _cpu_seconds("processor", "evaluate", path, *options, "--predictions", file.name)
-        items = list(map(json.loads, file))
-    loss, coverage = score(stream, items)
-    return Outcome(loss, seconds, coverage)
+        return list(map(json.loads, file)), seconds
 
 
 def score(stream: Stream, items: list[dict[str, Any]]) -> tuple[float, tuple[float, float] | None]:
@@ -110,9 +116,9 @@ def table(folder: Path, only: list[str] | None, cache: Path) -> Iterator[list[st
         better = min(outcome.loss for outcome in rivals)
         all_ratios.append(ratios := [told.loss / better, told.loss / naive, alone.loss / better])
         all_seconds.append(seconds := [outcome.seconds for outcome in (*rivals, told, alone)])
-        losses = map(_figure, (naive, *(outcome.loss for outcome in (*rivals, told))))
+        losses = map(figure, (naive, *(outcome.loss for outcome in (*rivals, told))))
         coverage = "{:.1%} ({:.1%})".format(*told.coverage) if told.coverage else ""
-        yield _cells(name, list(losses), ratios, _figure(alone.loss), coverage, seconds)
+        yield _cells(name, list(losses), ratios, figure(alone.loss), coverage, seconds)
     means = [statistics.geometric_mean(column) for column in zip(*all_ratios, strict=True)]
     blanks = [""] * (len(RIVALS) + 2)
     yield _cells("geometric mean; total", blanks, means, "", "", np.sum(all_seconds, axis=0))
@@ -126,7 +132,7 @@ def _cells(
     return [name, *losses, *told, alone, alone_ratio, coverage, times]
 
 
-def _figure(loss: float) -> str:
+def figure(loss: float) -> str:
     return f"{loss:,.0f}" if loss >= 1000 else f"{loss:#.4g}"
 
 

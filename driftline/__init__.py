@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from filters import Filter, Learner
+    from filters import Filter, Learner, Quantiles
     from processor import Model, load_model, read_models
     from processor.refusals import RefusalError
     from producers import Connection, DeliveryError, DriftlineError, Producer
@@ -29,6 +29,7 @@ __all__ = [
     "Learner",
     "Model",
     "Producer",
+    "Quantiles",
     "RefusalError",
     "UnreachableError",
     "load_model",
@@ -37,7 +38,7 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("Connection", "DeliveryError", "DriftlineError", "Producer"), "producers"),
-    **dict.fromkeys(("Filter", "Learner"), "filters"),
+    **dict.fromkeys(("Filter", "Learner", "Quantiles"), "filters"),
     **dict.fromkeys(("Model", "load_model", "read_models"), "processor"),
     "RefusalError": "processor.refusals",
     "UnreachableError": "producers.connection",

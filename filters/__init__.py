@@ -11,6 +11,7 @@ import jax
 from filters.filter import Filter
 from filters.learner import Learner, State
 from filters.models import ACTIVATIONS
+from filters.quantiles import Quantiles
 from filters.tasks import ClassForecast, Forecast, RegressionForecast
 from filters.tuning.bank import Posterior
 
@@ -23,6 +24,7 @@ __all__ = [
     "Forecast",
     "Learner",
     "Posterior",
+    "Quantiles",
     "RegressionForecast",
     "State",
 ]

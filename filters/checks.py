@@ -98,6 +98,14 @@ def per_row(name: str, values: ArrayLike | None, count: int, dtype: type = float
     return values
 
 
+def weights(values: ArrayLike | None, count: int, counted: Any = True) -> tuple[Any, Any]:
+    """Each row's weight, and the `counted` rows that have one above 0. The others get 0."""
+    values = per_row("weights", values, count)
+    fine = (values >= 0) & (values < math.inf)
+    counted = require("a weight must be 0 or more", values, fine, (values != 0) & counted)
+    return where(counted, values, 0.0), counted
+
+
 def finite(x: Any, counted: Any = True, missing: bool = False) -> Any:
     """Which `counted` rows have finite features. If `missing` ones are allowed, NaN passes."""
     fine = abs(x) != math.inf if missing else abs(x) < math.inf

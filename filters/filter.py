@@ -89,9 +89,7 @@ class Filter(eqx.Module):
     ) -> AbstractBelief:
         """The belief after the rows of `x`, each counted as often as its weight says."""
         x = checks.as_array(x)
-        y, weights = checks.per_row("y", y, len(x)), checks.per_row("weights", weights, len(x))
-        fine = (weights >= 0) & (weights < jnp.inf)
-        counted = checks.require("a weight must be 0 or more", weights, fine, weights != 0)
+        y, (weights, counted) = checks.per_row("y", y, len(x)), checks.weights(weights, len(x))
         y, counted = self.likelihood.label_range.screen(y, checks.finite(x, counted))
         x, weights = checks.where(counted[:, None], x, 0.0), checks.where(counted, weights, 0.0)
         return self.update_on(belief, WeightedRows(x, y, weights))

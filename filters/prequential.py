@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from filters import checks
-from filters.arrays import Flag, PerRow
+from filters.arrays import Flag, Mask, PerRow
 
 HALF_LIFE = 200  # rows, of the window "recent"
 WINDOWS = ("batch", "recent", "total")
@@ -41,6 +41,15 @@ class Scores(NamedTuple):
     baseline: Float[Array, "windows fields"]
     baseline_index: Int[Array, ""]
     actions: Float[Array, "windows actions 3"] | None = None  # as in `filters.choosing.scores`
+    thresholds: Float[Array, "4 recalls"] | None = None  # of two classes, as in `filters.ranking`
+
+
+def fading(mask: Mask) -> tuple[Float[Array, " windows"], Float[Array, "windows n"]]:
+    """What each window keeps of its sums after these rows, and what it takes of each row."""
+    real = mask.astype(float)
+    age = real.sum() - 1 - jnp.arange(len(mask), dtype=float)
+    taken = jnp.stack([real, jnp.where(mask, jnp.exp(-_DECAY_RATE * age), 0.0), real])
+    return jnp.exp(-real.sum() * jnp.array([0.0, _DECAY_RATE, 0.0])), taken
 
 
 class Scoreboard(eqx.Module):
@@ -79,15 +88,13 @@ class Scoreboard(eqx.Module):
         y, mask = jnp.asarray(y), jnp.asarray(mask)
         naive = self.naive(tally, len(y)) if naive is None else naive
         real = mask.astype(float)
-        rows = real.sum()
-        age = rows - 1 - jnp.arange(len(y), dtype=float)
-        weights = jnp.stack([real, jnp.where(mask, jnp.exp(-_DECAY_RATE * age), 0.0), real])
-        kept = jnp.exp(-rows * jnp.array([0.0, _DECAY_RATE, 0.0]))
+        kept, weights = fading(mask)
+        newest = (jnp.arange(1.0, len(y) + 1) == real.sum()).astype(float)
         scores = jnp.where(mask[:, None, None], self._score(forecast, naive, y), 0.0)
         return Tally(
             kept[:, None, None] * tally.sums + (weights[:, :, None, None] * scores[None]).sum(1),
             kept * tally.weights + weights.sum(1),
-            self._remember(tally.history, naive, y, real, newest=(age == 0).astype(float)),
+            self._remember(tally.history, naive, y, real, newest),
         )
 
     def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
@@ -101,6 +108,10 @@ class Scoreboard(eqx.Module):
         _, first, second = tally.sums[-1, :, self.fields.index(self.loss)]
         baseline = jnp.where(second < first, means[:, 2], means[:, 1])
         return Scores(means[:, 0], baseline, (second < first).astype(int))
+
+    def pooled_thresholds(self, tallies: Iterable[Tally]) -> Any:
+        """Those of `Scores`, for several models together."""
+        return None
 
     def pooled(self, tallies: Iterable[Tally]) -> dict[str, Any]:
         """For several models together, those of their scores that are no means over rows."""

@@ -4,6 +4,9 @@ The area under the ROC curve and the average precision need all forecasts in ord
 running sums. Fixed bins will not do either: a rare class's forecasts may all fall in one. So the
 `Bins` follow the data, as in Ben-Haim and Tom-Tov's streaming histogram. Each row gets a bin of its
 own, and then the two neighbours that matter least are merged, which forgets their rows' order.
+
+The same bins say what a threshold would flag. Fixed thresholds would all lie above a rare class's
+forecasts, so those are reported that reach each of the `RECALLS`.
 """
 
 from collections.abc import Iterable
@@ -19,6 +22,7 @@ from filters.prequential import HALF_LIFE, WINDOWS, ClassScoreboard, History, Na
 from filters.prequential import Tally as ClassTally
 
 FIELDS = ("auc", "average_precision", "calibration_error")
+RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9)
 _BINS = 64  # a power of two
 _GROUPS = 10  # of equally many rows, in each of which forecasts are compared with labels
 _KEPT = np.array([1.0, 0.5 ** (1 / HALF_LIFE), 1.0])  # of each window, from one row to the next
@@ -45,8 +49,7 @@ class Bins(NamedTuple):
         both = (all_negatives > 0) & (all_positives > 0)
         shares = positives / xp.where(both, all_positives, xp.nan)
         beaten = 1 - (negatives_from - negatives / 2) / xp.maximum(all_negatives, _TINY)
-        # Tied rows all pass a threshold together. Of merged ones, half lie below a given row.
-        below = xp.where(rows[..., :1] > 0, 0.5, 0.0) * (1 - 1 / xp.maximum(rows, 1.0))
+        below = self._below()
         precision = (positives_from - below * positives) / (rows_from - below * rows + _TINY)
 
         # A bin that straddles two groups gives each its part.
@@ -57,6 +60,26 @@ class Bins(NamedTuple):
         error = xp.abs(xp.diff(excess)).sum(-1) / all_rows
         scores = (shares * beaten).sum(-1), (shares * precision).sum(-1), error
         return xp.clip(xp.stack(scores, axis=-1), 0, 1)
+
+    def thresholds(self) -> Float[Any, "4 recalls"]:
+        """For one window: the highest thresholds that reach the `RECALLS`, and then the precision,
+        the recall and the share of rows flagged at each. All are NaN without a positive row."""
+        xp = self.forecast.__array_namespace__()
+        counts = xp.stack([self.positives, self.negatives + self.positives])
+        sums = _sums_from(counts)
+        (found, flagged), (positives, rows) = sums - self._below()[None] * counts, sums[:, 0]
+        reached = found[None] >= xp.asarray(RECALLS)[:, None] * positives
+        at = xp.maximum(reached.sum(1) - 1, 0)
+        found, flagged = found[at], flagged[at]
+        shares = found / (flagged + _TINY), found / (positives + _TINY), flagged / (rows + _TINY)
+        return xp.where(
+            positives > 0, xp.clip(xp.stack([self.forecast[at], *shares]), 0, 1), xp.nan
+        )
+
+    def _below(self) -> Float[Any, "*batch bins"]:
+        """The part of each bin that lies below its forecast: none of tied rows, half of merged."""
+        xp, rows = self.forecast.__array_namespace__(), self.negatives + self.positives
+        return xp.where(rows[..., :1] > 0, 0.5, 0.0) * (1 - 1 / xp.maximum(rows, 1.0))
 
     def faded(self, kept: Float[Any, "*#batch 1"]) -> "Bins":
         return Bins(self.forecast, kept * self.negatives, kept * self.positives)
@@ -159,24 +182,36 @@ class BinaryScoreboard:
         return Tally(*sums, bins, kept[None, :, None, None] * tally.naive_bins)
 
     def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
-        """The `FIELDS` take a while, so they are NaN unless wanted `in_full`."""
+        """The `FIELDS` and the thresholds take a while, so they are NaN unless wanted `in_full`."""
         model, baseline, better, *_ = self._board.scores(ClassTally(*tally[:3]))
 
-        def from_bins() -> Float[Array, "2 windows 3"]:
+        def from_bins() -> tuple[Float[Array, "2 windows 3"], Float[Array, "4 recalls"]]:
             sums, negatives, positives = tally.naive_bins[:, :, better]
             naive = sums / (negatives + positives + _TINY), negatives, positives
             naive_bins = Bins(*(jnp.pad(part, ((0, 0), (1, 0))) for part in naive))
-            return jnp.stack([tally.bins.scores(), naive_bins.scores()])
+            total = Bins(*(part[-1] for part in tally.bins))
+            return jnp.stack([tally.bins.scores(), naive_bins.scores()]), total.thresholds()
 
-        ours, theirs = jax.lax.cond(in_full, from_bins, lambda: jnp.full((2, 3, 3), jnp.nan))
-        return Scores(jnp.hstack([model, ours]), jnp.hstack([baseline, theirs]), better)
+        unknown = jnp.full((2, 3, 3), jnp.nan), jnp.full((4, len(RECALLS)), jnp.nan)
+        (ours, theirs), thresholds = jax.lax.cond(in_full, from_bins, lambda: unknown)
+        model, baseline = jnp.hstack([model, ours]), jnp.hstack([baseline, theirs])
+        return Scores(model, baseline, better, thresholds=thresholds)
+
+    def pooled_thresholds(self, tallies: Iterable[Tally]) -> Float[np.ndarray, "4 recalls"]:
+        return _pooled(tallies)[-1].thresholds()
 
     def pooled(self, tallies: Iterable[Tally]) -> dict[str, Float[np.ndarray, " windows"]]:
-        """Ranks reach across the models. In every window each counts by all of its rows."""
-        tallies = jax.device_get(list(tallies))
-        parts = [t.bins.faded(t.weights[-1] / (t.weights[:, None] + _TINY)) for t in tallies]
-        scores = []
-        for forecast, *counts in np.concatenate(parts, axis=-1).swapaxes(0, 1):
-            values, index = np.unique(forecast, return_inverse=True)
-            scores.append(Bins(values, *(np.bincount(index, each) for each in counts)).scores())
+        """Ranks reach across the models."""
+        scores = [window.scores() for window in _pooled(tallies)]
         return dict(zip(FIELDS, np.transpose(scores), strict=True))
+
+
+def _pooled(tallies: Iterable[Tally]) -> list[Bins]:
+    """The bins of each window. In every one, a model counts by all of its rows."""
+    tallies = jax.device_get(list(tallies))
+    parts = [t.bins.faded(t.weights[-1] / (t.weights[:, None] + _TINY)) for t in tallies]
+    windows = []
+    for forecast, *counts in np.concatenate(parts, axis=-1).swapaxes(0, 1):
+        values, index = np.unique(forecast, return_inverse=True)
+        windows.append(Bins(values, *(np.bincount(index, each) for each in counts)))
+    return windows

@@ -178,6 +178,8 @@ class Task(Part, ABC):
     """What else an event with such a label must say."""
 
     classes: Sequence[str] = ()
+    quantiles: tuple[float, ...] = ()
+    """The levels that a prediction has, in rising order."""
     actions: Sequence[str] = ()
     asides: Mapping[str, Feature] = {}
     """Kinds of field of its own, whose columns come last. Only what is `around` gets those."""

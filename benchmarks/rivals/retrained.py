@@ -123,7 +123,9 @@ def hand_made_features(stream: Stream) -> Features:
     return Features(*(np.reshape(part, (-1, len(y))).T for part in (numbers, codes)), words)
 
 
-def lightgbm(stream: Stream, features: Features, known: int, asked: slice) -> np.ndarray:
+def lightgbm(
+    stream: Stream, features: Features, known: int, asked: slice, **objective: Any
+) -> np.ndarray:
     import lightgbm as lgb
 
     x: Any = np.hstack([features.codes, features.numbers])
@@ -133,6 +135,7 @@ def lightgbm(stream: Stream, features: Features, known: int, asked: slice) -> np
     options = {"num_leaves": 31, "learning_rate": 0.1, "num_threads": 1, "verbose": -1}
     options["objective"] = {0: "regression", 2: "binary"}.get(count, "multiclass")
     options["num_class"] = count if count > 2 else 1
+    options |= objective
 
     def data(rows: slice, **more: Any) -> lgb.Dataset:
         categories = list(range(features.codes.shape[1]))
@@ -183,13 +186,14 @@ RIVALS: dict[str, Callable[[Stream, Features, int, slice], np.ndarray]] = {
 }
 
 
-def retrained(rival: str, stream: Stream) -> np.ndarray:
+def retrained(rival: str, stream: Stream, **options: Any) -> np.ndarray:
     """A forecast for every row. Those before the first scored one are NaN."""
     features, rows = hand_made_features(stream), len(stream.y)
     forecasts = np.full((rows, len(stream.classes)) if stream.classes else rows, np.nan)
     steps = np.linspace(stream.first_scored_row, rows, STEPS + 1).astype(int)
     for asked in itertools.starmap(slice, itertools.pairwise(np.unique(steps))):
-        forecasts[asked] = RIVALS[rival](stream, features, asked.start - stream.delay, asked)
+        known = asked.start - stream.delay
+        forecasts[asked] = RIVALS[rival](stream, features, known, asked, **options)
     return forecasts
 
 

@@ -41,6 +41,10 @@ class AutoRegressionForecast(NamedTuple):
     rows_seen: PerRow  # the labels behind the model, or behind the row's series
     workings: Workings
 
+    @property
+    def step(self) -> PerRow:
+        return self.workings.step
+
     def nll(self, y: Real[ArrayLike, "*rows"]) -> PerRow:
         """The negative log density of each label in nats, under Student's t."""
         nu = _DEGREES_OF_FREEDOM

@@ -1,7 +1,8 @@
 """`driftline evaluate`"""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -63,6 +64,10 @@ def evaluate(
         list[str] | None,
         typer.Option(metavar="16,16", help="Widths of hidden layers (default: a linear model)."),
     ] = None,
+    quantiles: Annotated[
+        list[str] | None,
+        typer.Option(metavar="0.5,0.9", help="Also forecast and score these quantiles."),
+    ] = None,
     config: Annotated[
         Path | None,
         typer.Option(metavar="TOML", help="Try these settings, in place of inferring some."),
@@ -102,7 +107,9 @@ def evaluate(
     options = table_options(target, reading | {"action": action, "propensity": propensity})
     auto = AutoOptions(split_commas(text), split_commas(series), timezone, holidays)
     implies_auto = any(auto) or options.time is not None
+    extra = {"quantiles": _levels(quantiles)} if quantiles else {}
     if config:
+        refuse_options(extra, "does not go with --config; set it in that file")
         columns = options.categorical or options.features or options.asides
         if task or model or implies_auto or hidden or columns:
             raise DriftlineError("with --config, set the task, features and model in that file")
@@ -118,6 +125,7 @@ def evaluate(
             problem = given_problem(path, options, chosen)
         else:
             problem = infer_problem(path, options, task, for_auto)
+            problem = replace(problem, keys=problem.keys | extra)
         tell(problem.notes)
         name, cluster = stream_name(path.name.split(".")[0]), None
 
@@ -129,7 +137,7 @@ def evaluate(
         name, cluster, make = (
             given_topic(config, stream, options, of_topic)
             if config
-            else inferred_topic(options, task, for_auto, widths, of_topic)
+            else inferred_topic(options, task, for_auto, widths, of_topic, extra)
         )
         evaluation = _run(partial(make, warm_up), bool(plot))
 
@@ -174,6 +182,14 @@ def _widths(hidden: list[str] | None) -> list[int]:
     if not all(width.isdecimal() and int(width) for width in widths):
         raise DriftlineError("--hidden takes layer widths, such as 16 or 32,16")
     return list(map(int, widths))
+
+
+def _levels(quantiles: list[str]) -> list[float]:
+    with suppress(ValueError):
+        levels = list(map(float, split_commas(quantiles)))
+        if levels and all(0 < level < 1 for level in levels):
+            return levels
+    raise DriftlineError("--quantiles takes numbers above 0 and below 1, such as 0.5,0.9")
 
 
 def _check_outputs(inputs: list[Path | None], plot: Path | None, *others: Path | None) -> None:

@@ -66,6 +66,7 @@ def inferred_topic(
     auto: "AutoOptions | None",
     hidden: list[int],
     of_topic: dict[str, Any],
+    extra: dict[str, Any],
 ) -> Plan:
     from rich.console import Console
 
@@ -79,7 +80,7 @@ def inferred_topic(
         with Console(stderr=True).status("reading"):
             keys = problem.infer(topics, task, auto) | ({"hidden": hidden} if hidden else {})
         tell(problem.notes)
-        return _plan(topics, cluster, problem.name, keys, as_options)
+        return _plan(topics, cluster, problem.name, keys | extra, as_options)
     except DriftlineError as error:
         raise DriftlineError(as_options(str(error))) from None
 

@@ -14,10 +14,18 @@ from jaxtyping import Float
 from filters.beliefs import MOST_DENSE_PARAMETERS
 from filters.prequential import WINDOWS
 from processor.documents import Each
+from processor.learning.calibration import means, with_levels
 from processor.learning.kernel import FlatKernel, InPlaceKernel, Kernel
 from processor.learning.program import FlatProgram, InPlaceProgram, Program
 from processor.messages.parser import Inputs, Parser
-from processor.messages.schemas import Action, Baseline, Metrics, Standing
+from processor.messages.schemas import (
+    Action,
+    Baseline,
+    Metrics,
+    QuantileMetrics,
+    Standing,
+    Thresholds,
+)
 from processor.parts import Document, Estimator
 from processor.refusals import MAX_ROWS
 from processor.settings import StreamSettings
@@ -30,9 +38,9 @@ _WHAT_A_ROW_MEANS = ("task", "features", "categorical", "classes", "keyed", "key
 
 # Streams that learn alike share their compiled code.
 @lru_cache(maxsize=64)
-def _program(estimator: Estimator, width: int, scoreboard: Any) -> Program:
+def _program(estimator: Estimator, width: int, scoreboard: Any, quantiles: Any) -> Program:
     kind = InPlaceProgram if estimator.journal_rows else FlatProgram
-    return kind(estimator, width, scoreboard)
+    return kind(estimator, width, scoreboard, quantiles)
 
 
 @lru_cache(maxsize=256)
@@ -60,7 +68,9 @@ class Blueprint:
         self.has_memory = any(memory is not None for memory in self.empty_memory)
         try:
             width = sum(feature.width for feature in self._features)
-            self.program = _program(self.parts.estimator, width, self.parts.task.scoreboard)
+            task = self.parts.task
+            quantiles = (task.quantiles, task.least == 0) if task.quantiles else None
+            self.program = _program(self.parts.estimator, width, task.scoreboard, quantiles)
         except ValueError as error:
             raise DriftlineError(str(error)) from None
         self.model_bytes = 8 * self.program.state.size
@@ -119,15 +129,21 @@ class Blueprint:
         return np.hstack(columns)
 
     def predictions(self, served: Float[np.ndarray, "rows served"]) -> list[dict[str, Any]]:
-        forecast, _, rows_seen, *_ = self.program.served.unflatten(served)
+        forecast, _, rows_seen, *_, quantiles = self.program.served.unflatten(served)
         items = self.parts.task.predictions(forecast)
+        if calibration := self.program.calibration:
+            for item, row in zip(items, quantiles[..., 0].tolist(), strict=True):
+                item["quantiles"] = dict(zip(calibration.names, row, strict=True))
         for item, count in zip(items, np.nan_to_num(rows_seen).astype(int).tolist(), strict=True):
             item["rows_seen"] = count
         return items
 
     def usable(self, served: Any) -> bytes | None:
         """A row's stored forecast, unless other settings served one of another kind."""
-        return bytes(served) if len(served) == 8 * self.program.served.size else None
+        size = 8 * self.program.served.size
+        if self.parts.task.quantiles or len(served) != size:
+            served = with_levels(served, self.parts.task.quantiles)
+        return bytes(served) if len(served) == size else None
 
     def steps(self, served: Float[np.ndarray, "rows served"]) -> list[int | None]:
         """The model's `step` when it made each forecast, where that was stored."""
@@ -155,6 +171,11 @@ class Blueprint:
             name: Action.of(summary.scores.actions[:, :, at])
             for at, name in enumerate(self.parts.task.actions)
         }
+        thresholds = summary.scores.thresholds
+        quantiles = {
+            name: QuantileMetrics.of(means(summary.quantiles[name]))
+            for name in map(str, self.parts.task.quantiles)
+        }
         return Standing.model_construct(
             step=summary.step.astype(int),
             rows=summary.rows.astype(int),
@@ -168,6 +189,8 @@ class Blueprint:
                 **windows(summary.scores.baseline),
             ),
             actions=actions or None,
+            thresholds=None if thresholds is None else Thresholds.of(thresholds),
+            quantiles=quantiles or None,
         )
 
 

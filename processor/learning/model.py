@@ -87,8 +87,10 @@ class Model:
     def without_scores(self) -> "Model":
         """The same model, with metrics that start from the next row."""
         program = self.blueprint.program
-        state, empty = program.tree(self.state), program.tree(program.prior).tally
-        state = state._replace(tally=empty._replace(history=state.tally.history))
+        state, empty = program.tree(self.state), program.tree(program.prior)
+        state = state._replace(tally=empty.tally._replace(history=state.tally.history))
+        if state.quantiles and empty.quantiles:
+            state = state._replace(quantiles=state.quantiles._replace(sums=empty.quantiles.sums))
         return Model(
             self.key, self.blueprint, program.adopt(program.state.leaves(state)), self.memory
         )

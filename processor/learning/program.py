@@ -20,6 +20,7 @@ from jaxtyping import Array, Bool, Float
 
 from filters.prequential import Scores, Tally
 from processor.learning import traces
+from processor.learning.calibration import PREFIX, Calibrated, Calibration, Pairs
 from processor.parts import ArrayNames, Estimator, under
 
 _Scalar = Float[Array, ""]
@@ -34,6 +35,7 @@ class ModelState(NamedTuple):
     step: _Scalar
     rows_seen: _Scalar
     drift: _Scalar  # since the last report
+    quantiles: Calibrated | None = None
 
 
 _ARRAYS = {
@@ -57,6 +59,7 @@ class Served(NamedTuple):
     naive: Float[Array, "... naive"]
     rows_seen: Float[Array, "..."]  # the labels behind the model, or behind the row's series
     step: Float[Array, "..."]  # the model's
+    quantiles: Pairs | None = None
 
 
 class Summary(NamedTuple):
@@ -68,6 +71,7 @@ class Summary(NamedTuple):
     drift: _Scalar
     posterior: Any
     scores: Scores
+    quantiles: dict[str, Float[Array, "windows 4"]]  # the sums of each level's scores
 
 
 @final
@@ -117,11 +121,20 @@ class Layout:
 
 
 class Program(ABC):
-    def __init__(self, estimator: Estimator, width: int, scoreboard: Callable[[Any], Any]) -> None:
+    def __init__(
+        self,
+        estimator: Estimator,
+        width: int,
+        scoreboard: Callable[[Any], Any],
+        quantiles: tuple[tuple[float, ...], bool] | None = None,  # the arguments of `Calibration`
+    ) -> None:
         self.estimator, self.learner, self.width = estimator, estimator.learner, width
         self.scoreboard = scoreboard(estimator.scoreboard)
-        self._identity = type(estimator), estimator.signature, width, type(self.scoreboard)
+        self.calibration = Calibration(*quantiles) if quantiles else None
+        kinds = type(estimator), type(self.scoreboard)
+        self._identity = *kinds, estimator.signature, width, quantiles
         names = _ARRAYS | under("learner", estimator.arrays)
+        names |= under("quantiles", self.calibration.arrays) if self.calibration else {}
         self.state = Layout(jax.eval_shape(self._initial_state), names)
 
     def kept(self, function: Callable[..., Any], *identity: Any) -> Callable[..., Any]:
@@ -135,6 +148,7 @@ class Program(ABC):
         rows = jax.eval_shape(first)
         names = under("forecast", self.estimator.forecast_arrays)
         names |= {"naive": "naive", "rows_seen": "rows_seen", "step": "step"}
+        names |= {"with_quantiles": "quantiles"}  # a name that comes last
         return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property
@@ -150,7 +164,10 @@ class Program(ABC):
         forecast = self.estimator.forecast(state.learner, x, mask)
         rows_seen = getattr(forecast, "rows_seen", jnp.full(len(x), state.rows_seen))
         naive = self.scoreboard.naive(state.tally, len(x))
-        return Served(forecast, naive, rows_seen, jnp.full(len(x), state.step))
+        served = Served(forecast, naive, rows_seen, jnp.full(len(x), state.step))
+        if self.calibration and state.quantiles:
+            served = served._replace(quantiles=self.calibration.serve(state.quantiles, forecast))
+        return served
 
     def learn(
         self,
@@ -165,12 +182,17 @@ class Program(ABC):
         tally = self.scoreboard.start_batch(state.tally, when=reported)
         forecast = self.estimator.as_labelled(state.learner, x, served.forecast)
         learned, drift = self.estimator.learn(state.learner, x, y, mask, forecast)
+        quantiles = state.quantiles
+        if self.calibration and quantiles and served.quantiles is not None:
+            rows = forecast, served.quantiles, y, mask, None
+            quantiles = self.calibration.learn(quantiles, *rows, starts_batch=reported)
         return ModelState(
             learner=learned,
             tally=self.scoreboard.add(tally, forecast, y, mask, served.naive, checked=True),
             step=state.step + 1,
             rows_seen=state.rows_seen + mask.astype(float).sum(),
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),
+            quantiles=quantiles,
         )
 
     def is_finite(self, state: ModelState) -> Bool[Array, ""]:
@@ -180,10 +202,16 @@ class Program(ABC):
     def summarize(self, state: ModelState, in_full: Any = True) -> Summary:
         counts = state.step, state.tally.weights[0], state.rows_seen, state.drift
         posterior = self.estimator.summarize(state.learner)
-        return Summary(*counts, posterior, self.scoreboard.scores(state.tally, in_full))
+        scores = self.scoreboard.scores(state.tally, in_full)
+        return Summary(*counts, posterior, scores, state.quantiles.sums if state.quantiles else {})
 
     def adopt(self, arrays: Arrays) -> Any:
-        """The state in stored arrays. Any that this version has added start at their prior."""
+        """The state in stored arrays. Any that this version has added start at their prior.
+
+        So do those of new `quantiles`, and those of levels that are no longer asked for go.
+        """
+        shapes = self.state.shapes
+        arrays = {n: a for n, a in arrays.items() if n in shapes or not n.startswith(PREFIX)}
         if added := self.state.shapes.keys() - arrays.keys():
             prior = self.arrays(self.prior)
             arrays = arrays | {name: prior[name] for name in added}
@@ -222,7 +250,8 @@ class Program(ABC):
 
     def _initial_state(self) -> ModelState:
         zero = jnp.zeros(())
-        return ModelState(self.learner.init(), self.scoreboard.init(), zero, zero, zero)
+        quantiles = self.calibration.init() if self.calibration else None
+        return ModelState(self.learner.init(), self.scoreboard.init(), zero, zero, zero, quantiles)
 
 
 @final

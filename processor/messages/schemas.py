@@ -124,6 +124,50 @@ class Action(Document):
         return cls.model_construct(recent=recent, total=total)
 
 
+class Thresholds(Document):
+    """What flagging every row of at least some probability would have done, over all rows."""
+
+    threshold: list[Share | None]
+    """The highest that reach a recall of 0.1, 0.25, 0.5, 0.75 and 0.9."""
+    precision: list[Share | None]
+    recall: list[Share | None]
+    flagged: list[Share | None]
+    """The share of all rows."""
+
+    @classmethod
+    def of(cls, table: Float[np.ndarray, "reports 4 recalls"]) -> "Thresholds":
+        """For `documents.render`. The shares are estimates, and half their digits will do."""
+        columns = table[:, 0], *table[:, 1:].astype(np.float32).swapaxes(0, 1)
+        named: dict[str, Any] = dict(zip(cls.model_fields, columns, strict=True))
+        return cls.model_construct(**named)
+
+
+class QuantileScores(Document):
+    pinball: float | None
+    """The mean of level × shortfall and (1 − level) × excess, in the label's units."""
+    below: Share | None
+    """The share of labels below the quantile."""
+    coverage: Share | None
+    """The share at or below it. The level should lie between the two."""
+
+
+class QuantileMetrics(Document):
+    """One level's scores, in the windows of `metrics`."""
+
+    batch: QuantileScores
+    recent: QuantileScores
+    total: QuantileScores
+
+    @classmethod
+    def of(cls, scores: dict[str, Float[np.ndarray, "reports windows"]]) -> "QuantileMetrics":
+        """For `documents.render`."""
+        windows: dict[str, Any] = {}
+        for at, window in enumerate(cls.model_fields):
+            named: dict[str, Any] = {name: table[:, at] for name, table in scores.items()}
+            windows[window] = QuantileScores.model_construct(**named)
+        return cls.model_construct(**windows)
+
+
 class Standing(Document):
     """How a model stands: the body of a report."""
 
@@ -140,6 +184,10 @@ class Standing(Document):
     baseline: Baseline
     actions: dict[str, Action] | None = None
     """Only where the task is a choice."""
+    thresholds: Thresholds | None = None
+    """Only where the task is binary."""
+    quantiles: dict[str, QuantileMetrics] | None = None
+    """By level, where the stream has `quantiles`."""
 
 
 class LateLabel(Document):

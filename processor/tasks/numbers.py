@@ -27,6 +27,8 @@ class PredictedNumber(Document):
     lower: float
     """With `upper`, the 90% interval."""
     upper: float
+    quantiles: dict[str, float | None] | None = None
+    """By level, where the stream has `quantiles`."""
     rows_seen: RowsSeen = None
 
 
@@ -34,6 +36,18 @@ class NumberTask(Task):
     Metrics: ClassVar[type[Document]] = RegressionMetrics
     Predicted: ClassVar[type[Document]] = PredictedNumber
     least: ClassVar[float] = -MAX_LABEL
+
+    class Keys(keys.Keys):
+        quantiles: Annotated[
+            tuple[Annotated[keys.Positive, Field(lt=1)], ...],
+            Field(max_length=99),
+            keys.one_of("a list of up to 99 numbers above 0 and below 1, such as [0.5, 0.9]"),
+        ] = ()
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__(settings)
+        self.quantiles = tuple(sorted(settings.quantiles))
+        keys.refuse_repeats("quantiles", map(str, self.quantiles))
 
     def labels(self, raw: list[Any]) -> list[float]:
         are_numbers = raw and set(map(type, raw)) <= {float, int}
@@ -52,7 +66,9 @@ class NumberTask(Task):
         return forecast.mean[:, None]
 
     def longest_prediction(self) -> dict[str, Any]:
-        return dict.fromkeys(("mean", "std", "lower", "upper"), self.longest_float)
+        item: dict[str, Any] = dict.fromkeys(("mean", "std", "lower", "upper"), self.longest_float)
+        quantiles = dict.fromkeys(map(str, self.quantiles), self.longest_float)
+        return item | {"quantiles": quantiles} if quantiles else item
 
     def _label(self, raw: Any) -> float:
         label = finite_number(raw, self.target, Reason.INVALID_LABEL)
@@ -86,7 +102,7 @@ class Regression(NumberTask):
         "forecast.upper": "upper",
     }
 
-    class Keys(keys.Keys):
+    class Keys(NumberTask.Keys):
         noise_variance: Annotated[
             keys.Positive | keys.Auto, keys.one_of('a number above 0, or "auto"')
         ] = "auto"

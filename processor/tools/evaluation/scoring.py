@@ -10,9 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from processor.engine import Engine
 from processor.learning.blueprint import Blueprint
+from processor.learning.calibration import means
 from processor.learning.model import Model
+from processor.messages.schemas import Thresholds
 from producers.errors import DriftlineError
 
 NEVER = 2**40  # as `report_every`, since no reports are needed
@@ -76,6 +80,26 @@ class Evaluation:
     def loss(self) -> str:
         """The name of the metric by which model and baseline are compared."""
         return self.models[0].blueprint.program.scoreboard.loss
+
+    @property
+    def thresholds(self) -> dict[str, list[float]] | None:
+        """As in a report, for all the models together."""
+        program = self.models[0].blueprint.program
+        tallies = (program.tree(model.state).tally for model in self.models)
+        table = program.scoreboard.pooled_thresholds(tallies)
+        if table is None or math.isnan(table[0, 0]):
+            return None
+        return dict(zip(Thresholds.model_fields, table.tolist(), strict=True))
+
+    @property
+    def quantiles(self) -> dict[str, Averages] | None:
+        """Each level's `total` as in a report, for all the models together."""
+        program = self.models[0].blueprint.program
+        if not program.calibration:
+            return None
+        states: list[Any] = [program.tree(model.state).quantiles for model in self.models]
+        sums = {n: np.sum([s.sums[n] for s in states], axis=0) for n in program.calibration.names}
+        return {n: {score: float(w[-1]) for score, w in means(s).items()} for n, s in sums.items()}
 
     @property
     def titles(self) -> dict[str, str]:

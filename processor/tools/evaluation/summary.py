@@ -32,6 +32,8 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "baseline_name": scores.baseline_name,
         "policy": (own := policy.policy_of(evaluation)) and own._asdict(),
         "actions": policy.actions_of(evaluation),
+        "thresholds": evaluation.thresholds,
+        "quantiles": evaluation.quantiles,
         "rows_without_target": source.rows_without_target,
         "rows_skipped": source.rows - scores.rows,
         "task": evaluation.keys["task"],
@@ -59,13 +61,9 @@ def as_text(evaluation: Evaluation) -> Group:
     setting = Table.grid(padding=(0, 2))
     for label, text in _setting(evaluation):
         setting.add_row(Text(label, style="dim"), Text(text))
-    return Group(
-        setting,
-        table,
-        *policy.actions_table(evaluation),
-        *_effects_table(evaluation),
-        Text(_verdict(evaluation)),
-    )
+    tables = _quantiles_table, _thresholds_table, policy.actions_table, _effects_table
+    others = [each for make in tables for each in make(evaluation)]
+    return Group(setting, table, *others, Text(_verdict(evaluation)))
 
 
 def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -74,6 +72,33 @@ def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
         return []
     effects = evaluation.models[0].summary()["posterior"].get("effects") or ()
     return [effect for effect in effects if effect["size"]]
+
+
+def _quantiles_table(evaluation: Evaluation) -> Iterator[Table]:
+    if quantiles := evaluation.quantiles:
+        table = Table("quantile", box=box.SIMPLE_HEAD, pad_edge=False)
+        for title in ("pinball loss", "labels below", "at or below"):
+            table.add_column(title, justify="right")
+        for level, scores in quantiles.items():
+            shares = (f"{scores[name]:.1%}" for name in ("below", "coverage"))
+            table.add_row(level, number(scores["pinball"]), *shares)
+        yield table
+
+
+def _thresholds_table(evaluation: Evaluation) -> Iterator[Table]:
+    if thresholds := evaluation.thresholds:
+        positive = printable(repr(evaluation.classes[-1]))
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column(Text(f"flag {positive} from a probability of"))
+        for title in ("precision", "recall", "rows flagged"):
+            table.add_column(title, justify="right")
+        rows = dict.fromkeys(zip(*thresholds.values(), strict=True))
+        # Forecasts may differ only in their later digits.
+        apart = (n for n in range(3, 17) if len({number(row[0], n) for row in rows}) == len(rows))
+        digits = next(apart, 17)
+        for threshold, *shares in rows:
+            table.add_row(number(threshold, digits), *(f"{100 * s:.3g}%" for s in shares))
+        yield table
 
 
 def _effects_table(evaluation: Evaluation) -> Iterator[Table]:

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn import metrics
 
 from filters.prequential import ClassScoreboard
-from filters.ranking import BinaryScoreboard
+from filters.ranking import RECALLS, BinaryScoreboard
 
 BOARD, ROWS = BinaryScoreboard(ClassScoreboard()), 50_000
 Z = np.random.default_rng(0).standard_normal(ROWS)
@@ -61,10 +61,37 @@ def assert_close(found, expected):
     np.testing.assert_array_less(np.abs(found - expected), [0.003, 0.02, 0.003])
 
 
+def at_thresholds(thresholds, p, y):
+    flagged = p[None] >= thresholds[:, None]
+    found = (flagged & y).sum(1)
+    return np.array([found / flagged.sum(1), found / y.sum(), flagged.mean(1)])
+
+
+def assert_true_of_the_rows(table, p, y):
+    precision, recall, flagged = at_thresholds(np.asarray(table[0]), p, y)
+    np.testing.assert_allclose(table[2], recall, atol=0.02)
+    np.testing.assert_allclose(recall, RECALLS, atol=0.06)
+    # In proportion, since a rare class makes both small.
+    np.testing.assert_allclose(
+        table[1::2], [precision, flagged], rtol=0.02 if y.mean() > 0.1 else 0.2
+    )
+
+
 @pytest.mark.parametrize("name", STREAMS)
 def test_long_streams_agree_with_scikit_learn(name):
     p, y = STREAMS[name][0], labels(STREAMS[name][1])
-    assert_close(scores(add(p, y)).model[2, 3:], exact(p, y))
+    found = scores(add(p, y))
+    assert_close(found.model[2, 3:], exact(p, y))
+    assert_true_of_the_rows(found.thresholds, p, y)
+
+
+def test_few_rows_give_the_highest_thresholds_that_reach_each_recall():
+    p, y = expit(Z[:60]), labels(expit(Z[:60]))
+    _, recalls, candidates = metrics.precision_recall_curve(y, p)
+    highest = np.array([candidates[recalls[:-1] >= recall].max() for recall in RECALLS])
+    expected = [highest, *at_thresholds(highest, p, y)]
+    np.testing.assert_allclose(scores(add(p, y)).thresholds, expected)
+    assert np.isnan(scores(add(p, 0 * p)).thresholds).all()
 
 
 def test_few_rows_are_exact_in_every_window():
@@ -102,5 +129,7 @@ def test_the_baseline_is_ranked_by_the_class_that_it_favours():
 def test_pooled_models_are_ranked_together():
     p = expit(Z + np.repeat([-2, 0, 1, 2], ROWS // 4))
     y = labels(p)
-    pooled = BOARD.pooled(map(add, np.split(p, 4), np.split(y, 4)))
+    tallies = list(map(add, np.split(p, 4), np.split(y, 4)))
+    assert_true_of_the_rows(BOARD.pooled_thresholds(tallies), p, y)
+    pooled = BOARD.pooled(tallies)
     assert_close(np.array([windows[2] for windows in pooled.values()]), exact(p, y))

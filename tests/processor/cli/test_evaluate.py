@@ -35,6 +35,9 @@ def test_a_table_gives_scores_a_picture_and_a_warm_start(tmp_path):
     engine = Engine(load_settings(config))
     engine.put("phishing", load_model(export))
     (model,) = engine.models("phishing")
+    for name, values in model.summary()["thresholds"].items():
+        assert result["thresholds"][name] == pytest.approx(values)
+    assert result["thresholds"]["recall"] == pytest.approx([0.1, 0.25, 0.5, 0.75, 0.9], abs=0.06)
     events, labels = zip(*PHISHING.take(200), strict=True)
     guesses = [row["label"] for row in model.predict(events)]
     assert sum(guess == label for guess, label in zip(guesses, labels, strict=True)) > 170
