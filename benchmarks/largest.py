@@ -49,7 +49,7 @@ CASES: dict[str, dict[str, Any]] = {
     "rank-1000": {"task": "regression", "features": 4000, "rank": 1000},
     "auto": {"task": "count", "features": 9, "text": "text", "series": "x0", "time": "time"},
     "auto-1000-classes": _classes(1000, features=9, model="auto"),
-    "auto-wide": {"task": "regression", "features": 10_000, "model": "auto"},
+    "auto-wide": {"task": "regression", "features": 100_000, "model": "auto"},
 }
 _LATE_LABELS = {"label_timeout": 1, "default_label": 0}
 

@@ -32,6 +32,7 @@ _PAIR_BIN = 0.7
 _BINS = (0.5, 1.0, 2.0)
 _PAIR_SHARE = 0.6  # of the crosses, at most
 _MOST_CROSSED = 4
+_MOST_PAIRED = 2000  # fields, since every pair of them is looked at
 _TEXT_WEIGHT = 2.0  # the length of a text's vector of weights
 
 
@@ -131,9 +132,8 @@ class Terms:
         fields = [field for field in range(self.text) if field != time_of_year]
         if len(fields) < 2:
             return []
-        pairs = heapq.nsmallest(
-            int(_PAIR_SHARE * count), itertools.combinations(fields, 2), lateness
-        )
+        candidates = itertools.combinations(fields[-_MOST_PAIRED:], 2)
+        pairs = heapq.nsmallest(int(_PAIR_SHARE * count), candidates, lateness)
         crosses = [binned(pair, (_PAIR_BIN,)) for pair in pairs]
         odds = [0.2 if field in self.memory else 1.0 for field in fields]
         while len(crosses) < count:
