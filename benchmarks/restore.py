@@ -1,6 +1,6 @@
 """How soon does work go on after a start or a kill, and what do many models cost to restore?
 
-python -m benchmarks.restore [--models 100000] [--repeats 3]
+python -m benchmarks.restore [--models 100000] [--repeats 3] [--session-timeout 6]
 """
 
 import random
@@ -25,10 +25,12 @@ from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 
 
-def _application(servers: str, **keys: int) -> AbstractContextManager[tuple[Settings, Fleet]]:
+def _application(
+    servers: str, models: int = 100, **top_level: float
+) -> AbstractContextManager[tuple[Settings, Fleet]]:
     connection = Connection(bootstrap_servers=servers)
-    topic = workloads.new_topic(connection)
-    return workloads.application(connection, workloads.default_linear().stream | keys, topic)
+    stream = workloads.default_linear().stream | {"max_models": models}
+    return workloads.application(connection, stream, workloads.new_topic(connection), **top_level)
 
 
 def _send(producer: KafkaProducer, settings: Settings, key: int) -> None:
@@ -47,7 +49,7 @@ def _watch(fleet: Fleet, what: str) -> None:
         with closing(HTTPConnection(LOOPBACK, port)) as probe, suppress(OSError, HTTPException):
             probe.request("GET", "/healthz")
             probes[probe.getresponse().status] += 1
-        time.sleep(0.2)
+        time.sleep(0.5)
     worker.finish()
     print(
         f"{what}: {time.monotonic() - began:.0f} s, {seconds:.0f} s of CPU, {peak / 1e6:,.0f} MB "
@@ -55,8 +57,8 @@ def _watch(fleet: Fleet, what: str) -> None:
     )
 
 
-def many_models(servers: str, models: int) -> None:
-    with _application(servers, max_models=models) as (settings, fleet):
+def many_models(servers: str, models: int, session_timeout: float) -> None:
+    with _application(servers, models, session_timeout=session_timeout) as (settings, fleet):
         with settings.kafka.connect(KafkaProducer, linger_ms=50) as producer:
             for key in range(models):
                 _send(producer, settings, key)
@@ -108,9 +110,10 @@ def pause_after_kill(servers: str, name: str, options: list[str], repeats: int) 
     print(f"{name}: first report {first} s after the start, {', '.join(later)} s after a kill.")
 
 
-def main(models: int = 100_000, repeats: int = 3) -> None:
+def main(models: int = 100_000, repeats: int = 3, session_timeout: float = 6) -> None:
+    """The session timeout is for the many models, whose worker a busy machine may starve."""
     with LocalBroker() as broker:
-        many_models(broker.bootstrap_servers, models)
+        many_models(broker.bootstrap_servers, models, session_timeout)
         if repeats:
             pause_after_kill(broker.bootstrap_servers, "unnamed", [], repeats)
             pause_after_kill(broker.bootstrap_servers, "named", ["--worker-name=a"], repeats)
