@@ -29,8 +29,8 @@ class WorkerProcess(subprocess.Popen[bytes]):
                 raise RuntimeError(f"gave up on a worker (status {self.returncode}):\n{self.log}")
             time.sleep(0.02)
 
-    def wait_until_working(self) -> None:
-        self.wait_for(lambda: "Working on" in self.log)
+    def wait_until_working(self, seconds: float = 180) -> None:
+        self.wait_for(lambda: "Working on" in self.log, seconds)
 
     def finish(self, seconds: float = 600) -> None:
         if self.wait(seconds) != 0:
