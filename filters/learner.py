@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike
 from filters import beliefs, checks, tasks
 from filters.arrays import MOST_AT_ONCE, Flag, across, apply, in_pieces, pieces_of
 from filters.beliefs import AbstractBelief
+from filters.filter import Moments
 from filters.models import AbstractModel, Custom, Linear, Network
 from filters.prequential import Scoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
@@ -230,19 +231,25 @@ class Learner(eqx.Module):
             target=self.task.adopt(state.target, leader),
         )
 
+    def beliefs_now(self, state: State) -> AbstractBelief:
+        """A belief is as old as its last label, so the drift has had the labels' delay as well."""
+        unit = self.task.drift_unit(state.target)
+        return self.bank.predict(state.belief, state.velocity, unit, 1 + state.mixture.delay)
+
+    def outputs(self, state: State, bank: AbstractBelief, x: Float[Array, "n d"]) -> Moments:
+        """What each member of the `bank` believes of the model's outputs for these rows."""
+        z = self.inputs.to_model(state.features, x)
+        outputs = partial(self.task.filter(self.model).outputs, x=z)
+        moments = across(outputs, len(x) * self.task.outputs * self.parameters)(bank)
+        scatter = self._scatter(bank.mean, state.features, state.counts, x, z)
+        return moments._replace(covariance=moments.covariance + scatter)
+
     @eqx.filter_jit
     def _forecast(self, state: State, x: Float[Array, "n d"]) -> Forecast:
-        # A belief is as old as its last label, so the drift has had the labels' delay as well.
-        unit = self.task.drift_unit(state.target)
-        bank = self.bank.predict(state.belief, state.velocity, unit, 1 + state.mixture.delay)
+        bank = self.beliefs_now(state)
 
         def of_rows(x: Array) -> Forecast:
-            z = self.inputs.to_model(state.features, x)
-            outputs = partial(self.task.filter(self.model).outputs, x=z)
-            moments = across(outputs, len(x) * self.task.outputs * self.parameters)(bank)
-            scatter = self._scatter(bank.mean, state.features, state.counts, x, z)
-            moments = moments._replace(covariance=moments.covariance + scatter)
-            return self.task.forecast(state.target, moments, state.mixture)
+            return self.task.forecast(state.target, self.outputs(state, bank, x), state.mixture)
 
         return in_pieces(of_rows, self._rows_at_once, x)
 

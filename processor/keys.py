@@ -55,6 +55,7 @@ def _check_topic_name(name: str) -> str:
 _NUMBER = BeforeValidator(_refuse_boolean)
 
 Natural = Annotated[int, Field(ge=1), _NUMBER]
+Whole = Annotated[int, Field(ge=0), _NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**32), _NUMBER]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]

@@ -15,12 +15,12 @@ the array now is. Code may then be renamed at will, but a stored name never chan
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from pydantic import BaseModel, ConfigDict, Field
 
 from processor import keys
@@ -44,6 +44,26 @@ class Document(BaseModel):
     """An object in a message. Its fields' docstrings go into the JSON Schema."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class FieldEffect(Document):
+    feature: str
+    value: Identifier | None
+    """As it was sent. Null if it was missing."""
+    effect: float
+
+
+class Explanation(Document):
+    """Its numbers add up to the `mean`, to the `expected` reward of the `action`, or to log-odds.
+
+    Those are of the positive class or, among more classes, of the `label`.
+    """
+
+    base: float
+    """The forecast for a usual row."""
+    effects: list[FieldEffect]
+    """The largest, in order."""
+    other: float
 
 
 class Part:
@@ -133,6 +153,15 @@ class Feature(Part, ABC):
         return self.fields
 
     @property
+    def players(self) -> Sequence[tuple[str, ...]]:
+        """For explanations: its fields, together where the model cannot tell them apart."""
+        return list(zip(self.fields))
+
+    def owners(self, value: Any) -> Sequence[int]:
+        """For each column of a row that was just `read`, which of the `players` it comes from."""
+        return range(self.width) if self.width == len(self.players) else [0] * self.width
+
+    @property
     def watched_fields(self) -> Sequence[str]:
         return self.fields
 
@@ -216,6 +245,15 @@ class Task(Part, ABC):
     def expected(self, forecast: Any) -> Float[np.ndarray, "n outputs"]:
         """The gist of each row's forecast, for input health: a number for each output."""
 
+    @staticmethod
+    @abstractmethod
+    def measures(forecast: Any) -> Any:
+        """For each row, the numbers that an explanation may add up to. In NumPy or in JAX."""
+
+    def subjects(self, forecast: Any) -> Int[np.ndarray, " n"]:
+        """Which of a row's `measures` is explained."""
+        return self.measures(forecast).argmax(1)
+
     @abstractmethod
     def longest_prediction(self) -> dict[str, Any]:
         """No item of `predictions` is longer in JSON."""
@@ -285,6 +323,17 @@ class Estimator(Part, ABC):
     @abstractmethod
     def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
         """The next state, and whether the labels of the forecast `served` came as a shock."""
+
+    @abstractmethod
+    def explainer(self, state: Any, players: int) -> Callable[..., Any]:
+        """A function that gives a base and each player's effect, as `filters.attribution` does.
+
+        It takes one row, the player that owns each column but the asides, and a `Measure`.
+        """
+
+    @abstractmethod
+    def most_explained(self, players: int) -> int:
+        """How many rows can be explained in a second or two."""
 
     @abstractmethod
     def summarize(self, state: Any) -> Any:

@@ -12,9 +12,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from filters.arrays import Scalar
+from filters.attribution import Attribution, Measure, shapley_values
 from filters.auto.effects import Strongest
 from filters.auto.forecasts import AutoForecast
 from filters.auto.labels import Amounts
@@ -25,6 +26,7 @@ from filters.auto.table import Table
 from filters.auto.tuning import SMALL, Tuning
 
 _TASKS = ("regression", "count", "binary", "multiclass")
+_FORECASTS, _WALKS = 512, (8, 64)  # for an explanation: about so many, in walks from other rows
 
 
 class AutoSummary(NamedTuple):
@@ -149,6 +151,33 @@ class AutoLearner(eqx.Module):
             return state, carry[1] | drift
 
         return lax.fori_loop(0, count, learn_row, (state, jnp.array(False)))
+
+    def explainer(self, state: AutoState, players: int) -> Callable[..., Attribution]:
+        """Shapley values against rows that were learned. What the latest labels add is the time's.
+
+        It takes a row, the player that owns each of its columns, and a `Measure`.
+        """
+        others = state.sample.typical(self.walks(players), self.columns)
+        others = jnp.pad(others, ((0, 0), (0, 1)))  # one more column says whether a row is for now
+
+        def explain(
+            x: Float[Array, " width"], owners: Int[Array, " width"], measure: Measure
+        ) -> Attribution:
+            def measured(row: Array) -> Scalar:
+                is_now = row[-1] > 0 if self.columns.time else None
+                forecast = self._model.forecast(state, row[:-1], is_now)
+                return measure(jax.tree.map(lambda leaf: leaf[None], forecast))
+
+            owners = jnp.append(owners, owners[self.width - self.columns.tokens - 1])
+            x = jnp.append(x, float(self.columns.time))
+            return shapley_values(measured, x, others, owners, players)
+
+        return explain
+
+    @staticmethod
+    def walks(players: int) -> int:
+        """How many rows an explanation compares with. Each takes a forecast for every player."""
+        return min(max(_FORECASTS // players // 2 * 2, _WALKS[0]), _WALKS[1])
 
     def summary(self, state: AutoState) -> AutoSummary:
         known, unit = state.knowledge, state.labels.unit

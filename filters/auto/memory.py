@@ -45,6 +45,16 @@ class Recalled(NamedTuple):
     labels: Float[Array, "groups label_rates outputs"]
     residuals: Float[Array, "groups residual_rates outputs"]
 
+    def timeless(self, base: Float[Array, " outputs"], series: bool) -> "Recalled":
+        """At no time in particular: with the usual labels for the latest, but for a series' own."""
+        groups = np.arange(len(self.rows))[:, None, None]
+        usual = jnp.where(groups == 0, base[None, None], self.labels[:, USUAL, None])
+        stays = (groups > 0) & series
+        return self._replace(
+            labels=jnp.where(stays, self.labels, usual),
+            residuals=jnp.where(stays, self.residuals, 0.0),
+        )
+
 
 def memory_width(outputs: int) -> int:
     return 2 + (len(LABEL_RATES) + len(RESIDUAL_RATES)) * outputs

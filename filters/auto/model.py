@@ -24,11 +24,13 @@ from filters.auto.loops import chosen, when
 from filters.auto.members import Beliefs, Inputs, Members, Reading
 from filters.auto.memory import LAST, RECENT, USUAL, Nearby, Neighbours, Query, Recalled
 from filters.auto.rows import SLOW_WAVES, Columns, Row, combined
+from filters.auto.sample import Sample
 from filters.auto.scales import Scales, tamed
 from filters.auto.table import WAYS, Table
 from filters.auto.tuning import AMOUNT_MEMBERS, CLASS_MEMBERS, Tuning
 
 _WIDE = 64  # fields, beyond which neighbours are fewer
+_MOST_SAMPLED, _LEAST_SAMPLE = 2**15, 32  # values, and rows
 # Labels that a forecast must have had behind it to say anything of the blend, or of the intervals.
 _WORTH_BLENDING, _WORTH_MEASURING = 4, 20
 # Page's CUSUM, in nats. No one row can sound the alarm.
@@ -53,6 +55,7 @@ class AutoState(NamedTuple):
     knowledge: Knowledge
     scales: Scales
     labels: Labels
+    sample: Sample
     step: Scalar  # labels learned
     epoch: Scalar  # the step at which the label's units last changed
     alarm: Scalar  # evidence of drift; negative while it rests
@@ -82,17 +85,23 @@ class RowModel:
 
     def init(self) -> AutoState:
         labels = Classes.unknown(self._outputs) if self._classes else Amounts.unknown()
+        width = self._columns.width
+        sampled = min(self._tuning.sample, max(_MOST_SAMPLED // width, _LEAST_SAMPLE))
         return AutoState(
             Table.empty(self.cell_slots[0], self._members.cell_width, jnp.float32),
             Table.empty(self.memory_slots[0], memory.memory_width(self._outputs), jnp.float64),
             self._ignorance(labels),
             Scales.unknown((self._columns.numbers,)),
             labels,
+            Sample.empty(sampled, width),
             *(jnp.zeros(()) for _ in range(3)),
         )
 
-    def forecast(self, state: AutoState, x: Float[Array, " width"]) -> AutoForecast:
-        return self._read(state, x)[0]
+    def forecast(
+        self, state: AutoState, x: Float[Array, " width"], is_now: Bool[Array, ""] | None = None
+    ) -> AutoForecast:
+        """A row that is not for now has no use for the latest labels. Explanations ask for such."""
+        return self._read(state, x, is_now)[0]
 
     def appraise(self, state: AutoState, x: Float[Array, " width"]) -> tuple[AutoForecast, Scalar]:
         """The forecast, and the plainest member's doubt of it as a share of the noise."""
@@ -101,10 +110,14 @@ class RowModel:
         # No member learns from labels that have never varied.
         return forecast, jnp.where(state.labels.is_informative, leverage, 0.0)
 
-    def _read(self, state: AutoState, x: Float[Array, " width"]) -> tuple[AutoForecast, Reading]:
+    def _read(self, state: AutoState, x: Array, is_now: Array | None = None) -> tuple[AutoForecast, Reading]:
         row, labels, known = self._columns.read(x), state.labels, state.knowledge
         groups = self._groups(state, row)
         recalled = memory.recall(state.memory, groups, labels.base, self._columns.series)
+        if is_now is not None:
+            recalled = chosen(
+                is_now, recalled, recalled.timeless(labels.base, self._columns.series)
+            )
         _, nearby = self._nearby(state, row, recalled, unseen=jnp.zeros(()))
         score, similar_residual = jnp.split(nearby.means, 2)
         similar = labels.mean_of_score(score)
@@ -152,7 +165,9 @@ class RowModel:
         row, y = self._columns.read(x), jnp.maximum(y, self._floor)
         state, surprised = self._alarmed(state, y, served)
         state, y, rescaled = self._rescaled(state, row, y, served)
-        state = state._replace(knowledge=self._judged(state, y, served))
+        gist = (_mean(served) * np.arange(1.0, self._outputs + 1)).sum()
+        sample = state.sample.observe(x, gist, afresh=rescaled)
+        state = state._replace(knowledge=self._judged(state, y, served), sample=sample)
         return self._taught(state, row, y, served), surprised | rescaled
 
     def _alarmed(

@@ -82,6 +82,9 @@ class Tuning:
     metric_rate: float = 0.2
     """Adagrad's step for the logarithm of a field's weight in the distance between rows."""
 
+    sample: int = 256
+    """How many rows are kept for explanations to compare with. Fewer if rows are wide."""
+
     blend_prior: float = 0.05
     """The variance of an expert's weight at first."""
     blend_drifts: tuple[tuple[float, float], ...] = (
@@ -103,4 +106,6 @@ class Tuning:
 
 
 # For one of many models. Each size of table costs a compilation, so a lone one starts larger.
-SMALL = Tuning(cell_slots=(2**12, 2**16), memory_slots=(2**9, 2**15), most_table_bytes=2 * 2**20)
+SMALL = Tuning(
+    sample=128, cell_slots=(2**12, 2**16), memory_slots=(2**9, 2**15), most_table_bytes=2 * 2**20
+)

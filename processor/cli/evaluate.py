@@ -84,6 +84,10 @@ def evaluate(
     write_config: Annotated[Path | None, _output("TOML", "Write settings for `run`.")] = None,
     export: Annotated[Path | None, _output("FILE", "Save the model, for `models import`.")] = None,
     predictions: Annotated[Path | None, _output("JSONL", "Write what each row was served.")] = None,
+    explain: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="Give the N main reasons for each of --predictions."),
+    ] = None,
     **reading: Any,
 ) -> None:
     """Predict each row of a table or a topic, then learn from it. Needs no settings."""
@@ -101,8 +105,10 @@ def evaluate(
     if path:
         refuse_options(of_topic, "is for --topic, and not for a file")
     else:
-        of_file |= {"delay": delay or None, "predictions": predictions}
+        of_file |= {"delay": delay or None, "predictions": predictions, "explain": explain}
         refuse_options(of_file, "is for a file, and not for --topic")
+    if explain and not predictions:
+        raise DriftlineError("--explain writes to the file of --predictions, which is missing")
     _check_outputs([path, config], plot, write_config, export, predictions)
     options = table_options(target, reading | {"action": action, "propensity": propensity})
     auto = AutoOptions(split_commas(text), split_commas(series), timezone, holidays)
@@ -126,6 +132,8 @@ def evaluate(
         else:
             problem = infer_problem(path, options, task, for_auto)
             problem = replace(problem, keys=problem.keys | extra)
+        if explain is not None:
+            problem = replace(problem, keys=problem.keys | {"explain": explain})
         tell(problem.notes)
         name, cluster = stream_name(path.name.split(".")[0]), None
 

@@ -17,6 +17,7 @@ from processor.engine import audit
 from processor.engine.health import Health
 from processor.engine.runner import Job, Results
 from processor.learning.blueprint import Blueprint, with_ids
+from processor.learning.explanations import add_explanations
 from processor.messages.parser import Examples
 from processor.messages.schemas import SCHEMA, DeadLetter, Prediction, Report, Source
 from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
@@ -108,10 +109,14 @@ class Emitter:
         )
         return self._output(self._settings.dead_letters_topic, key, *render(letter))
 
-    def require_room(self, examples: Examples) -> None:
-        """Refuse a request whose answer might not fit in a record."""
+    def require_room(self, examples: Examples, explain: int) -> None:
+        """Refuse a request whose answer might not fit in a record, or in a transaction."""
         rows = len(examples.inputs)
         size = rows * self._item_bytes
+        if explain:
+            explainer = self._blueprint.explainer
+            explainer.require_time(rows)
+            size += explainer.most_bytes(examples.sent, explain)
         if examples.ids:
             size += rows * len('"id":,') + len(orjson.dumps(examples.ids))
         if size > _ROOM:
@@ -158,6 +163,10 @@ class Emitter:
             with_ids(items[rows], job.ids)
             for job, rows in zip(results.answered, spans, strict=True)
         ]
+
+        if results.explanations:
+            for job, answer in zip(results.answered, answers, strict=True):
+                add_explanations(answer, results.explanations[job])
 
         steps = self._blueprint.steps(results.served[[rows.start for rows in spans]])
         step_of = dict(zip(results.answered, steps, strict=True))

@@ -56,6 +56,8 @@ class Engine:
         for stream in self._streams.values():
             kernel = stream.blueprint.kernel(1)
             kernel.start(kernel.empty_call(), [stream.blueprint.program.prior])()
+            if stream.settings.explain:
+                stream.blueprint.explainer.warm_up(stream.blueprint.program.prior)
 
     def open(self, stream: str, partition: int) -> Shard:
         """An empty shard, in place of any earlier one for that partition."""

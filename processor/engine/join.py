@@ -77,6 +77,7 @@ class Join:
         """Rows that a server has `served` only wait."""
         inputs: Any = rows.inputs
         job = Job(record, key, shard.models.for_predicting(key), inputs, None, rows.ids, served)
+        job.sent = rows.sent
         answering = [] if served else [job]
         if not (rows.ids and self._settings.label_timeout):
             self.agenda += answering

@@ -18,6 +18,7 @@ from processor.engine.emitter import Emitter
 from processor.engine.residents import Resident, Residents
 from processor.engine.runner import Job, Runner
 from processor.learning.blueprint import Blueprint
+from processor.learning.kernel import in_jax
 from processor.learning.model import Model
 from processor.messages.decoder import Decoder
 from processor.messages.parser import Examples
@@ -88,7 +89,7 @@ class Replica:
         self._journals.clear()
         self.faults.clear()
 
-    def answer(self, body: bytes, key: str | None = None, explain: int | None = None) -> Reply:
+    def answer(self, body: bytes, key: str | None = None, explain: int = 0) -> Reply:
         """The reply to a JSON message, or a `RefusalError`."""
         blueprint, message = self.blueprint, self._decoder.request(body)
         try:
@@ -99,9 +100,12 @@ class Replica:
         if rows.labels:
             detail = f"it has a label; to teach the model, send it to {self.settings.topic!r}"
             raise RefusalError(Reason.INVALID_LABEL, detail)
-        self._require_room(rows)
+        if explain:
+            rows.sent = blueprint.parser.sent(message)
+        self._require_room(rows, explain)
         model = self.models.get(key, self._prior)
-        items, served = model.answer(rows, 1 if len(rows.inputs) <= _FEW_ROWS else _ROWS_A_CALL)
+        rows_a_call = 1 if len(rows.inputs) <= _FEW_ROWS else _ROWS_A_CALL
+        items, served = model.answer(rows, rows_a_call, explain)
         if not np.isfinite(served).all():
             detail = "its prediction would give numbers that are not finite; look for huge values"
             raise RefusalError(Reason.NON_FINITE_RESULT, detail)
@@ -148,7 +152,7 @@ class Replica:
         """A model for which no request will have to compile anything."""
         blueprint = self.blueprint
         if blueprint.is_journaled or blueprint.model_bytes > _WORTH_KEEPING_IN_JAX:
-            state = _in_jax(state)
+            state = in_jax(state)
         model = Model(key, blueprint, state, memory)
         sizes = tuple(state[name].shape for name in blueprint.parts.estimator.growing)
         if sizes not in self._compiled:
@@ -157,15 +161,9 @@ class Replica:
             for rows_a_call in (1, _ROWS_A_CALL):
                 model.answer(Examples([row], None, None), rows_a_call)
             model.summary()
+            blueprint.explainer.warm_up(state)
             self._compiled.add(sizes)
         return model
-
-
-def _in_jax(state: Any) -> Any:
-    """Committed to the device, as a kernel's results are: each mixture would compile anew."""
-    if all(getattr(array, "committed", False) for array in jax.tree.leaves(state)):
-        return state
-    return jax.device_put(state, jax.local_devices()[0])
 
 
 @jax.jit

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from processor.engine.residents import Resident
 from processor.learning.blueprint import Blueprint, Memory
 from processor.learning.kernel import FRESH, LEARN, PREDICT, Call, CallResult, Kernel
-from processor.messages.parser import Inputs
+from processor.messages.parser import Inputs, Sent
 from processor.tasks.choice import decisions
 from producers.records import Record
 
@@ -43,6 +43,7 @@ class Job:
     served: Sequence[ServedEarlier] = ()  # by row, where labels came late
     is_defaulted: bool = False  # whether its label is the `default_label`
     repeats: Mapping[int, Any] | None = None  # by row, earlier answers that stand for its own
+    sent: Sequence[Sent] = ()  # by row, where they are to be explained
 
 
 class Results(NamedTuple):
@@ -58,6 +59,7 @@ class Results(NamedTuple):
     forecasts: Float[np.ndarray, "stored served"]  # for each of them, and then spare room
     fresh_rows: Int[np.ndarray, " fresh"]  # those that were not answered before, and waiting
     first_rows: list[int]  # of each job that was `learned`
+    explanations: dict[Job, list[dict[str, Any]]]  # by row
 
 
 @final
@@ -140,14 +142,16 @@ class Runner:
         """Each must have been run before the next is asked for."""
         blueprint = self._blueprint
         plans: dict[Hashable, CallPlan] = {}
-        latest: dict[str | None, tuple[Hashable, CallPlan, bool]] = {}
+        latest: dict[str | None, tuple[Hashable, CallPlan, bool, Sequence[Sent]]] = {}
         for job in jobs:
             size = blueprint.padded(len(job.inputs))
             lane = (size, job.model) if blueprint.is_journaled else size  # which has a call alone
             if job.key in latest:
                 # What a job adds to the memory counts for the next only once it has succeeded.
-                its_lane, its_plan, adds_memory = latest[job.key]
-                if (its_lane != lane or adds_memory) and plans.get(its_lane) is its_plan:
+                # An answer is explained after its call, so the model must learn no more in that.
+                its_lane, its_plan, adds_memory, is_explained = latest[job.key]
+                must_wait = its_lane != lane or adds_memory or (is_explained and job.labels)
+                if must_wait and plans.get(its_lane) is its_plan:
                     yield plans.pop(its_lane)
             memory = job.model.memory
             if blueprint.has_memory and job.labels:
@@ -157,7 +161,7 @@ class Runner:
                     yield plan
                 plan = plans[lane] = CallPlan(blueprint.kernel(size))
                 plan.add(job, memory)
-            latest[job.key] = lane, plan, memory is not job.model.memory
+            latest[job.key] = lane, plan, memory is not job.model.memory, job.sent
         yield from plans.values()
 
     def _empty_call(self, kernel: Kernel) -> Call:
@@ -215,4 +219,15 @@ class Runner:
         summaries = result.summaries[np.flatnonzero(kept), 1:]
         (fresh,) = (call.served_at[: len(plan.inputs)] == FRESH).nonzero()
         outcomes = learned, summaries, memories, overflowed, answered, served
-        return Results(*outcomes, plan.inputs, result.served, fresh, firsts[kept].tolist())
+        explanations = self._explain(plan, call) if self._blueprint.settings.explain else {}
+        first_rows = firsts[kept].tolist()
+        return Results(*outcomes, plan.inputs, result.served, fresh, first_rows, explanations)
+
+    def _explain(self, plan: CallPlan, call: Call) -> dict[Job, list[dict[str, Any]]]:
+        explain, most = self._blueprint.explainer.explain, self._blueprint.settings.explain
+        explanations = {}
+        for job, first in zip(plan.jobs, plan.table[2::4], strict=True):
+            if job.sent:
+                rows = call.x[first : first + len(job.inputs)], self.forecasts[job], job.inputs
+                explanations[job] = explain(job.model.state, *rows, job.sent, most)
+        return explanations

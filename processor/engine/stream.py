@@ -6,6 +6,7 @@
 `Stream.process` and `_take` have these stages in order. None calls an earlier one.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, final
@@ -172,8 +173,13 @@ class Stream:
                     self._uphold_first_refusal(arrived, home, key, rows)
                 join.learn(home, record, key, rows, source)
             else:
-                self._emitter.require_room(rows)
+                if self.settings.explain:
+                    rows.sent = self.blueprint.parser.sent(message)
+                self._emitter.require_room(rows, self.settings.explain)
                 join.ask(home, record, key, rows, source)
+            if rows.sent:  # The most that a message may have are a whole poll's work.
+                share = len(rows.sent) / self.blueprint.explainer.most_rows
+                join.rows_left -= math.ceil(2 * self.blueprint.max_rows * share)
             if len(rows.inputs) > _FEW_ROWS:
                 join.rows_left -= len(rows.inputs)
         except RefusalError as why:

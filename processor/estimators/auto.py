@@ -103,6 +103,12 @@ class Auto(Estimator):
     def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
         return self.learner.learn(state, x, y, mask, served)
 
+    def explainer(self, state: Any, players: int) -> Any:
+        return self.learner.explainer(state, players)
+
+    def most_explained(self, players: int) -> int:
+        return 50 * self.journal_rows // 8 // (self.learner.walks(players) * (1 + players))
+
     def first_state(self, copy: "Array") -> Any:
         """The keys in the tables depend on the epoch, so copies that start far apart share none."""
         start = copy * (2**32 // len(self._actions))

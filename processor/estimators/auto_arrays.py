@@ -20,6 +20,7 @@ STATE: ArrayNames = {
     **_group("feature_scales", "scales", _SCALE),
     **_group("label_scale", "labels.scale", _SCALE),
     **_group("labels", "labels", "counts largest mean reach seen smallest"),
+    **_group("sample", "sample", "rows seen"),
     **_group("members", "knowledge.beliefs", "log_priors noise slopes"),
     **_group("members.units", "knowledge.beliefs.units", _GAUSSIAN),
     **_group("members.weights", "knowledge.beliefs.weights", _GAUSSIAN),

@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 from itertools import compress, pairwise
 from typing import TYPE_CHECKING, Annotated, Any, final
 
+import numpy as np
 from pydantic import Field
 
 from processor import keys
@@ -120,6 +121,24 @@ class FilterBank(Estimator):
 
     def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
         return self.learner.learn(state, self._one_hot(x), y, mask, served, checked=True)
+
+    def explainer(self, state: Any, players: int) -> Any:
+        import jax
+
+        from filters.attribution import integrated_gradients
+
+        columns = np.arange(self._amounts + len(self._levels))
+        columns = columns.repeat([1] * self._amounts + list(self._levels))
+
+        def explain(x: "Array", owners: "Array", measure: Any) -> Any:
+            row = self._one_hot(x[None])[0]
+            base, effects = integrated_gradients(self.learner, state, row, measure)
+            return base, jax.ops.segment_sum(effects, owners[columns], players)
+
+        return explain
+
+    def most_explained(self, players: int) -> int:
+        return 2**20 // (self.parameters * self.learner.task.outputs)
 
     def _one_hot(self, x: "Array") -> "Array":
         """Each column of codes becomes a 0/1 column for each code, and NaN where there is none."""

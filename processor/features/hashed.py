@@ -104,14 +104,22 @@ class Series(_Blended):
         return ["/".join(self.fields)]
 
     @property
+    def players(self) -> list[tuple[str, ...]]:
+        return [tuple(self.fields)]
+
+    @property
     def watched_fields(self) -> list[str]:
         return self.names(None)
 
 
 class _Words(bytes):
-    """A row's words, which do not say whose they are. So `samples` has one from each field."""
+    """A row's words, which do not say whose they are.
+
+    So `samples` has one from each field, and `owners` has the field of each.
+    """
 
     samples: list[float]
+    owners: Iterable[int]
 
 
 @final
@@ -141,20 +149,26 @@ class Text(_Blended):
     def names(self, memory: None) -> list[str]:
         return ["/".join(self.fields)] * self.width
 
+    def owners(self, value: _Words) -> list[int]:
+        """The empty slots are for the words that a field lacks: a missing one, or the longest."""
+        owners = list(value.owners)
+        missing = [at for at, sample in enumerate(value.samples) if math.isnan(sample)]
+        return owners + (missing or owners)[-1:] * (self.width - len(owners))
+
     def watched(self, values: Sequence[bytes]) -> Float[np.ndarray, "n fields"]:
         gaps = [math.nan] * len(self.fields)
         return np.array([getattr(value, "samples", gaps) for value in values])
 
     def _words(self, row: Sequence[Any]) -> bytes:
-        found: dict[float, None] = {}
+        found: dict[float, int] = {}
         samples = [math.nan] * len(row)
         texts = [(at, text) for at, text in enumerate(map(text_of, row, self.fields)) if text]
         texts.sort(key=lambda item: len(item[1]))  # A short one leaves room to spare.
         for done, (at, text) in enumerate(texts):
             tokens = self._rows.tokens(text, (self.width - len(found)) // (len(texts) - done))
             if tokens := [token for token in tokens if not math.isnan(token)]:
-                found |= dict.fromkeys(tokens)
+                found |= dict.fromkeys(tokens, at)
                 samples[at] = tokens[len(tokens) // 2]
         words = _Words(self.load(list(found)))
-        words.samples = samples
+        words.samples, words.owners = samples, found.values()
         return words

@@ -15,6 +15,7 @@ from filters.beliefs import MOST_DENSE_PARAMETERS
 from filters.prequential import WINDOWS
 from processor.documents import Each
 from processor.learning.calibration import means, with_levels
+from processor.learning.explanations import Explainer
 from processor.learning.kernel import FlatKernel, InPlaceKernel, Kernel
 from processor.learning.program import FlatProgram, InPlaceProgram, Program
 from processor.messages.parser import Inputs, Parser
@@ -97,6 +98,10 @@ class Blueprint:
         """A checksum of the settings that a stored row depends on."""
         meaning = [self.shape[key] for key in _WHAT_A_ROW_MEANS]
         return zlib.crc32(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS))
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.settings.fields, self.parts, self.program)
 
     def padded(self, rows: int) -> int:
         return self._sizes[bisect_left(self._sizes, rows)]

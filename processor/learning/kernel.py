@@ -238,6 +238,13 @@ class InPlaceKernel(Kernel):
         return self._program.is_finite(state) & ~self._program.learner.needs_room(state.learner)
 
 
+def in_jax(state: Any) -> Any:
+    """Committed to the device, as a kernel's results are: each mixture would compile anew."""
+    if all(getattr(array, "committed", False) for array in jax.tree.leaves(state)):
+        return state
+    return jax.device_put(state, jax.local_devices()[0])
+
+
 def _owned(arrays: Arrays) -> Arrays:
     """JAX may share a NumPy array's memory, so the kernel gets a copy to use up.
 

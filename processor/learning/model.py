@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxtyping import Array, Float
 
 from processor import documents
 from processor.learning.blueprint import Blueprint, Memory, with_ids
+from processor.learning.explanations import add_explanations
 from processor.learning.program import Program
 from processor.messages import paths
 from processor.messages.fields import fields_of_events
@@ -44,27 +46,38 @@ class Model:
     def settings(self) -> StreamSettings:
         return self.blueprint.settings
 
-    def predict(self, message: Any) -> list[dict[str, Any]]:
+    def predict(self, message: Any, explain: int | None = None) -> list[dict[str, Any]]:
         """The `predictions` that the processor would give, one for each row.
 
         It takes an event, a list of events, a batch or a data frame, of any length, with or
-        without the envelope that `root` names. Labels in it are passed over.
+        without the envelope that `root` names. Labels in it are passed over. `explain` takes
+        the place of the stream's setting of that name.
         """
-        examples = _reader(self.blueprint)(orjson.loads(encode(message)))
+        explain = self.settings.explain if explain is None else explain
+        if not isinstance(explain, Integral) or explain < 0:
+            raise DriftlineError(f"explain must be a whole number, such as 3, not {explain!r}")
+        examples = _reader(self.blueprint)(orjson.loads(encode(message)), explain)
         # So that few sizes are compiled, and none is large.
         rows_a_call = min(len(examples.inputs), self.blueprint.max_rows, 1024)
-        return self.answer(examples, self.blueprint.padded(rows_a_call)).items
+        return self.answer(examples, self.blueprint.padded(rows_a_call), explain).items
 
-    def answer(self, examples: Examples, rows_a_call: int) -> Answer:
+    def answer(self, examples: Examples, rows_a_call: int, explain: int = 0) -> Answer:
         """Each value of `rows_a_call` is compiled once."""
-        blueprint, calls = self.blueprint, []
+        blueprint, calls, explanations = self.blueprint, [], []
         for first in range(0, len(examples.inputs), rows_a_call):
-            inputs: Any = examples.inputs[first : first + rows_a_call]
+            rows = slice(first, first + rows_a_call)
+            inputs: Any = examples.inputs[rows]
             x = np.zeros((rows_a_call, blueprint.program.width))
             x[: len(inputs)] = blueprint.featurize(inputs, [self.memory] * len(inputs))
             calls.append(np.asarray(_serve(blueprint.program, self.state, x))[: len(inputs)])
+            if explain:
+                asked = x[: len(inputs)], calls[-1], inputs, examples.sent[rows]
+                explanations += blueprint.explainer.explain(self.state, *asked, explain)
         served = np.concatenate(calls)
-        return Answer(with_ids(blueprint.predictions(served), examples.ids), served)
+        items = with_ids(blueprint.predictions(served), examples.ids)
+        if explain:
+            add_explanations(items, explanations)
+        return Answer(items, served)
 
     def summary(self) -> dict[str, Any]:
         """The model's part of a report: `step`, `rows_seen`, `posterior`, `metrics` and so on."""
@@ -115,13 +128,15 @@ def _as_setting(value: Any) -> str:
 
 
 @lru_cache(maxsize=64)
-def _reader(blueprint: Blueprint) -> Callable[[Any], Examples]:
+def _reader(blueprint: Blueprint) -> Callable[[Any, int], Examples]:
     root, fields = blueprint.settings.root, fields_of_events(blueprint.settings)
     parser = Parser(blueprint.settings, blueprint.parts, max_rows=math.inf)
 
-    def read(message: Any) -> Examples:
+    def read(message: Any, explain: int) -> Examples:
         event = paths.find(message, root, absent=message) if root else message
-        return parser.parse(fields.flatten(event), with_labels=False)
+        examples = parser.parse(event := fields.flatten(event), with_labels=False)
+        examples.sent = parser.sent(event) if explain else ()
+        return examples
 
     return read
 

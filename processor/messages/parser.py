@@ -14,6 +14,7 @@ from processor.refusals import Reason, RefusalError, identifier, quoted
 from processor.settings import StreamSettings
 
 Inputs = tuple[Any, ...]  # one row's: a value for each kind of feature
+Sent = Sequence[Any]  # one row's: the plain value of each field
 
 
 @dataclass(slots=True)
@@ -24,6 +25,7 @@ class Examples:
     labels: list[float] | None
     ids: list[Any] | None
     asides: Mapping[int, Inputs] | None = None  # what late labels say besides, by row
+    sent: Sequence[Sent] = ()  # where they are to be explained
 
 
 @final
@@ -67,6 +69,12 @@ class Parser:
             raise RefusalError(Reason.INVALID_SHAPE, detail)
         self._check_row_count(len(message))
         return message
+
+    def sent(self, message: Any) -> list[Sent]:
+        """The values in a message that `parse` has accepted."""
+        if type(message) is dict and type(message.get("X")) is list:
+            return message["X"]
+        return [[*map(event.get, self._fields)] for event in self.events(message)]
 
     def _parse_batch(self, batch: dict[str, Any], with_labels: bool) -> Examples:
         rows, width = batch["X"], len(self._fields)

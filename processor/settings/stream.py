@@ -52,6 +52,7 @@ class _InputKeys(keys.Keys):
     partitions: Natural | None = None
     start: Literal["earliest", "latest"] = "earliest"
     report_every: Natural = 1
+    explain: keys.Whole = 0
 
     @field_validator(*_CHOICES)
     @classmethod

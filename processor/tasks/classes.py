@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar, final
 
 import numpy as np
 import orjson
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from pydantic import Field
 
 from processor import keys
-from processor.parts import Document, Identifier, LogLoss, RowsSeen, Share, Task
+from processor.parts import Document, Explanation, Identifier, LogLoss, RowsSeen, Share, Task
 from processor.refusals import Reason, RefusalError, quoted
 from producers.values import category, number, spelling
 
@@ -35,6 +35,7 @@ class PredictedClass(Document):
     label: Identifier
     probabilities: dict[str, Share]
     rows_seen: RowsSeen = None
+    explanation: Explanation | None = None
 
 
 class ClassTask(Task):
@@ -84,6 +85,16 @@ class ClassTask(Task):
 
     def expected(self, forecast: Any) -> Float[np.ndarray, "n outputs"]:
         return forecast.probabilities[:, -(len(self.outputs) or 1) :]
+
+    @staticmethod
+    def measures(forecast: Any) -> Any:
+        """Each class's log-odds against all the others."""
+        p = forecast.probabilities
+        return p.__array_namespace__().log(p / (1 - p))
+
+    def subjects(self, forecast: Any) -> Int[np.ndarray, " n"]:
+        likeliest = forecast.probabilities.argmax(1)
+        return likeliest if self.outputs else np.ones_like(likeliest)
 
     def longest_prediction(self) -> dict[str, Any]:
         longest = max(self.classes, key=lambda name: len(orjson.dumps(name)))

@@ -8,7 +8,16 @@ from jaxtyping import Float
 from pydantic import Field
 
 from processor import keys
-from processor.parts import Document, Identifier, LogLoss, RowsSeen, Share, Task, scaler_arrays
+from processor.parts import (
+    Document,
+    Explanation,
+    Identifier,
+    LogLoss,
+    RowsSeen,
+    Share,
+    Task,
+    scaler_arrays,
+)
 from processor.refusals import MAX_LABEL, Reason, RefusalError, finite_number, quoted
 
 
@@ -30,6 +39,7 @@ class PredictedNumber(Document):
     quantiles: dict[str, float | None] | None = None
     """By level, where the stream has `quantiles`."""
     rows_seen: RowsSeen = None
+    explanation: Explanation | None = None
 
 
 class NumberTask(Task):
@@ -63,6 +73,10 @@ class NumberTask(Task):
         ]
 
     def expected(self, forecast: Any) -> Float[np.ndarray, "n 1"]:
+        return forecast.mean[:, None]
+
+    @staticmethod
+    def measures(forecast: Any) -> Any:
         return forecast.mean[:, None]
 
     def longest_prediction(self) -> dict[str, Any]:

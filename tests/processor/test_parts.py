@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from itertools import product
 
 import numpy as np
 import orjson
@@ -147,6 +148,37 @@ class TestEveryTaskUnderEveryEstimator:
         driver.send(*wild, *lessons(task, 3))
         assert all(np.isfinite(each).all() for each in arrays(driver.models()[None]).values())
         assert driver.one(event(1))["type"] == "prediction"
+
+
+# An explanation is slow to compile, so not for every pair.
+@pytest.mark.parametrize(
+    ("task", "model"), sorted({*product(TASKS, ["filter"]), *product(["multiclass"], ESTIMATORS)})
+)
+def test_the_effects_of_all_fields_add_up_to_the_prediction(task, model):
+    driver = Driver(stream_of(task, model), explain=len(FEATURES))
+    driver.send(*lessons(task, 40))
+    if task == "choice":  # A wider range of rewards, so that no forecast is cut off.
+        driver.send(*(event(0, action="right", y=reward) for reward in (-1e4, 2e4)))
+    for asked in (event(0), event(1), event(1, number=None), event(0, number=1e300)):
+        (item,) = driver.one(asked)["predictions"]
+        TASKS[task].Predicted.model_validate(item, extra="forbid")
+        base, effects, other = item["explanation"].values()
+        sizes = [each["effect"] for each in effects]
+        assert base + sum(sizes) + other == pytest.approx(explained_number(item))
+        assert abs(other) < 0.02 * max(map(abs, sizes))
+        assert sizes == sorted(sizes, key=abs, reverse=True)
+        sent = {name: asked[name] for name in kinds_for(model)}
+        assert {each["feature"]: each["value"] for each in effects} == sent
+
+
+def explained_number(item):
+    if "mean" in item:
+        return item["mean"]
+    if "action" in item:
+        return item["expected"][item["action"]]
+    chances = list(item["probabilities"].values())
+    chance = chances[1] if len(chances) == 2 else max(chances)
+    return math.log(chance / (1 - chance))
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -117,8 +117,10 @@ class _Routes:
         if explain is not None and not (explain.isdecimal() and len(explain) < 10):
             raise TurnedAwayError(400, "invalid_query", "explain must be a whole number, such as 3")
         body = await self._gate.body(request)
-        asked = body, key, None if explain is None else int(explain)
-        is_quick = len(body) <= _SMALL_BODY and replica.blueprint.model_bytes <= _SMALL_MODEL
+        reasons = replica.settings.explain if explain is None else int(explain)
+        asked = body, key, reasons
+        is_small = len(body) <= _SMALL_BODY and replica.blueprint.model_bytes <= _SMALL_MODEL
+        is_quick = is_small and not reasons
         staleness = desk.freshness.staleness
         reply = (
             replica.answer(*asked) if is_quick else await run_in_threadpool(replica.answer, *asked)

@@ -8,13 +8,14 @@ from typing import Annotated, Any, ClassVar, final
 
 import numpy as np
 import orjson
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from pydantic import Field
 
 from processor import keys
 from processor.parts import (
     Document,
     Estimator,
+    Explanation,
     Identifier,
     RowsSeen,
     Share,
@@ -44,6 +45,7 @@ class PredictedChoice(Document):
     expected: dict[str, float]
     """The reward of each action."""
     rows_seen: RowsSeen = None
+    explanation: Explanation | None = None
 
 
 @final
@@ -105,6 +107,13 @@ class Choice(NumberTask):
 
     def expected(self, forecast: Any) -> Float[np.ndarray, "n actions"]:
         return forecast.expected
+
+    @staticmethod
+    def measures(forecast: Any) -> Any:
+        return forecast.expected
+
+    def subjects(self, forecast: Any) -> Int[np.ndarray, " n"]:
+        return np.nan_to_num(forecast.action).astype(int)
 
     def longest_prediction(self) -> dict[str, Any]:
         by_action = dict.fromkeys(self.actions, self.longest_float)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, final
 
 from processor.parts import Document, Estimator, under
 from processor.tasks.choice.decisions import ACTION, DRAW, PROPENSITY
+from processor.tasks.numbers import NumberTask
 
 if TYPE_CHECKING:
     from jax import Array
@@ -70,6 +71,21 @@ class ByAction(Estimator):
 
     def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
         return self.learner.learn(state, x[:, :ACTION], y, mask, served)
+
+    def explainer(self, state: Any, players: int) -> Any:
+        """The chosen action's model says why it expects what it does."""
+        import jax.numpy as jnp
+
+        def explain(x: "Array", owners: "Array", measure: Any) -> Any:
+            own = self._each.explainer(self.learner.own(state.models, measure.chosen), players)
+            base, effects = own(x[:ACTION], owners, measure._make([NumberTask.measures, 0]))
+            is_tried = state.rewards.rows[measure.chosen] > 0
+            return jnp.where(is_tried, base, state.rewards.mean), jnp.where(is_tried, effects, 0.0)
+
+        return explain
+
+    def most_explained(self, players: int) -> int:
+        return self._each.most_explained(players)
 
     def summarize(self, state: Any) -> Any:
         return self._each.merged(self.learner.each(self._each.summarize, state))

@@ -55,7 +55,8 @@ class Evaluator(Scorer):
             raise DriftlineError(f"--warm-up leaves none of the {rows:,} rows to score")
         self._problem, self._predictions = problem, predictions
         live = Blueprint(self._settings(keys).stream(_STREAM))
-        self._topics = self._settings(_for_a_table(keys, live.settings, delay))
+        unread = {} if predictions else {"explain": 0}
+        self._topics = self._settings(_for_a_table(keys, live.settings, delay) | unread)
         self._offset = 0
         self._labels_due: deque[_Message | None] = deque()
         self._refused, self._first_refusal = 0, ""

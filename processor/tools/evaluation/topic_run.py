@@ -39,7 +39,7 @@ class TopicEvaluator(Scorer):
         self._topics, self._reword = topics, reword
         self._dead_letters = settings.dead_letters_topic
         self._first_refusals: dict[str, str] = {}  # by reason
-        quiet = {"streams": {name: stream.model_copy(update={"report_every": NEVER})}}
+        quiet = {"streams": {name: stream.model_copy(update={"report_every": NEVER, "explain": 0})}}
         partitions = topics.partitions[stream.topic]
         engine = Engine(settings.model_copy(update=quiet), {name: partitions}, topics.schemas)
         for partition in range(partitions):

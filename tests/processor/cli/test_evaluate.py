@@ -58,6 +58,7 @@ def test_a_files_text_stays_text(tmp_path):
     ("options", "cause"),
     [
         (("--hidden", "wide"), "layer widths"),
+        (("--explain", "3"), "--predictions"),
         (("--plot", "picture.txt"), ".png"),
         (("--export", "no/such/folder/model"), "no such folder"),
         (("--write-config", "table.csv"), "overwritten"),

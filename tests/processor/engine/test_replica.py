@@ -29,8 +29,8 @@ def follow(replica, records):
     replica.publish()
 
 
-def ask(replica, message, key=None):
-    return replica.answer(json.dumps(message).encode(), key)
+def ask(replica, message, key=None, explain=0):
+    return replica.answer(json.dumps(message).encode(), key, explain)
 
 
 def handed(driver, reply, time=0):
@@ -63,6 +63,21 @@ def test_it_answers_as_the_worker_does_and_never_compiles_for_that(stream, event
         follow(replica, driver.commit(whole=turn == 2))
     follow(latecomer, driver.state_log)
     assert ask(latecomer, questions) == ask(replica, questions)
+
+
+@both_models
+def test_it_gives_the_workers_reasons_with_no_setting_and_no_compilation(stream, event, caplog):
+    driver, replica = Driver(stream, explain=2), replica_of(Driver(stream))
+    questions = [event(n) | {"y": None} for n in range(20)]
+    for turn in range(3):
+        with jax.log_compiles():
+            caplog.clear()
+            reply = ask(replica, questions, explain=2)
+        assert not caplog.records
+        theirs = numbers([driver.one(each)["predictions"] for each in questions])
+        np.testing.assert_allclose(numbers(reply.predictions), theirs, rtol=0, atol=1e-9)
+        driver.send(*map(event, range(9 * turn, 9 * turn + 9)))
+        follow(replica, driver.commit())
 
 
 def test_a_published_model_outlives_the_learning_of_its_successor():

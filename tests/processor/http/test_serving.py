@@ -21,8 +21,8 @@ ROW = {"x0": 1, "x1": 2}
 
 
 @contextmanager
-def server(**http):
-    driver = Driver(EXACT, keyed=True)
+def server(explain=0, **http):
+    driver = Driver(EXACT, keyed=True, explain=explain)
     driver.send(batch(1), key="a/b é")
     settings = parse_settings({"http": http, "streams": {"s": driver.stream}})
     replica = Replica(settings, "s")
@@ -46,6 +46,14 @@ def start_request(address, **headers):
         connection.putheader(name.replace("_", "-"), value)
     connection.endheaders()
     return closing(connection)
+
+
+def test_a_request_may_ask_for_more_reasons_than_the_settings_do_or_for_none():
+    with server(explain=1) as (address, _):
+        queries = ("", "&explain=5", "&explain=0")
+        answers = [call(address, f"{PREDICT}?key=a{query}", ROW)[1] for query in queries]
+    given = [answer["predictions"][0].get("explanation") for answer in answers]
+    assert [each and len(each["effects"]) for each in given] == [1, 2, None]
 
 
 @pytest.mark.parametrize("rows", [1, 200])
