@@ -110,7 +110,9 @@ class RowModel:
         # No member learns from labels that have never varied.
         return forecast, jnp.where(state.labels.is_informative, leverage, 0.0)
 
-    def _read(self, state: AutoState, x: Array, is_now: Array | None = None) -> tuple[AutoForecast, Reading]:
+    def _read(
+        self, state: AutoState, x: Array, is_now: Array | None = None
+    ) -> tuple[AutoForecast, Reading]:
         row, labels, known = self._columns.read(x), state.labels, state.knowledge
         groups = self._groups(state, row)
         recalled = memory.recall(state.memory, groups, labels.base, self._columns.series)

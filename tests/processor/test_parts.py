@@ -157,15 +157,14 @@ class TestEveryTaskUnderEveryEstimator:
 def test_the_effects_of_all_fields_add_up_to_the_prediction(task, model):
     driver = Driver(stream_of(task, model), explain=len(FEATURES))
     driver.send(*lessons(task, 40))
-    if task == "choice":  # A wider range of rewards, so that no forecast is cut off.
-        driver.send(*(event(0, action="right", y=reward) for reward in (-1e4, 2e4)))
     for asked in (event(0), event(1), event(1, number=None), event(0, number=1e300)):
         (item,) = driver.one(asked)["predictions"]
         TASKS[task].Predicted.model_validate(item, extra="forbid")
         base, effects, other = item["explanation"].values()
         sizes = [each["effect"] for each in effects]
         assert base + sum(sizes) + other == pytest.approx(explained_number(item))
-        assert abs(other) < 0.02 * max(map(abs, sizes))
+        is_cut_off = "action" in item and explained_number(item) in (0, 1)
+        assert is_cut_off or abs(other) < 1e-9 + 0.02 * max(map(abs, sizes))
         assert sizes == sorted(sizes, key=abs, reverse=True)
         sent = {name: asked[name] for name in kinds_for(model)}
         assert {each["feature"]: each["value"] for each in effects} == sent

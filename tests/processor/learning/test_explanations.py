@@ -10,7 +10,7 @@ from processor.learning.blueprint import Blueprint
 from processor.learning.model import Model
 from processor.settings import StreamSettings
 from producers.errors import DriftlineError
-from tests.support.engines import CLICKS, EXACT, SALES, Driver, arrays, batch, outcomes
+from tests.support.engines import CLICKS, EXACT, OFFERS, SALES, Driver, arrays, batch, outcomes
 from tests.support.outputs import assert_keeps
 
 
@@ -84,14 +84,16 @@ def test_a_category_is_measured_from_its_usual_values_in_log_odds():
 
 
 def test_a_pick_is_explained_by_the_model_of_its_action():
-    keys = {"task": "choice", "features": ["a", "b"], "actions": ["left", "right"], "explore": 1}
-    driver, rows = Driver(keys, explain=2), np.random.default_rng(0).normal(size=(400, 2)).tolist()
-    for action, slopes in (("left", [2, 0]), ("right", [0, -1])):
-        driver.send(*({"X": [row], "y": [row @ np.array(slopes)], "action": action} for row in rows))
-    items = [answer["predictions"][0] for answer in driver.send(*[{"a": 1, "b": 1}] * 20)]
-    assert {item["action"]: effects_in(item) for item in items} == {
-        "left": pytest.approx({"a": 2, "b": 0}, abs=0.2),
-        "right": pytest.approx({"a": 0, "b": -1}, abs=0.2),
+    driver, events = Driver(OFFERS, explain=2), clicks(300)
+    driver.send(*(each | {"action": "left", "y": 10 - each["price"]} for each in events))
+    driver.send(*(each | {"action": "right", "y": each["region"] == "west"} for each in events))
+    found = {}
+    for price in (7, 13):
+        (item,) = driver.one({"price": price, "region": "west"})["predictions"]
+        found[item["action"]] = effects_in(item)
+    assert found == {
+        "left": pytest.approx({"price": 3, "region": 0}, abs=0.2),
+        "right": pytest.approx({"price": 0, "region": 0.8}, abs=0.2),
     }
 
 
