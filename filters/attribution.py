@@ -59,7 +59,8 @@ def integrated_gradients(
         return slopes + weight * jax.grad(measured)(start + place * (end - start)), None
 
     places, weights = np.polynomial.legendre.leggauss(_NODES)
-    slopes, _ = lax.scan(add_node, jnp.zeros_like(end), ((places + 1) / 2, weights / 2))
+    nodes = jnp.asarray((places + 1) / 2), jnp.asarray(weights / 2)
+    slopes, _ = lax.scan(add_node, jnp.zeros_like(end), nodes)
     return Attribution(measured(start), slopes * (end - start))
 
 

@@ -107,7 +107,8 @@ class Auto(Estimator):
         return self.learner.explainer(state, players)
 
     def most_explained(self, players: int) -> int:
-        return 50 * self.journal_rows // 8 // (self.learner.walks(players) * (1 + players))
+        forecasts = 6 * self.journal_rows  # which take about as long as learning those rows
+        return forecasts // (self.learner.walks(players) * (1 + players))
 
     def first_state(self, copy: "Array") -> Any:
         """The keys in the tables depend on the epoch, so copies that start far apart share none."""

@@ -138,7 +138,12 @@ class FilterBank(Estimator):
         return explain
 
     def most_explained(self, players: int) -> int:
-        return 2**20 // (self.parameters * self.learner.task.outputs)
+        """A row takes 32 gradients, and for each output a pass over the belief."""
+        from filters.beliefs import MOST_DENSE_PARAMETERS
+
+        size = self.parameters
+        columns = self._settings.rank or (size if size <= MOST_DENSE_PARAMETERS else 8)
+        return 2**27 // (size * (32 + columns) * self.learner.task.outputs)
 
     def _one_hot(self, x: "Array") -> "Array":
         """Each column of codes becomes a 0/1 column for each code, and NaN where there is none."""
