@@ -39,7 +39,7 @@ class State(NamedTuple):
     mixture: Mixture
     alarm: Alarm
     features: Scaler
-    target: Any  # the task's own, and None for classes
+    target: Any  # the task's own
     runs: Runs
     counts: Counts
 

@@ -159,11 +159,11 @@ class Network(AbstractModel):
 
     @property
     def size(self) -> int:
-        return sum(layer.size for layer in self._layers())
+        return sum(layer.size for layer in self.layers())
 
     def initial(self) -> Parameters:
         # The last layer starts at zero, so that the first forecast favours nothing.
-        *hidden, last = self._layers()
+        *hidden, last = self.layers()
         random = np.random.default_rng(self.seed)
         weights = random.standard_normal(sum(layer.size for layer in hidden))
         return jnp.asarray(np.pad(weights, (0, last.size)))
@@ -178,25 +178,25 @@ class Network(AbstractModel):
         return jnp.concatenate(jax.vmap(of_row)(x), axis=-1)
 
     def intercepts(self) -> Parameters:
-        *hidden, last = self._layers()
+        *hidden, last = self.layers()
         return jnp.pad(last.intercepts(), (sum(layer.size for layer in hidden), 0))
 
-    def _layers(self) -> list[Linear]:
+    def layers(self) -> list[Linear]:
         hidden = itertools.pairwise((self.features, *self.hidden))
         last = Linear(self.hidden[-1] + self.skip * self.features, self.outputs, self.intercept)
         return [*itertools.starmap(Linear, hidden), last]
 
-    def _gains(self) -> list[float]:
+    def gains(self) -> list[float]:
         gains = [width**-0.5 for width in (self.active or self.features, *self.hidden)]
         gains[-1] *= self.amplitude
         return gains
 
     def _split(self, theta: Parameters) -> list[Array]:
-        return jnp.split(theta, np.cumsum([layer.size for layer in self._layers()[:-1]]))
+        return jnp.split(theta, np.cumsum([layer.size for layer in self.layers()[:-1]]))
 
     def _forward(self, parts: list[Array], x: Float[Array, "n d"]) -> Float[Array, "n c"]:
-        *hidden, last = self._layers()
-        first_gain, *gains = self._gains()
+        *hidden, last = self.layers()
+        first_gain, *gains = self.gains()
         units = first_gain * x
         for layer, part, gain in zip(hidden, parts, gains, strict=False):
             units = gain * ACTIVATIONS[self.activation](layer(part, units))

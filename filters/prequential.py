@@ -7,11 +7,12 @@ the "recent" rows, whose weights fade, and the "total". A `Tally` holds the sums
 
 import abc
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from filters import checks
@@ -109,6 +110,10 @@ class Scoreboard(eqx.Module):
         baseline = jnp.where(second < first, means[:, 2], means[:, 1])
         return Scores(means[:, 0], baseline, (second < first).astype(int))
 
+    def reshaped(self, tally: Any, carry: Callable[..., Any]) -> Tally:
+        """From one of other classes or actions. `carry(array, fill)` rearranges a last axis."""
+        return tally
+
     def pooled_thresholds(self, tallies: Iterable[Tally]) -> Any:
         """Those of `Scores`, for several models together."""
         return None
@@ -197,6 +202,12 @@ class ClassScoreboard(Scoreboard):
     def _naive(self, history: History) -> Float[Array, " naive"]:
         """The last label, the rate of repeats, and the share of each class."""
         return jnp.concatenate([history[:1], history[1:] / history[2:].sum()])
+
+    def reshaped(self, tally: Any, carry: Callable[..., Any]) -> Tally:
+        (last, repeats), old = tally.history[:2], tally.history[2:]
+        last, counts = carry(np.arange(len(old)) == last, False).argmax(), carry(old, 1.0)
+        repeats *= counts.sum() / old.sum()
+        return tally._replace(history=np.append([last, repeats], counts))
 
     def naive_probabilities(self, naive: Naive) -> Float[Array, "n 2 classes"]:
         last, rate, shares = naive[:, 0], naive[:, 1:2], naive[:, 2:]

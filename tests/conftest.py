@@ -1,6 +1,7 @@
 import gc
 import os
 import secrets
+from importlib.metadata import version
 from urllib.request import getproxies
 
 import pytest
@@ -18,6 +19,12 @@ from tests.support.brokers import any_broker, skip_unless_ci
 compute.configure()
 # Most of the tests' time goes to compiling, and this halves it. The benchmarks run optimised code.
 os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
+# A third less again. XLA refuses a flag that it does not know, so only where these were tried.
+if version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += (
+        " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_parallel_codegen_split_count=1"
+    )
 # The brokers are too short-lived to repay Java's optimising compiler.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 # What the tests fetch is on loopback, which a user's proxy cannot reach.

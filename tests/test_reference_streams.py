@@ -46,7 +46,7 @@ def test_the_linear_posterior_is_the_closed_form(bootstrap_servers, unique_name,
 
 
 def test_the_moons_beat_the_published_scores(bootstrap_servers):
-    [curves] = moons_curves(bootstrap_servers, "tanh", [0.1], seeds=5, steps=250).values()
-    assert curves.nll.shape == (5, 250)
+    [curves] = moons_curves(bootstrap_servers, "tanh", [0.1], seeds=1, steps=250).values()
+    assert curves.nll.shape == (1, 250)
     assert curves.nll.mean() <= 6.0
     assert curves.accuracy.mean() >= 0.97

@@ -106,6 +106,8 @@ class _Tormentor:
             for worker in self._fleet.workers:
                 if worker.poll() is not None:
                     raise RuntimeError(f"a worker has ended by itself:\n{worker.log}")
+            if number % 100 == 0:
+                print(f"{number:5} faults so far", file=sys.stderr)
             if is_measured:
                 recoveries[fault].append(seconds := self._recovery(stopwatch, usual))
                 print(f"{number:5} {fault}: back in {seconds:.1f} s", file=sys.stderr)

@@ -29,7 +29,7 @@ STREAMS: dict[str, dict[str, Any]] = {
     # Every partition feeds this one model, in any order, which only at q = 0 makes no difference.
     "shared": _REGRESSION | _EXACT | {"topic": "batches", "one_worker": False},
     "late": {"topic": "events", "task": "binary", "features": ["a", "b"], "key_field": "shop"}
-    | {"label_timeout": 300, "default_label": 0},
+    | {"label_timeout": 300, "default_label": 0, "checkpoint_every": 10_000, "checkpoints": 2},
     "joined": _REGRESSION
     | _EXACT
     | {"topic": "orders", "key_field": "shop", "label_topic": "outcomes", "default_label": 0}

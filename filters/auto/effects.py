@@ -10,22 +10,21 @@ fields, and is credited to those.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Scalar
-from filters.auto.loops import largest, summed_by
+from filters.auto.loops import largest, summed_by, taken
 from filters.auto.members import Beliefs, Members, Reading
 from filters.auto.rows import CLOCK, PERIODS, WAVES, Columns, Row
+from filters.auto.wiring import Credits
 
 _RATE = 0.002
 _LISTED = 12
-_TIME_OF_DAY = CLOCK[0]
-
-Field = int | str  # one of the user's by its place, or a part of the calendar by its name
+_CALENDAR = sorted({*CLOCK, *PERIODS, *WAVES})  # numbered after the user's fields
 
 
 class Moments(NamedTuple):
@@ -44,65 +43,87 @@ class Moments(NamedTuple):
 class Strongest(NamedTuple):
     """The largest effects in order, in the label's units or in log-odds."""
 
-    which: Float[Array, " listed"]  # into `AutoLearner.effect_names`
+    fields: Float[Array, "listed places"]  # into `AutoLearner.field_names`, and padded with −1
     size: Float[Array, " listed"]
     uncertainty: Float[Array, " listed"]
 
 
 class Effects:
     def __init__(self, columns: Columns, members: Members, outputs: int) -> None:
-        terms, given = members.terms, columns.numbers + columns.categories + columns.series
-        fields: list[Field | None] = [
+        self._terms, self._outputs, self._has_time = members.terms, outputs, columns.time
+        given = columns.numbers + columns.categories + columns.series
+        calendar = {name: number for number, name in enumerate(_CALENDAR, start=given + 1)}
+        self._time_of_day = calendar[CLOCK[0]]
+        self._fields: list[Any] = [  # as `Terms` numbers them
             *range(columns.numbers),
-            *CLOCK * columns.time,
-            *[None] * len(terms.memory),
+            *map(calendar.get, CLOCK * columns.time),
+            *[None] * len(members.terms.memory),
             *range(columns.numbers, given),
-            *PERIODS * columns.time,
+            *map(calendar.get, PERIODS * columns.time),
             given,
         ]
-        of_entries = [[fields[f] for f in terms.fields[term]] for term in terms.of_entry]
         # Where numbers share a dense column, the first of them is credited with it.
-        dense = [*range(members.numbers), *WAVES * columns.time]
-        sets = [tuple(dict.fromkeys(part)) for part in (*of_entries, *([f] for f in dense))]
-        known = dict.fromkeys(tuple(sorted(part, key=_place)) for part in sets if None not in part)
-        self._fields: list[tuple] = list(known)
-        places = {frozenset(part): index for index, part in enumerate(known)}
-        # What involves the memory goes to one more owner, which is dropped.
-        self._owners = np.array(
-            [places.get(frozenset(part), len(known)) for part in sets], np.int32
+        self._of_dense = [*zip([*range(members.numbers), *map(calendar.get, WAVES * columns.time)])]
+        self._dense = slice(1, 1 + len(self._of_dense))
+        self._first = dict.fromkeys(
+            filter(None, self._sets(members.terms.crossed) + self._of_dense)
         )
-        self._dense, self._outputs = slice(1, 1 + len(dense)), outputs
-        self._has_time = columns.time
 
-        # Of the effects that differ only by the time of day, one stands for all in daily rows.
-        rests = [tuple(f for f in part if f != _TIME_OF_DAY) for part in self._fields]
-        heirs = {rest: places.get(frozenset(rest), index) for index, rest in enumerate(rests)}
-        heirs[()] = len(known)
-        self._heirs = np.array([heirs[rest] for rest in (*rests, ())], np.int32)
-        self._daily_fields = [
-            rest if heirs[rest] == index else self._fields[index]
-            for index, rest in enumerate(rests)
+    @staticmethod
+    def named(given: Sequence[Any]) -> list[Any]:
+        return [*given, *_CALENDAR]
+
+    def credits(self, crossed: Any, weakness: Any = None) -> Credits:
+        """With other crosses than its first, the weakest terms may go uncredited."""
+        terms, sets = self._terms, self._sets(crossed)
+        order = range(len(sets)) if weakness is None else np.argsort(weakness)
+        singles = [part for part in (*sets, *self._of_dense) if len(part) == 1]
+        known = [
+            *dict.fromkeys(filter(None, [*singles, *(sets[at] for at in order), *self._first]))
         ]
+        known = known[: len(self._first)]
+        places = {part: index for index, part in enumerate(known)}
+        parts = [*(sets[term] for term in terms.of_entry), *self._of_dense]
+        # Of the effects that differ only by the time of day, one stands for all in daily rows.
+        rests = [tuple(f for f in part if f != self._time_of_day) for part in known]
+        heirs = {rest: places.get(rest, index) for index, rest in enumerate(rests)} | {
+            (): len(known)
+        }
+        daily = [rest if heirs[rest] == at else known[at] for at, rest in enumerate(rests)]
+        fields = np.full((2, len(known), crossed.shape[1]), -1, np.int32)
+        for row, part in zip(fields.reshape(-1, crossed.shape[1]), known + daily, strict=True):
+            row[: len(part)] = part
+        owners = np.array([places.get(part, len(known)) for part in parts], np.int32)
+        return Credits(owners, np.array([heirs[rest] for rest in (*rests, ())], np.int32), fields)
 
-    def names(self, given: Sequence[str]) -> list[tuple[str, ...]]:
-        parts = self._fields + self._daily_fields * self._has_time
-        return [tuple(f if isinstance(f, str) else given[f] for f in part) for part in parts]
+    def _sets(self, crossed: Any) -> list[tuple[Any, ...]]:
+        """The fields of each term, or none if it involves the memory."""
+        terms, of_terms = self._terms, list(self._terms.fields)
+        of_terms[terms.crosses] = [tuple(row[row != terms.text]) for row in crossed]
+        sets = [{self._fields[f] for f in part} for part in of_terms]
+        return [() if None in part else tuple(sorted(part)) for part in sets]
 
     def init(self) -> Moments:
-        shape = len(self._fields), self._outputs
+        shape = len(self._first), self._outputs
         none_yet = jnp.array([3.0, -3.0])  # the clock's ends, reversed
         return Moments(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape[0]), none_yet)
 
     def observe(
-        self, old: Moments, row: Row, beliefs: Beliefs, reading: Reading, count: Scalar
+        self,
+        old: Moments,
+        row: Row,
+        beliefs: Beliefs,
+        reading: Reading,
+        count: Scalar,
+        credits: Credits,
     ) -> Moments:
-        owners = jnp.asarray(self._owners)
+        owners = credits.owners
         if self._has_time:
             (earliest, latest), now = old.times_of_day, row.clock[0]
             span = jnp.stack([jnp.minimum(earliest, now), jnp.maximum(latest, now)])
             is_given = (row.waves != 0).any()
             old = old._replace(times_of_day=jnp.where(is_given, span, old.times_of_day))
-            owners = jnp.where(old.is_daily, self._heirs[self._owners], owners)
+            owners = jnp.where(old.is_daily, taken(credits.heirs, owners), owners)
         x = reading.columns[0, self._dense, None]
         means = [reading.cells.effects[:, 0], x * beliefs.weights.mean[0, :, self._dense].T]
         doubts = [
@@ -110,19 +131,17 @@ class Effects:
             x**2 * beliefs.weights.variances[0, self._dense, None],
         ]
         parts = jnp.concatenate([jnp.concatenate(means), jnp.concatenate(doubts)], axis=1)
-        sums = summed_by(parts, owners, len(self._fields) + 1)[:-1]
+        sums = summed_by(parts, owners, len(self._first) + 1)[:-1]
         rate = jnp.maximum(_RATE, 2 / (count + 2))
         new = sums[:, :-1], sums[:, :-1] ** 2, sums[:, -1]
         mean, square, doubt = (a + rate * (b - a) for a, b in zip(old[:3], new, strict=True))
         return Moments(mean, square, doubt, old.times_of_day)
 
-    def strongest(self, moments: Moments, unit: Scalar) -> Strongest:
+    def strongest(
+        self, moments: Moments, unit: Scalar, credits: Credits, listed: int = _LISTED
+    ) -> Strongest:
         sizes = jnp.sqrt(jnp.maximum(moments.square - moments.mean**2, 0.0).mean(1))
-        best = largest(sizes, min(_LISTED, len(sizes))) if len(sizes) else np.zeros(0, int)
+        best = largest(sizes, min(listed, len(sizes))) if len(sizes) else np.zeros(0, int)
         uncertainty = jnp.sqrt(moments.doubt[best])
-        which = best + len(sizes) * (moments.is_daily & self._has_time)
-        return Strongest(which.astype(float), unit * sizes[best], unit * uncertainty)
-
-
-def _place(field: Field | None) -> tuple[bool, Field | None]:
-    return isinstance(field, str), field
+        fields = jnp.where(moments.is_daily & self._has_time, credits.fields[1], credits.fields[0])
+        return Strongest(fields[best].astype(float), unit * sizes[best], unit * uncertainty)

@@ -74,6 +74,10 @@ class Amounts(NamedTuple):
         return self.scale.has_varied
 
     @property
+    def outputs_in_use(self) -> Scalar:
+        return jnp.ones(())
+
+    @property
     def floor(self) -> Scalar:
         """0 for labels that are evidently never negative."""
         return jnp.where((self.smallest >= 0) & (self.seen >= _SIGN_IS_KNOWN), 0.0, -jnp.inf)
@@ -177,14 +181,26 @@ class Classes(NamedTuple):
 
     counts: Float[Array, " outputs"]
     seen: Scalar
+    awake: Float[Array, " outputs"]  # 0 for a class that was added later, until its first label
 
     @classmethod
     def unknown(cls, outputs: int) -> "Classes":
-        return cls(jnp.zeros(outputs), jnp.zeros(()))
+        return cls(jnp.zeros(outputs), jnp.zeros(()), jnp.ones(outputs))
+
+    @property
+    def outputs_in_use(self) -> Scalar:
+        return jnp.ones(()) if self._is_binary else self.awake.sum()
+
+    def with_dormant(self, probabilities: Outputs) -> Outputs:
+        """A dormant class is forecast as if it had come once."""
+        shares = (1 - self.awake) / (self.seen + len(self.awake))
+        return (1 - shares.sum()) * probabilities + shares
 
     @property
     def base(self) -> Outputs:
-        return (self.counts + 0.5) / (self.seen + 0.5 * max(len(self.counts), 2))
+        return (self.counts + 0.5 * self.awake) / (
+            self.seen + 0.5 * jnp.maximum(self.outputs_in_use, 2)
+        )
 
     @property
     def unit(self) -> Scalar:
@@ -204,7 +220,9 @@ class Classes(NamedTuple):
     def observe(
         self, y: Scalar, expected: Scalar, settle: int
     ) -> tuple["Classes", Bool[Array, ""]]:
-        return Classes(self.counts + self.outputs(y), self.seen + 1), jnp.array(False)
+        label = self.outputs(y)
+        seen = Classes(self.counts + label, self.seen + 1, jnp.maximum(self.awake, label))
+        return seen, jnp.array(False)
 
     def score(self, outputs: Outputs) -> Outputs:
         return 2 * (outputs - jnp.broadcast_to(self.base, outputs.shape))
@@ -237,7 +255,9 @@ class Classes(NamedTuple):
         return opinion
 
     def mean_of_opinion(self, opinion: Outputs) -> Outputs:
-        return jax.nn.sigmoid(opinion) if self._is_binary else jax.nn.softmax(opinion)
+        return (
+            jax.nn.sigmoid(opinion) if self._is_binary else jax.nn.softmax(self._of_awake(opinion))
+        )
 
     def residual(self, outputs: Outputs, mean: Outputs) -> Outputs:
         return outputs - mean
@@ -266,8 +286,11 @@ class Classes(NamedTuple):
     def _logits(self, p: Outputs) -> Outputs:
         return jnp.log(p / (1 - p) if self._is_binary else p)
 
+    def _of_awake(self, logits: Outputs) -> Outputs:
+        return jnp.where(jnp.broadcast_to(self.awake > 0, logits.shape), logits, -jnp.inf)
+
     def _bounded(self, logits: Outputs) -> Outputs:
-        top = 0.0 if self._is_binary else logits.max(-1, keepdims=True)
+        top = 0.0 if self._is_binary else self._of_awake(logits).max(-1, keepdims=True)
         return jnp.clip(logits - top, -_LARGEST_LOGIT, _LARGEST_LOGIT)
 
 

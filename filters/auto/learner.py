@@ -96,19 +96,19 @@ class AutoLearner(eqx.Module):
 
     @property
     def member_names(self) -> tuple[str, ...]:
-        return self._model.experts
+        return self.model.experts
 
-    def effect_names(self, fields: Sequence[str]) -> list[tuple[str, ...]]:
-        """The fields of each effect, given names for the numbers, categories, series and text."""
+    def field_names(self, fields: Sequence[str]) -> list[str]:
+        """Those that effects count by, given names for the numbers, categories, series and text."""
         columns = self.columns
         wanted = columns.numbers + columns.categories + columns.series + (columns.tokens > 0)
         if len(fields) != wanted:
             raise ValueError(f"expected {wanted} names of fields, not {len(fields)}")
-        return self._model.effects.names([*fields, "text"])
+        return self.model.effects.named([*fields, *["text"] * (not columns.tokens)])
 
     def init(self) -> AutoState:
         # Compiled, so that no two leaves share a buffer: such a state could not be donated.
-        return jax.jit(self._model.init)()
+        return jax.jit(self.model.init)()
 
     def forecast(
         self,
@@ -117,13 +117,13 @@ class AutoLearner(eqx.Module):
         mask: Bool[ArrayLike, " rows"] | None = None,
     ) -> AutoForecast:
         """A forecast for each row. With a `mask` the others cost nothing, and theirs are zeros."""
-        return _by_row(partial(self._model.forecast, state), self._checked(x), mask)
+        return _by_row(partial(self.model.forecast, state), self._checked(x), mask)
 
     def appraise(
         self, state: AutoState, x: ArrayLike, mask: Bool[ArrayLike, " rows"] | None = None
     ) -> tuple[AutoForecast, Float[Array, " rows"]]:
         """Also the variance of each row's mean, as a share of the noise's."""
-        return _by_row(partial(self._model.appraise, state), self._checked(x), mask)
+        return _by_row(partial(self.model.appraise, state), self._checked(x), mask)
 
     def learn(
         self,
@@ -147,7 +147,7 @@ class AutoLearner(eqx.Module):
 
         def learn_row(turn: Array, carry: tuple[AutoState, Array]) -> tuple[AutoState, Array]:
             row = jax.tree.map(lambda leaf: at(leaf, at(rows, turn)), (x, y, forecasts))
-            state, drift = self._model.learn(carry[0], *row)
+            state, drift = self.model.learn(carry[0], *row)
             return state, carry[1] | drift
 
         return lax.fori_loop(0, count, learn_row, (state, jnp.array(False)))
@@ -165,7 +165,7 @@ class AutoLearner(eqx.Module):
         ) -> Attribution:
             def measured(row: Array) -> Scalar:
                 is_now = row[-1] > 0 if self.columns.time else None
-                forecast = self._model.forecast(state, row[:-1], is_now)
+                forecast = self.model.forecast(state, row[:-1], is_now)
                 return measure(jax.tree.map(lambda leaf: leaf[None], forecast))
 
             owners = jnp.append(owners, owners[self.width - self.columns.tokens - 1])
@@ -183,11 +183,16 @@ class AutoLearner(eqx.Module):
         known, unit = state.knowledge, state.labels.unit
         is_real = isinstance(state.labels, Amounts)
         return AutoSummary(
-            self._model.effects.strongest(known.moments, unit),
+            self.model.effects.strongest(known.moments, unit, state.credits),
             known.blend.weights,
             known.blend.served_noise * unit**2 if is_real else jnp.full((), jnp.nan, float),
             known.blend.lateness.delay,
         )
+
+    def effects(self, state: AutoState) -> Strongest:
+        """All of them, of which a summary has the first."""
+        moments, unit = state.knowledge.moments, state.labels.unit
+        return self.model.effects.strongest(moments, unit, state.credits, len(moments.doubt))
 
     def is_finite(self, state: AutoState) -> Bool[Array, ""]:
         """Reads no table or matrix: whatever enters one enters a mean in the same step."""
@@ -202,12 +207,12 @@ class AutoLearner(eqx.Module):
 
     def needs_room(self, state: AutoState) -> Bool[Array, ""]:
         """Whether a table is crowded and may still grow. Learning on regardless is safe."""
-        cells, memory = self._model.cell_slots, self._model.memory_slots
+        cells, memory = self.model.cell_slots, self.model.memory_slots
         return _outgrown(state.cells, cells) | _outgrown(state.memory, memory)
 
     def grown(self, state: AutoState) -> AutoState:
         """The same knowledge with more room. Call it outside `jit`: the shapes change."""
-        cells, memory = self._model.cell_slots, self._model.memory_slots
+        cells, memory = self.model.cell_slots, self.model.memory_slots
         # Tiny tables grow together, which spares a compilation.
         is_tiny = state.cells.slots <= SMALL.cell_slots[0]
 
@@ -220,8 +225,13 @@ class AutoLearner(eqx.Module):
         )
 
     @property
-    def _model(self) -> RowModel:
-        return _row_model(self.columns, self.classes, self.task == "count", self.tuning)
+    def model(self) -> RowModel:
+        return _row_model(
+            self.columns,
+            1 if self.task == "binary" else self.classes,
+            self.task == "count",
+            self.tuning,
+        )
 
     def _checked(self, x: ArrayLike) -> Float[Array, "rows width"]:
         x = jnp.asarray(x, float)

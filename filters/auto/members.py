@@ -24,6 +24,7 @@ from filters.auto.scales import Scales, squeezed, tamed
 from filters.auto.table import Found, Table
 from filters.auto.terms import Terms
 from filters.auto.tuning import Member, Tuning
+from filters.auto.wiring import Places, Wiring
 
 _LOG_PRIOR_RANGE = (-14.0, 3.0)
 _FIRST_NOISE = 0.5
@@ -51,6 +52,8 @@ class Inputs(NamedTuple):
     similar: Float[Array, " outputs"]  # the neighbours' mean label
     unusual: Float[Array, " usual"]
     epoch: Array
+    wiring: Wiring
+    places: Places
 
 
 class Reading(NamedTuple):
@@ -94,29 +97,45 @@ class Members:
         plain += self.usual
         remembered = (groups * (len(LABEL_RATES) + len(RESIDUAL_RATES)) + 1) * self._has_memory
         self._used = plain + remembered
-        self._width = _rounded_up(self._used + tuning.hidden)
+        self.width = _rounded_up(self._used + tuning.hidden)
         inputs = self._used + self.terms.categories * self._has_memory
         self._unit_inputs = min(_rounded_up(inputs), tuning.most_hidden_inputs)
+        self._values = inputs - 1  # which share the network's inputs
         self._unit_priors = np.full((tuning.hidden, self._unit_inputs), 1.0)
         self._unit_priors /= min(inputs, self._unit_inputs)
         self._unit_priors[:, 0] = 0.3
 
-        self._priors = np.zeros((len(members), self._width))
+        self._priors = np.zeros((len(members), self.width))
         self._drifts = np.zeros_like(self._priors)
         for priors, drifts, member in zip(self._priors, self._drifts, members, strict=True):
             priors[: self._used if member.remembers else plain] = member.prior * scale
             priors[0] = 1.0
             drifts[:], drifts[0] = member.drift**2 * scale, member.level_drift**2 * scale
         self._priors[-1, -tuning.hidden :] = _OUTPUT_PRIOR * scale
-        self._ceilings = self._priors * np.where(np.arange(self._width) == 0, 10.0, 1.0)
+        self._ceilings = self._priors * np.where(np.arange(self.width) == 0, 10.0, 1.0)
 
         uses_memory = [any(f in self.terms.memory for f in fields) for fields in self.terms.fields]
         remembers = np.array([member.remembers for member in members[: len(self._keeps)]])
         self._sees = ~np.array(uses_memory)[:, None] | remembers
 
+    def wiring(self, axes: int) -> Wiring:
+        terms = self.terms
+        salts, crosses = (
+            np.arange(len(terms.fields), dtype=np.uint32),
+            (terms.crossed, terms.bins, terms.shifts),
+        )
+        parts = salts, self._sees.astype(float), *crosses, np.ones(self._used), np.ones(axes)
+        return Wiring(*(jnp.array(np.stack([part, part])) for part in parts))
+
+    def places(self) -> Places:
+        values, width = self._values, self._unit_inputs - 1
+        signs = np.random.RandomState(0).choice([-1.0, 1.0], values) if values > width else 1.0
+        slots, usual = (jnp.arange(count, dtype=jnp.int32) for count in (values, self.usual))
+        return Places(slots % width, jnp.ones(values) * signs, usual)
+
     def init(self) -> Beliefs:
         hidden, draw = self._tuning.hidden, np.random.RandomState(self._tuning.seed)
-        mean = np.zeros((len(self._members), self._outputs, self._width))
+        mean = np.zeros((len(self._members), self._outputs, self.width))
         signs = draw.choice([-1.0, 1.0], (self._outputs, hidden))
         mean[-1, :, -hidden:] = signs * _FIRST_OUTPUT * math.sqrt(self._scale / hidden)
         unit_means = draw.normal(size=self._unit_priors.shape) * np.sqrt(self._unit_priors)
@@ -133,25 +152,25 @@ class Members:
         row, hidden, sparse = inputs.row, self._tuning.hidden, len(self._keeps)
         scores = inputs.scales.standardized(row.numbers)
         cells, found, entries = self._cells(beliefs, table, inputs, scores)
-        columns = self._columns(inputs, scores)
+        columns = self._columns(inputs, scores) * inputs.wiring.columns[None]
 
-        units = beliefs.units.project(self._unit_columns(columns[-1], cells))
+        units = beliefs.units.project(self._unit_columns(columns[-1], cells, inputs.places))
         activity = jnp.tanh(units.mean[:, 0])
         is_network = (np.arange(len(columns)) == len(columns) - 1)[:, None]
-        padded = jnp.pad(columns, ((0, 0), (0, self._width - self._used - hidden)))
+        padded = jnp.pad(columns, ((0, 0), (0, self.width - self._used - hidden)))
         columns = jnp.concatenate([padded, jnp.where(is_network, activity[None], 0.0)], axis=1)
         dense = beliefs.weights.project(columns)
         sensitivity = beliefs.weights.mean[-1, :, -hidden:].T * (1 - activity**2)[:, None]
 
-        others = len(columns) - sparse
+        others, outputs = len(columns) - sparse, inputs.labels.outputs_in_use
         mean = dense.mean + jnp.pad(cells.effects.sum(0), ((0, others), (0, 0)))
         variance = dense.variance + jnp.pad(cells.doubts.sum(0), (0, others))
-        variance += is_network[:, 0] * ((sensitivity**2).mean(1) * units.variance).sum()
+        variance += is_network[:, 0] * ((sensitivity**2).sum(1) / outputs * units.variance).sum()
         # A missing number might be anything of variance 1. A member that is only a line has its
         # whole slope in one weight.
         slopes = beliefs.weights.mean[-2, :, 1 : 1 + self.numbers]
         missing = _folded(jnp.isnan(row.numbers).astype(float), self.numbers)
-        unknown = jnp.minimum(((slopes**2).mean(0) * missing).sum(), 2 * self._scale)
+        unknown = jnp.minimum(((slopes**2).sum(0) / outputs * missing).sum(), 2 * self._scale)
         mean, variance = mean + inputs.labels.offset[None], variance + unknown
         return Reading(
             mean, variance, unknown, columns, dense, units, sensitivity, cells, found, entries
@@ -192,7 +211,7 @@ class Members:
     def doubting(self, beliefs: Beliefs, numbers: Bool[Array, " numbers"]) -> Beliefs:
         """With the prior's doubt added to the intercepts, and to the weights of these numbers."""
         doubted = jnp.append(1.0, _folded(numbers.astype(float), self.numbers))
-        doubted = jnp.pad(doubted, (0, self._width - len(doubted)))
+        doubted = jnp.pad(doubted, (0, self.width - len(doubted)))
         weights = beliefs.weights.drifted(doubted[None] * self._priors, self._ceilings)
         return beliefs._replace(weights=weights)
 
@@ -203,9 +222,11 @@ class Members:
         if self._has_memory:
             latest = jnp.append(inputs.recalled.labels[:, : RECENT + 1], inputs.similar)
             numeric.append(squeezed(inputs.labels.score(latest[:, None])[:, 0]))
-        entries = self.terms.entries(inputs.row, jnp.concatenate(numeric), inputs.epoch)
+        entries = self.terms.entries(
+            inputs.row, jnp.concatenate(numeric), inputs.epoch, inputs.wiring
+        )
         found = table.find(entries.keys)
-        priors = jnp.where(self._sees, jnp.exp(beliefs.log_priors), 1e-12)
+        priors = jnp.maximum(inputs.wiring.gains * jnp.exp(beliefs.log_priors), 1e-12)
         cells = Cells.read(found.values, entries.x, taken(priors, self.terms.of_entry))
         return cells, found, entries.used
 
@@ -235,23 +256,25 @@ class Members:
             parts.append(to_all(tamed(inputs.recalled.residuals.ravel())))
         return jnp.concatenate(parts, axis=1)
 
-    def _unit_columns(self, columns: Array, cells: Cells) -> Float[Array, "hidden inputs"]:
+    def _unit_columns(
+        self, columns: Array, cells: Cells, places: Places
+    ) -> Float[Array, "hidden inputs"]:
         """A category enters the network as its effect in the first member."""
         inputs = columns[1:]
         if self._has_memory:
             own = self.terms.category_entries
             effects = cells.mean[own, 0, 0] * lax.rsqrt(cells.prior[own, 0])
             inputs = jnp.concatenate([inputs, tamed(effects)])
-        inputs = jnp.append(1.0, _folded(inputs, self._unit_inputs - 1, signed=True))
+        inputs = jnp.append(
+            1.0, summed_by(inputs * places.signs, places.slots, self._unit_inputs - 1)
+        )
         return jnp.broadcast_to(inputs, self._unit_priors.shape)
 
 
-def _folded(values: Float[Array, " n"], width: int, signed: bool = False) -> Float[Array, " width"]:
+def _folded(values: Float[Array, " n"], width: int) -> Float[Array, " width"]:
     """Values in `width` columns, those beyond it added to the first ones."""
     if len(values) <= width:
         return jnp.pad(values, (0, width - len(values)))
-    if signed:
-        values *= np.random.RandomState(0).choice([-1.0, 1.0], len(values))
     return blocks(values, width).sum(0)
 
 

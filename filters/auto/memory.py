@@ -106,26 +106,29 @@ def _unpacked(values: Float[Array, "groups width"]) -> Recalled:
 
 
 def unusual(
-    table: Table, series: Key, scores: Float[Array, " numbers"]
+    table: Table, series: Key, scores: Float[Array, " numbers"], stride: int
 ) -> Float[Array, " numbers"]:
     """How far standardised numbers are from those usual in a series. 0 for NaN, or a new series."""
-    found, gaps = _gaps(table, series, scores)
+    found, gaps = _gaps(table, series, scores, stride)
     return jnp.where(found.present[:, None], gaps, 0.0).ravel()[: len(scores)]
 
 
-def accustomed(table: Table, series: Key, scores: Float[Array, " numbers"]) -> Table:
-    found, gaps = _gaps(table, series, scores)
+def accustomed(table: Table, series: Key, scores: Float[Array, " numbers"], stride: int) -> Table:
+    found, gaps = _gaps(table, series, scores, stride)
     rates = jnp.where(found.present, _NUMBER_RATE, 1.0)[:, None]
-    return table.written(found, found.values.astype(float) + rates * gaps, len(gaps))
+    usual = found.values[:, ::stride].astype(float) + rates * gaps
+    return table.written(found, usual.repeat(stride, axis=1), len(gaps))
 
 
-def _gaps(table: Table, series: Key, scores: Array) -> tuple[Found, Float[Array, "slots width"]]:
-    """The numbers take as many slots as they need, in a table of any width."""
-    width = table.values.shape[1]
+def _gaps(
+    table: Table, series: Key, scores: Array, stride: int
+) -> tuple[Found, Float[Array, "slots width"]]:
+    """The numbers take as many slots as they need, and there every `stride`th column."""
+    width = table.values.shape[1] // stride
     # Two at least: XLA would unroll a loop over one, and then copy the table.
     rows = blocks(jnp.pad(scores, (0, max(0, 2 * width - len(scores)))), width)
     found = table.find(combined(series, np.arange(len(rows))))
-    return found, jnp.nan_to_num(rows - found.values.astype(float))
+    return found, jnp.nan_to_num(rows - found.values[:, ::stride].astype(float))
 
 
 class Query(NamedTuple):

@@ -20,7 +20,7 @@ from filters.auto.effects import Effects, Moments
 from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressionForecast, Workings
 from filters.auto.intervals import Band, Intervals
 from filters.auto.labels import Amounts, Classes, Labels
-from filters.auto.loops import chosen, when
+from filters.auto.loops import chosen, taken, when
 from filters.auto.members import Beliefs, Inputs, Members, Reading
 from filters.auto.memory import LAST, RECENT, USUAL, Nearby, Neighbours, Query, Recalled
 from filters.auto.rows import SLOW_WAVES, Columns, Row, combined
@@ -28,8 +28,8 @@ from filters.auto.sample import Sample
 from filters.auto.scales import Scales, tamed
 from filters.auto.table import WAYS, Table
 from filters.auto.tuning import AMOUNT_MEMBERS, CLASS_MEMBERS, Tuning
+from filters.auto.wiring import Credits, Places, Wiring
 
-_WIDE = 64  # fields, beyond which neighbours are fewer
 _MOST_SAMPLED, _LEAST_SAMPLE = 2**15, 32  # values, and rows
 # Labels that a forecast must have had behind it to say anything of the blend, or of the intervals.
 _WORTH_BLENDING, _WORTH_MEASURING = 4, 20
@@ -59,77 +59,92 @@ class AutoState(NamedTuple):
     step: Scalar  # labels learned
     epoch: Scalar  # the step at which the label's units last changed
     alarm: Scalar  # evidence of drift; negative while it rests
+    wiring: Wiring
+    places: Places
+    credits: Credits
 
 
 class RowModel:
-    """`classes` is 0 for amounts, and `floor` is the least that one can be."""
+    """`classes` is 0 for amounts and 1 for yes or no. `floor` is the least of an amount."""
+
+    wide = 64  # fields, beyond which neighbours are fewer
 
     def __init__(self, columns: Columns, classes: int, floor: float, tuning: Tuning) -> None:
-        self._columns, self._classes, self._floor, self._tuning = columns, classes, floor, tuning
-        self._outputs = classes if classes > 2 else 1
+        self.columns, self._classes, self._floor, self.tuning = columns, classes, floor, tuning
+        self.outputs = classes or 1
+        # The usual numbers lie among the cells, in columns that no change of classes moves.
+        self._stride = 1 + classes if classes > 1 else 1
         members = CLASS_MEMBERS if classes else AMOUNT_MEMBERS
         scale = tuning.logit_variance if classes else 1.0
-        self._members = Members(columns, self._outputs, members, scale, tuning)
-        self.effects = Effects(columns, self._members, self._outputs)
+        self.members = Members(columns, self.outputs, members, scale, tuning)
+        self.effects = Effects(columns, self.members, self.outputs)
         self.experts = (*(member.name for member in members), "similar rows", *NAIVE)
         self._own = int(columns.series)  # the group that a row's naive forecasts come from
         # A series or a season is known by its level, which finds others like it.
-        self._levels = len(columns.groups) if not classes and len(columns.groups) > 1 else 0
+        self.levels = len(columns.groups) if not classes and len(columns.groups) > 1 else 0
+        self._axes = self.members.numbers + SLOW_WAVES * columns.time + self.levels
+        self._axes += columns.categories + columns.series
+        self.neighbours = tuning.neighbours // (2 if self._axes > self.wide else 1)
 
-        self.cell_slots = self._affordable(tuning.cell_slots, 4 * self._members.cell_width)
+        self.cell_slots = self._affordable(tuning.cell_slots, 4 * self.members.cell_width)
         self.memory_slots = self._affordable(
-            tuning.memory_slots, 8 * memory.memory_width(self._outputs)
+            tuning.memory_slots, 8 * memory.memory_width(self.outputs)
         )
         if not columns.series:
             self.memory_slots = (2**10 if columns.time else WAYS,)
 
     def init(self) -> AutoState:
-        labels = Classes.unknown(self._outputs) if self._classes else Amounts.unknown()
-        width = self._columns.width
-        sampled = min(self._tuning.sample, max(_MOST_SAMPLED // width, _LEAST_SAMPLE))
+        labels = Classes.unknown(self.outputs) if self._classes else Amounts.unknown()
+        width = self.columns.width
+        sampled = min(self.tuning.sample, max(_MOST_SAMPLED // width, _LEAST_SAMPLE))
         return AutoState(
-            Table.empty(self.cell_slots[0], self._members.cell_width, jnp.float32),
-            Table.empty(self.memory_slots[0], memory.memory_width(self._outputs), jnp.float64),
+            Table.empty(self.cell_slots[0], self.members.cell_width, jnp.float32),
+            Table.empty(self.memory_slots[0], memory.memory_width(self.outputs), jnp.float64),
             self._ignorance(labels),
-            Scales.unknown((self._columns.numbers,)),
+            Scales.unknown((self.columns.numbers,)),
             labels,
             Sample.empty(sampled, width),
-            *(jnp.zeros(()) for _ in range(3)),
+            jnp.zeros(()),
+            jnp.zeros(()),
+            jnp.zeros(()),
+            self.members.wiring(self._axes),
+            self.members.places(),
+            Credits(*map(jnp.array, self.effects.credits(self.members.terms.crossed))),
         )
 
     def forecast(
         self, state: AutoState, x: Float[Array, " width"], is_now: Bool[Array, ""] | None = None
     ) -> AutoForecast:
         """A row that is not for now has no use for the latest labels. Explanations ask for such."""
-        return self._read(state, x, is_now)[0]
+        return self.read(state, x, is_now)[0]
 
     def appraise(self, state: AutoState, x: Float[Array, " width"]) -> tuple[AutoForecast, Scalar]:
         """The forecast, and the plainest member's doubt of it as a share of the noise."""
-        forecast, reading = self._read(state, x)
+        forecast, reading = self.read(state, x)
         leverage = (reading.variance[0] - reading.unknown) / state.knowledge.beliefs.noise[0]
         # No member learns from labels that have never varied.
         return forecast, jnp.where(state.labels.is_informative, leverage, 0.0)
 
-    def _read(
+    def read(
         self, state: AutoState, x: Array, is_now: Array | None = None
     ) -> tuple[AutoForecast, Reading]:
-        row, labels, known = self._columns.read(x), state.labels, state.knowledge
+        row, labels, known = self.columns.read(x), state.labels, state.knowledge
         groups = self._groups(state, row)
-        recalled = memory.recall(state.memory, groups, labels.base, self._columns.series)
+        recalled = memory.recall(state.memory, groups, labels.base, self.columns.series)
         if is_now is not None:
-            recalled = chosen(
-                is_now, recalled, recalled.timeless(labels.base, self._columns.series)
-            )
+            recalled = chosen(is_now, recalled, recalled.timeless(labels.base, self.columns.series))
         _, nearby = self._nearby(state, row, recalled, unseen=jnp.zeros(()))
         score, similar_residual = jnp.split(nearby.means, 2)
         similar = labels.mean_of_score(score)
         unusual = jnp.zeros(0)
-        if self._members.usual:
-            unusual = memory.unusual(state.cells, groups[1], self._usual_scores(state, row))
-        inputs = Inputs(row, state.scales, labels, recalled, similar, unusual, _key(state.epoch))
-        reading = self._members.read(known.beliefs, state.cells, inputs)
+        if self.members.usual:
+            unusual = memory.unusual(
+                state.cells, groups[1], self._usual_scores(state, row), self._stride
+            )
+        inputs = _inputs(state, row, recalled, similar, unusual)
+        reading = self.members.read(known.beliefs, state.cells, inputs)
 
-        multiplies = jnp.asarray(self._members.multiplies)
+        multiplies = jnp.asarray(self.members.multiplies)
         members = labels.member_opinions(reading.mean, reading.variance, multiplies)
         own = recalled.labels[self._own]
         plain = jnp.stack(
@@ -144,13 +159,14 @@ class RowModel:
         )
         rows_seen = recalled.rows[self._own]
         if not isinstance(labels, Amounts) or known.intervals is None:
+            assert isinstance(labels, Classes)
             p = jnp.clip(mean, 1e-12, 1 - 1e-12)
-            p = jnp.append(1 - p, p) if len(p) == 1 else p
+            p = jnp.append(1 - p, p) if len(p) == 1 else labels.with_dormant(p)
             return AutoClassForecast(p, rows_seen, workings), reading
 
         expected = known.beliefs.noise + reading.variance - reading.unknown
         variance = jnp.maximum(jnp.where(multiplies, jnp.inf, expected).min(), 1e-6)
-        is_new = (rows_seen == 0) & self._columns.series
+        is_new = (rows_seen == 0) & self.columns.series
         point = jnp.maximum(mean[0], self._floor)
         columns = known.intervals.columns(
             point, variance, reading.unknown, members[:, 0], recalled, is_new, labels
@@ -164,10 +180,11 @@ class RowModel:
         self, state: AutoState, x: Float[Array, " width"], y: Scalar, served: AutoForecast
     ) -> tuple[AutoState, Bool[Array, ""]]:
         """The state after one label, and whether the stream has drifted."""
-        row, y = self._columns.read(x), jnp.maximum(y, self._floor)
+        row, y = self.columns.read(x), jnp.maximum(y, self._floor)
+        state = state._replace(wiring=state.wiring.advanced())
         state, surprised = self._alarmed(state, y, served)
         state, y, rescaled = self._rescaled(state, row, y, served)
-        gist = (_mean(served) * np.arange(1.0, self._outputs + 1)).sum()
+        gist = (self._mean(served) * np.arange(1.0, self.outputs + 1)).sum()
         sample = state.sample.observe(x, gist, afresh=rescaled)
         state = state._replace(knowledge=self._judged(state, y, served), sample=sample)
         return self._taught(state, row, y, served), surprised | rescaled
@@ -177,7 +194,7 @@ class RowModel:
     ) -> tuple[AutoState, Array]:
         """Late labels repeat one another, and after an alarm those on their way are old news."""
         delay, intervals = state.knowledge.blend.lateness.delay, state.knowledge.intervals
-        if intervals and isinstance(served, AutoRegressionForecast) and not self._columns.series:
+        if intervals and isinstance(served, AutoRegressionForecast) and not self.columns.series:
             # Intervals widen within a row or two of a shock, which would hide it. Among many
             # series, those that it has not yet reached still show it.
             assert isinstance(state.labels, Amounts)
@@ -193,15 +210,19 @@ class RowModel:
         self, state: AutoState, row: Row, y: Scalar, served: AutoForecast
     ) -> tuple[AutoState, Scalar, Array]:
         """The state in this row's units, the label to learn, and whether settled units changed."""
-        settle, old = self._tuning.settle, state.labels
+        settle, old = self.tuning.settle, state.labels
         was_informed = served.workings.step > state.epoch
-        expected = jnp.where(was_informed, _mean(served), old.base)[0]
+        expected = jnp.where(was_informed, self._mean(served), old.base)[0]
         y = old.credible(y, expected)
         labels, is_void = old.observe(y, expected, settle)
         scales, jumped = state.scales.observe(row.numbers, settle)
 
         known = when(is_void, lambda _: self._ignorance(labels), state.knowledge)
-        beliefs = when(jumped.any(), lambda b: self._members.doubting(b, jumped), known.beliefs)
+        # All classes share a covariance, which a new one needs opened again.
+        doubted = jumped | (woke := labels.outputs_in_use > old.outputs_in_use)
+        beliefs = when(
+            doubted.any() | woke, lambda b: self.members.doubting(b, doubted), known.beliefs
+        )
         drift = (is_void & (old.seen > settle)) | (jumped & (state.scales.rows > settle)).any()
         state = state._replace(
             knowledge=known._replace(beliefs=beliefs),
@@ -217,11 +238,11 @@ class RowModel:
         blend = known.blend.learn(
             workings.opinions,
             _corrections(workings.recalled, workings.similar_residual),
-            _mean(served),
+            self._mean(served),
             jnp.maximum(state.step - workings.step, 0.0),
             labels.outputs(y),
             labels,
-            self._tuning,
+            self.tuning,
         )
         known = known._replace(blend=chosen(behind >= _WORTH_BLENDING, blend, known.blend))
         if known.intervals is None:
@@ -232,7 +253,7 @@ class RowModel:
         intervals = known.intervals.learn(
             workings.size_columns, served.mean, band, y, blend.lateness.delay, labels
         )
-        if self._columns.series:
+        if self.columns.series:
             intervals = intervals.with_series(workings.recalled, labels)
         # With very late labels, the first to come were served by a far more ignorant model.
         is_typical = behind >= jnp.maximum(_WORTH_MEASURING, labels.seen / 3)
@@ -247,76 +268,82 @@ class RowModel:
         recalled = recalled._replace(
             labels=jnp.where(is_current, recalled.labels, labels.base[None, None])
         )
-        inputs = Inputs(
-            row, state.scales, labels, recalled, similar, workings.unusual, _key(state.epoch)
+        inputs = _inputs(state, row, recalled, similar, workings.unusual)
+        reading = self.members.read(known.beliefs, state.cells, inputs)
+        moments = self.effects.observe(
+            known.moments, row, known.beliefs, reading, labels.seen, state.credits
         )
-        reading = self._members.read(known.beliefs, state.cells, inputs)
-        moments = self.effects.observe(known.moments, row, known.beliefs, reading, labels.seen)
-        beliefs, cells = self._members.learn(known.beliefs, state.cells, reading, labels, outputs)
+        beliefs, cells = self.members.learn(known.beliefs, state.cells, reading, labels, outputs)
         groups = self._groups(state, row)
-        if self._members.usual:
+        if self.members.usual:
             # They share the table of cells, whose slots are smaller than the memory's.
-            cells = memory.accustomed(cells, groups[1], self._usual_scores(state, row))
+            cells = memory.accustomed(
+                cells, groups[1], self._usual_scores(state, row), self._stride
+            )
 
-        multiplies = jnp.asarray(self._members.multiplies)
+        multiplies = jnp.asarray(self.members.multiplies)
         opinions = labels.member_opinions(reading.mean, reading.variance, multiplies)
         plainest = labels.mean_of_opinion(opinions[0])
         residual = labels.residual(outputs, plainest)
-        error = jnp.abs(outputs - jnp.where(is_current, _mean(served), plainest)).sum()
+        error = jnp.abs(outputs - jnp.where(is_current, self._mean(served), plainest)).sum()
         remembered = memory.remember(state.memory, groups, outputs, residual, error)
 
         query, nearby = self._nearby(
             state, row, recalled, jnp.maximum(state.step - workings.step, 0)
         )
-        pull = labels.pull(outputs, labels.mean_of_score(nearby.means[: self._outputs]))
+        pull = labels.pull(outputs, labels.mean_of_score(nearby.means[: self.outputs]))
         values = jnp.append(labels.plain_score(outputs), residual)
-        neighbours = known.neighbours.learned(query, nearby, pull, values, self._tuning.metric_rate)
+        neighbours = known.neighbours.learned(query, nearby, pull, values, self.tuning.metric_rate)
         known = known._replace(beliefs=beliefs, neighbours=neighbours, moments=moments)
         return state._replace(cells=cells, memory=remembered, knowledge=known, step=state.step + 1)
 
     def _nearby(
         self, state: AutoState, row: Row, recalled: Recalled, unseen: Scalar
     ) -> tuple[Query, Nearby]:
-        labels, given = state.labels, self._columns.categories + self._columns.series
-        numbers = tamed(state.scales.logarithmic(row.numbers))[: self._members.numbers]
-        levels = tamed(labels.score(recalled.labels[: self._levels, RECENT])).ravel()
+        labels, given = state.labels, self.columns.categories + self.columns.series
+        numbers = tamed(state.scales.logarithmic(row.numbers))[: self.members.numbers]
+        levels = tamed(labels.score(recalled.labels[: self.levels, RECENT])).ravel()
         # A float32 holds 24 bits of a key exactly.
         categories = (row.categories[:given] >> 8).astype(float)
         point = jnp.concatenate([numbers, row.waves[:SLOW_WAVES], levels, categories])
-        caps = np.where(np.arange(len(point)) < len(point) - given, np.inf, 1.0)
-        query = Query(computed_once(point.astype(jnp.float32)), jnp.asarray(caps, jnp.float32))
-        base = jnp.append(labels.plain_score(labels.base), jnp.zeros(self._outputs))
+        in_use = np.where(np.arange(len(point)) < len(point) - given, np.inf, 1.0)
+        caps = jnp.where(state.wiring.now.axes > 0, in_use, 0.0)
+        query = Query(computed_once(point.astype(jnp.float32)), caps.astype(jnp.float32))
+        base = jnp.append(labels.plain_score(labels.base), jnp.zeros(self.outputs))
         return query, state.knowledge.neighbours.near(query, base, unseen)
 
     def _usual_scores(self, state: AutoState, row: Row) -> Float[Array, " usual"]:
         scores = tamed(state.scales.logarithmic(row.numbers))
-        return jnp.where(jnp.isnan(row.numbers), jnp.nan, scores)[: self._members.usual]
+        return taken(jnp.where(jnp.isnan(row.numbers), jnp.nan, scores), state.places.usual)
 
     def _groups(self, state: AutoState, row: Row) -> Array:
         return combined(combined(_key(state.epoch), np.arange(len(row.groups))), row.groups)
 
     def _ignorance(self, labels: Labels) -> Knowledge:
-        columns, tuning, groups = self._columns, self._tuning, len(self._columns.groups)
-        fields = self._members.numbers + SLOW_WAVES * columns.time + self._levels
-        fields += columns.categories + columns.series
-        rows = tuning.neighbours // (2 if fields > _WIDE else 1)
+        tuning, groups = self.tuning, len(self.columns.groups)
         return Knowledge(
-            self._members.init(),
-            Neighbours.empty(fields, 2 * self._outputs, rows),
+            self.members.init(),
+            Neighbours.empty(self._axes, 2 * self.outputs, self.neighbours),
             Blend.even(len(self.experts), 1 + groups, labels, tuning),
             None if self._classes else Intervals.normal(groups),
             self.effects.init(),
         )
 
+    def _mean(self, served: AutoForecast) -> Float[Array, " outputs"]:
+        if isinstance(served, AutoRegressionForecast):
+            return served.mean[None]
+        return served.probabilities[-self.outputs :]
+
     def _affordable(self, sizes: tuple[int, ...], value_bytes: int) -> tuple[int, ...]:
-        most = self._tuning.most_table_bytes // (value_bytes + 8) - 1  # less the spare row
+        most = self.tuning.most_table_bytes // (value_bytes + 8) - 1  # less the spare row
         return tuple(sorted({min(size, 1 << most.bit_length() - 1) for size in sizes}))
 
 
-def _mean(served: AutoForecast) -> Float[Array, " outputs"]:
-    if isinstance(served, AutoRegressionForecast):
-        return served.mean[None]
-    return served.probabilities[1:] if len(served.probabilities) == 2 else served.probabilities
+def _inputs(
+    state: AutoState, row: Row, recalled: Recalled, similar: Array, unusual: Array
+) -> Inputs:
+    at_hand = row, state.scales, state.labels, recalled, similar, unusual
+    return Inputs(*at_hand, _key(state.epoch), state.wiring.now, state.places)
 
 
 def _corrections(

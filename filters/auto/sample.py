@@ -37,6 +37,10 @@ class Sample(NamedTuple):
         row = jnp.clip(jnp.append(forecast, x), -_LARGEST, _LARGEST)
         return Sample(put(self.rows, slot, jnp.where(jnp.isnan(row), _GAP, row)), seen + 1)
 
+    @property
+    def as_given(self) -> Float[Array, "slots width"]:
+        return jnp.where(self.rows == _GAP, jnp.nan, self.rows)[:, 1:]
+
     def typical(self, count: int, columns: Columns) -> Float[Array, "count width"]:
         """Rows whose forecasts were evenly spread. With no rows seen, all their values are missing.
 

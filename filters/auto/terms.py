@@ -26,6 +26,7 @@ from jaxtyping import Array, Float, UInt32
 from filters.auto.loops import taken
 from filters.auto.rows import CLOCK, PERIODS, Columns, Row, combined, key_of
 from filters.auto.tuning import Tuning
+from filters.auto.wiring import Wiring
 
 _KNOTS = (1.0, 0.25)
 _PAIR_BIN = 0.7
@@ -63,15 +64,23 @@ class Terms:
 
         draw = random.Random(tuning.seed)
         crosses = self._chosen_crosses(tuning.crosses, draw)
-        self._crossed = np.full((len(crosses), _MOST_CROSSED), self.text, np.int32)
-        self._bins = np.ones(self._crossed.shape)
+        self.crossed = np.full((len(crosses), _MOST_CROSSED), self.text, np.int32)
+        self.bins = np.ones(self.crossed.shape)
         for index, cross in enumerate(crosses):
-            self._crossed[index, : len(cross)] = list(cross)
-            self._bins[index, : len(cross)] = list(cross.values())
-        self._shifts = np.reshape([draw.random() for _ in self._bins.flat], self._bins.shape)
+            self.crossed[index, : len(cross)] = list(cross)
+            self.bins[index, : len(cross)] = list(cross.values())
+        self.shifts = np.reshape([draw.random() for _ in self.bins.flat], self.bins.shape)
 
         main = [(field,) for field in [*singles, *self._curved.tolist()]]
         self.fields = [*main, *(tuple(sorted(cross)) for cross in crosses), (self.text,)]
+        self.crosses = slice(len(main), len(main) + len(crosses))
+        kinds = ["line"] * len(numbers) + ["value"] * (len(singles) - len(numbers))
+        kinds += [f"curve {knots}" for knots in self._knots]
+        self.names = [
+            *zip(kinds, main, strict=True),
+            *((f"cross {n}", ()) for n in range(len(crosses))),
+        ]
+        self.names.append(("words", ()))
         self.priors = scale * np.array(
             [tuning.main_variance / max(len(main), 1)] * len(main)
             + [tuning.cross_variance / tuning.crosses] * len(crosses)
@@ -83,7 +92,9 @@ class Terms:
         self.of_entry = np.array([*range(last), *upper_knots, *[last] * columns.tokens], np.int32)
         self.category_entries = slice(2 * columns.numbers, len(singles))
 
-    def entries(self, row: Row, scores: Float[Array, " numeric"], epoch: Array) -> Entries:
+    def entries(
+        self, row: Row, scores: Float[Array, " numeric"], epoch: Array, wiring: Wiring
+    ) -> Entries:
         """A new `epoch` leaves all old cells behind."""
         count = self._columns.numbers
         missing = jnp.isnan(row.numbers)
@@ -99,19 +110,21 @@ class Terms:
             (jnp.where(missing, 1, second), (~missing).astype(float)),
             (row.categories, jnp.ones(self.categories)),
             (key_of(knot), jnp.where(jnp.isnan(knot), 0.0, 1 - upper)),
-            (self._cross_keys(row, scores), jnp.ones(len(self._crossed))),
+            (self._cross_keys(row, scores, wiring), jnp.ones(len(self.crossed))),
             (key_of(knot) + 1, upper),
             (row.tokens, words * _TEXT_WEIGHT * lax.rsqrt(jnp.maximum(words.sum(), 1.0))),
         ]
         values, x = (jnp.concatenate(part) for part in zip(*parts, strict=True))
-        keys = combined(combined(epoch, self.of_entry), values)
+        keys = combined(combined(epoch, taken(wiring.salts, self.of_entry)), values)
         used = jnp.where(row.has_token, jnp.arange(len(words)) + 1, 0).max(initial=0)
         return Entries(keys, x, len(keys) - len(words) + used)
 
-    def _cross_keys(self, row: Row, scores: Array) -> UInt32[Array, " crosses"]:
+    def _cross_keys(self, row: Row, scores: Array, wiring: Wiring) -> UInt32[Array, " crosses"]:
         # A category keeps its value through a bin of 1, and a cross is padded with a constant.
         values = jnp.concatenate([scores, row.categories.astype(float), jnp.zeros(1)])
-        bins = key_of(jnp.floor(taken(values, self._crossed) / self._bins + self._shifts * 0.999))
+        bins = key_of(
+            jnp.floor(taken(values, wiring.crossed) / wiring.bins + wiring.shifts * 0.999)
+        )
         places = np.arange(_MOST_CROSSED, dtype=np.uint32)[None]
         return combined(places, bins).sum(1, dtype=jnp.uint32)
 

@@ -8,6 +8,7 @@ an action that has not paid yet has seen none, and must learn from the others wh
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, final, runtime_checkable
 
 import jax
@@ -174,6 +175,16 @@ class Chooser:
     def own(self, models: Any, action: Array) -> Any:
         """The state of one action's model."""
         return self._by_field(lambda stack: at(stack, action), models)
+
+    def apart(self, models: Any) -> list[Any]:
+        """Each action's state, on the host."""
+        return [self._by_field(itemgetter((n, ...)), models) for n in range(self.actions)]
+
+    def stacked(self, states: list[Any], shared_as_in: Any) -> Any:
+        def stack(*parts: Any) -> Any:
+            return np.stack(parts[:-1])
+
+        return self._by_field(stack, *states, shared_as_in)
 
     @property
     def parameters(self) -> int:

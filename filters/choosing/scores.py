@@ -9,8 +9,8 @@ Its mean is the policy's value if either p or m is right. Each row is scored bef
 so the errors of the scores are uncorrelated, and their mean has the usual standard error.
 """
 
-from collections.abc import Iterable
-from typing import ClassVar, final
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -54,6 +54,11 @@ class ChoiceScoreboard(Scoreboard):
         shares, rewards, probabilities = jnp.split(means[:, 0, len(self.fields) :], 3, axis=1)
         actions = jnp.stack([shares, rewards / shares, probabilities], axis=-1)
         return Scores(table[:, 0], table[:, 1], jnp.zeros((), int), actions=actions)
+
+    def reshaped(self, tally: Any, carry: Callable[..., Any]) -> Tally:
+        plain, by_action = np.split(tally.sums, [len(self.fields)], axis=-1)
+        parts = (carry(part, 0.0) for part in np.split(by_action, 3, axis=-1))
+        return tally._replace(sums=np.concatenate([plain, *parts], axis=-1))
 
     def together(self, tallies: Iterable[Tally]) -> Scores:
         """The scores of several models, as if one had had all their rows."""

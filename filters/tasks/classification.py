@@ -4,7 +4,7 @@ The model's outputs are logits. Each member turns its belief about them into pro
 are less extreme the less sure it is, and the forecast is their weighted mean.
 """
 
-from typing import final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from filters.arrays import Flag, PerMember, PerRow, across, apply
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import AbstractClassLikelihood, Bernoulli, Categorical
-from filters.models import AbstractModel
+from filters.models import AbstractModel, Rescaling
 from filters.prequential import ClassScoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
 from filters.tuning.bank import Member, Mixture
@@ -31,6 +31,7 @@ _MEMBERS = (
     Member(q=1.5, anchored=False),
 )
 _LEAST_PROBABILITY = 1e-9
+_FAR_BEHIND = 1e30  # in logits
 
 
 @final
@@ -61,8 +62,17 @@ def _of_label(probabilities: Float[Array, "n k classes"], y: PerRow) -> Float[Ar
     return jnp.where(classes[None, None] == y[:, None, None], probabilities, 0.0).sum(-1)
 
 
+class Dormant(NamedTuple):
+    """1 for each class that was added to a learned model, until its first label.
+
+    It is forecast as if it had come once, and takes nothing from the odds among the others.
+    """
+
+    classes: Float[Array, " classes"]
+
+
 @final
-class Classification(AbstractTask[None]):
+class Classification(AbstractTask[Dormant | None]):
     """Learns the classes of a `likelihood`."""
 
     likelihood: AbstractClassLikelihood
@@ -81,27 +91,43 @@ class Classification(AbstractTask[None]):
     def filter(self, model: AbstractModel) -> Filter:
         return Filter(model, self.likelihood)
 
-    def forecast(self, target: None, moments: Moments, mixture: Mixture) -> ClassForecast:
+    def init(self, members: int) -> Dormant | None:
+        return Dormant(jnp.zeros(self.outputs)) if self.outputs > 1 else None
+
+    def observe(
+        self, target: Dormant | None, message: LabelledRows
+    ) -> tuple[Dormant | None, Rescaling]:
+        if target:
+            is_label = message.y[:, None] == jnp.arange(self.outputs, dtype=float)[None]
+            target = Dormant(jnp.where((is_label & message.mask[:, None]).any(0), 0.0, *target))
+        return target, Rescaling.identity(self.outputs)
+
+    def forecast(self, target: Dormant | None, moments: Moments, mixture: Mixture) -> ClassForecast:
+        if target:
+            moments = moments._replace(mean=moments.mean - _FAR_BEHIND * target.classes[None, None])
         members = jax.vmap(jax.vmap(self.likelihood.probabilities), out_axes=1)(*moments)
+        if target:
+            shares = target.classes / (mixture.step + self.outputs)
+            members = (1 - shares.sum()) * members + shares[None, None]
         members = _LEAST_PROBABILITY + (1 - _LEAST_PROBABILITY * self.likelihood.classes) * members
         mixed = (members * mixture.weights[None, :, None]).sum(1)
         return ClassForecast(mixed, members, jnp.full(len(mixed), mixture.step))
 
     def update(
         self,
-        target: None,
+        target: Dormant | None,
         model: AbstractModel,
         beliefs: AbstractBelief,
         message: LabelledRows,
         shock: Flag,
-    ) -> tuple[None, AbstractBelief]:
+    ) -> tuple[Dormant | None, AbstractBelief]:
         rows = WeightedRows(message.x, message.y, message.mask.astype(float), message.draft)
 
         def teach(belief: AbstractBelief, scatter: Array) -> AbstractBelief:
             return self.filter(model).update_on(belief, rows._replace(scatter=scatter))
 
         work = message.work(beliefs, self.outputs)
-        return None, across(teach, work)(beliefs, message.scatter_of(beliefs))
+        return target, across(teach, work)(beliefs, message.scatter_of(beliefs))
 
 
 def _binary(options: TaskOptions) -> Classification:

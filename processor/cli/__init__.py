@@ -9,6 +9,7 @@ import typer
 
 from processor import compute
 from processor.cli.check import check
+from processor.cli.dead_letters import dead_letters
 from processor.cli.evaluate import evaluate
 from processor.cli.local import broker, demo
 from processor.cli.messages import replay, schema
@@ -29,6 +30,7 @@ for _command in (demo, run, check, serve, evaluate, replay, watch, dashboard, br
     app.command()(_command)
 app.add_typer(produce, name="produce")
 app.add_typer(models, name="models")
+app.add_typer(dead_letters, name="dead-letters")
 
 
 def main() -> None:

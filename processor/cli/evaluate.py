@@ -222,11 +222,13 @@ def _write(
     export: Path | None,
 ) -> None:
     from processor.state import write_models
-    from processor.tools.evaluation.written import settings_text
+    from processor.tools.evaluation.written import settings_text, with_checkpoints
 
     if config:
         with _writing(config):
-            config.write_text(settings_text(name, evaluation.keys, cluster), encoding="utf-8")
+            config.write_text(
+                settings_text(name, with_checkpoints(evaluation.keys), cluster), encoding="utf-8"
+            )
     if export:
         with _writing(export):
             write_models(export, evaluation.models)

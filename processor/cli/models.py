@@ -3,13 +3,15 @@
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
 
-from processor.cli.options import BootstrapServers, Config
+from processor.cli.options import BootstrapServers, Config, Yes
+from processor.cli.showing import confirm, print_table, showing_progress
 from processor.logs import printable
 from processor.settings import Settings, load_settings
 from producers.errors import DriftlineError
@@ -18,13 +20,17 @@ if TYPE_CHECKING:
     from processor.learning.model import Model
     from processor.runtime.store import ModelStore
 
-models = typer.Typer(help="See, save, load and discard stored models.", no_args_is_help=True)
+models = typer.Typer(help="See, save, load, mend and discard stored models.", no_args_is_help=True)
 
 StreamName = Annotated[str, typer.Argument(help="One of its streams.", show_default=False)]
 File = Annotated[Path, typer.Argument(help="A safetensors file.", show_default=False)]
 OnlyKeys = Annotated[
     list[str] | None, typer.Option("--key", help="Only this key's model. May be repeated.")
 ]
+
+
+def _time(flag: str, meaning: str) -> Any:
+    return typer.Option(flag, metavar="TIME", help=f"{meaning} ISO 8601, by default in UTC.")
 
 
 @models.command("list")
@@ -42,7 +48,7 @@ def list_models(
         summaries = ({"stream": name, **model.summary()} for name, model in found)
         sys.stdout.buffer.writelines(orjson.dumps(each) + b"\n" for each in summaries)
     elif rows := [_row(name, model) for name, model in found]:
-        _print_table([("STREAM", "KEY", "MESSAGES", "ROWS", "RECENT LOSS", "BASELINE"), *rows])
+        print_table([("STREAM", "KEY", "MESSAGES", "ROWS", "RECENT LOSS", "BASELINE"), *rows])
     else:
         typer.echo(f"{settings.name!r} has no stored models yet.", err=True)
 
@@ -106,16 +112,87 @@ def reset(
     config: Config,
     stream: StreamName,
     keys: OnlyKeys = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even in a terminal.")] = False,
+    yes: Yes = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Discard a stream's models, and keep its place in the input. Its workers must be stopped."""
     with _store(load_settings(config, bootstrap_servers), stream) as store:
-        if not yes and sys.stdin.isatty():
-            what = f"{len(keys)} model(s)" if keys else "every model"
-            typer.confirm(f"Discard {what} of stream {stream!r}?", abort=True, err=True)
+        what = f"{len(keys)} model(s)" if keys else "every model"
+        confirm(f"Discard {what} of stream {stream!r}?", yes)
         count = store.reset(keys)
     typer.echo(f"Discarded {count:,} model(s) of stream {stream!r}.", err=True)
+
+
+@models.command()
+def migrate(
+    config: Config,
+    stream: StreamName,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    yes: Yes = False,
+    bootstrap_servers: BootstrapServers = None,
+) -> None:
+    """Bring what is stored to today's features, classes and partitions. Stop the workers first."""
+    settings = load_settings(config, bootstrap_servers).only(stream)
+    from processor.runtime.migrating import Migrating
+
+    with _store(settings, stream) as store:
+        with showing_progress() as show:
+            job = Migrating(store, settings, show)
+        if not job.changes:
+            typer.echo(f"Stream {stream!r} already fits its settings.", err=True)
+            return
+        lines = [f"For the {job.extent} of stream {stream!r}:", *(f"- {c}" for c in job.changes)]
+        typer.echo("\n".join(map(printable, lines)))
+        if not dry_run:
+            confirm("Store the result?", yes)
+            job.commit()
+        typer.echo("Nothing was changed." if dry_run else "Migrated.", err=True)
+
+
+@models.command()
+def unlearn(
+    config: Config,
+    stream: StreamName,
+    start: Annotated[str | None, _time("--from", "The time of the first record.")] = None,
+    end: Annotated[str | None, _time("--to", "The time before which they end.")] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="FIELD=VALUE", help="Only the rows that have this value.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    yes: Yes = False,
+    bootstrap_servers: BootstrapServers = None,
+) -> None:
+    """Make the models what they would be had some records never come. Stop the workers first."""
+    if (start, end, where) == (None, None, None):
+        raise DriftlineError("say which records, with --from and --to, or --where, or both")
+    times = _milliseconds(start, "--from"), _milliseconds(end, "--to")
+    if times[0] is not None and times[1] is not None and times[0] >= times[1]:
+        raise DriftlineError("--to must be later than --from")
+    field, _, value = (where or "").partition("=")
+    if where is not None and not (field and value):
+        raise DriftlineError("--where takes FIELD=VALUE, such as customer=17")
+    settings = load_settings(config, bootstrap_servers).only(stream)
+    from processor.runtime.unlearning import Unlearning
+
+    with _store(settings, stream) as store:
+        with showing_progress() as show:
+            job = Unlearning(store, settings, *times, (field, value) if where else None, show)
+        typer.echo(job.summary, err=True)
+        if job.is_needed and not dry_run:
+            confirm("Store the result?", yes)
+            job.commit()
+            typer.echo(f"Unlearned. {job.copies if where else ''}".strip(), err=True)
+
+
+def _milliseconds(text: str | None, flag: str) -> int | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        example = "such as 2025-03-26T12:00+01:00"
+        raise DriftlineError(f"{flag} {text!r} is not an ISO 8601 time, {example}") from None
+    return round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
 def _store(settings: Settings, stream: str) -> AbstractContextManager["ModelStore"]:
@@ -145,10 +222,3 @@ def _row(stream: str, model: "Model") -> tuple[str, ...]:
         f"{summary['rows_seen']:,}",
         *("-" if value is None else f"{loss} {value:.4g}" for value in losses),
     )
-
-
-def _print_table(rows: list[tuple[str, ...]]) -> None:
-    """Plain columns, which suit `grep`, and which Rich would take long over for 100,000 rows."""
-    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())

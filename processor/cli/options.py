@@ -23,6 +23,7 @@ BootstrapServers = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", help="Kafka's address, which wins over the settings."),
 ]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even in a terminal.")]
 TABLE_FORMATS = "CSV, TSV, JSON Lines or Parquet; may be compressed."
 TablePath = Annotated[Path, typer.Argument(metavar="FILE", help=TABLE_FORMATS)]
 StreamOfConfig = Annotated[

@@ -1,10 +1,13 @@
-"""The audit trail in reports: each late label beside what its event was served."""
+"""What reports say of single rows: labels beside the forecasts that they were served."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from processor.engine.runner import Results
 from processor.learning.blueprint import Blueprint
+from processor.messages.schemas import LastRow
 
 Trail = list[dict[str, Any]]  # a report's `late_labels`
 
@@ -34,6 +37,23 @@ def late_labels(blueprint: Blueprint, results: Results, chosen: Sequence[int]) -
             }
         )
     return trails
+
+
+def last_rows(blueprint: Blueprint, results: Results, chosen: Sequence[int]) -> LastRow | None:
+    """For `documents.render`. They are for drawing, so half their digits will do."""
+    if blueprint.parts.task.outputs or blueprint.parts.task.classes:
+        return None
+    jobs: list[Any] = [results.learned[n] for n in chosen]
+    places = [
+        results.first_rows[n] + len(job.labels) - 1 for n, job in zip(chosen, jobs, strict=True)
+    ]
+    forecast = blueprint.program.served.unflatten(results.forecasts[places]).forecast
+    with np.errstate(over="ignore"):
+        short: Any = {
+            n: getattr(forecast, n).astype(np.float32) for n in ("mean", "lower", "upper")
+        }
+    labels: Any = np.array([job.labels[-1] for job in jobs], float)
+    return LastRow.model_construct(label=labels, **short)
 
 
 def ever_shorter(trail: Trail | None) -> Iterator[Trail | None]:

@@ -78,6 +78,9 @@ class Timeline(Generic[Item]):
     def add(self, item: Item, source: int, now: int) -> None:
         self._since[source][item] = now
 
+    def since(self, item: Item, source: int) -> int:
+        return self._since[source][item]
+
     def remove(self, item: Item, source: int) -> None:
         del self._since[source][item]
 

@@ -94,6 +94,9 @@ class EarlyLabels(StateSection):
             label = self.labels.get(ticket)
             yield orjson.dumps(ticket), _encode(label) if label else None
 
+    def everything(self) -> Iterator[tuple[bytes, bytes]]:
+        return ((orjson.dumps(ticket), _encode(label)) for ticket, label in self.labels.items())
+
     def changed_bytes(self) -> int:
         return len(self._changed) * self.quoted_bytes // 4
 

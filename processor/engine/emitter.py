@@ -138,8 +138,9 @@ class Emitter:
             envelope = self._envelope_of("report", [results.learned[n] for n in chosen])
             memories = [results.memories[n] for n in chosen]
             standing = self._blueprint.standing(results.summaries[chosen], memories, brief)
-            late = late_labels and Each(late_labels)
-            return render(Report.model_construct(**envelope, **vars(standing), late_labels=late))
+            envelope["late_labels"] = late_labels and Each(late_labels)
+            envelope["last_row"] = audit.last_rows(self._blueprint, results, chosen)
+            return render(Report.model_construct(**envelope, **vars(standing)))
 
         due = np.flatnonzero(summary.step % self._blueprint.settings.report_every == 0).tolist()
         if not due:

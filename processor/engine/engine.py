@@ -61,11 +61,7 @@ class Engine:
 
     def open(self, stream: str, partition: int) -> Shard:
         """An empty shard, in place of any earlier one for that partition."""
-        target = self._streams[stream]
-        target.shards[partition] = Shard(stream, partition, target.homes, target.blueprint)
-        if target.statistics.health:
-            target.statistics.health.start_afresh()
-        return target.shards[partition]
+        return self._streams[stream].open(partition)
 
     def close(self, stream: str, partition: int) -> None:
         self._streams[stream].shards.pop(partition, None)
@@ -153,3 +149,4 @@ class Engine:
             raise DriftlineError(f"stream {stream!r} has no room for more; raise `max_models`")
         models.put(model)
         shard.await_first_record()
+        shard.forget_history()

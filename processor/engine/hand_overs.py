@@ -24,7 +24,6 @@ from processor.state import entries
 from producers.records import Output, Record
 
 _SERVED = ("driftline-served", b"1")
-_ORPHAN = "driftline-orphan"
 
 
 class HandOver(NamedTuple):
@@ -52,6 +51,14 @@ def addressed(value: bytes, key: str | None, topic: str, homes: int) -> Output:
     return Output(topic, routing.home(key, homes), key.encode() if key else None, value, [_SERVED])
 
 
+def sent_on(record: Record, value: bytes, key: str | None, home: int) -> Output:
+    """A hand-over with another value or partition, which keeps its time."""
+    was = routing.original(record)
+    event = Record(was.topic, was.partition, was.offset, was.timestamp, None, value)
+    forwarded = routing.as_redriven(routing.forward(event, key, record.topic, home))
+    return forwarded._replace(headers=[*forwarded.headers, _SERVED])
+
+
 def is_hand_over(record: Record) -> bool:
     """For a record of a repartition topic."""
     return _SERVED in record.headers
@@ -70,10 +77,12 @@ def unpack(blueprint: Blueprint, record: Record, homes: int) -> HandOver:
 
 
 def for_second_look(forwarded: Output, why: RefusalError) -> Output:
-    return forwarded._replace(headers=[*forwarded.headers, (_ORPHAN, str(why).encode())])
+    return forwarded._replace(
+        headers=[*forwarded.headers, (routing.SECOND_LOOK, str(why).encode())]
+    )
 
 
 def first_refusal(forwarded: Record) -> RefusalError | None:
     """What a label was told the first time, if this is its second look."""
-    detail: Any = dict(forwarded.headers).get(_ORPHAN)
+    detail: Any = dict(forwarded.headers).get(routing.SECOND_LOOK)
     return detail and RefusalError(Reason.ORPHAN_LABEL, detail.decode(errors="replace"))

@@ -119,6 +119,13 @@ class Journal(StateSection):
         changes, self._changes = self._changes, []
         return changes
 
+    def everything(self) -> Iterable[tuple[bytes, bytes]]:
+        """A fresh snapshot has it all."""
+        return ()
+
+    def forget_changes(self) -> None:
+        self._trails.clear()
+
     def changed_bytes(self) -> int:
         return (
             self._unwritten_rows

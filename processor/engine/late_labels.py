@@ -268,12 +268,10 @@ class WaitingEvents(StateSection):
     def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
         changed, self._changed = self._changed, set()
         for ticket in changed:
-            entry = None
-            if event := self.events.get(ticket):
-                entry = self._encode(event)
-            elif trace := self._traces.get(ticket):
-                entry = entries.pack({"sequence": trace[0], "fate": trace[1]})
-            yield orjson.dumps(ticket), entry
+            yield self._entry(ticket) if self.knows(ticket) else (orjson.dumps(ticket), None)
+
+    def everything(self) -> Iterator[tuple[bytes, bytes]]:
+        return map(self._entry, (*self.events, *self._traces))
 
     def forget_changes(self) -> None:
         self._changed.clear()
@@ -308,6 +306,12 @@ class WaitingEvents(StateSection):
                 detail = f"its prediction could overflow, as a feature is beyond ±{largest:g}"
                 raise RefusalError(Reason.NON_FINITE_RESULT, detail)
 
+    def _entry(self, ticket: Ticket) -> tuple[bytes, bytes]:
+        if event := self.events.get(ticket):
+            return orjson.dumps(ticket), self._encode(event)
+        sequence, fate = self._traces[ticket]
+        return orjson.dumps(ticket), entries.pack({"sequence": sequence, "fate": fate})
+
     def _encode(self, event: WaitingEvent) -> bytes:
         facts = {
             "sequence": event.sequence,
@@ -317,6 +321,8 @@ class WaitingEvents(StateSection):
         }
         if not isinstance(event.id, str):
             facts["id"] = event.id
+        if event.clock != self._blueprint.settings.source_of(event.source.partition):
+            facts["clock"] = event.clock  # It has moved.
         if event.label:
             facts |= {"label": event.label.value, "label_source": event.label.source[:4]}
         return entries.pack(facts, event.served or b"")
@@ -330,7 +336,7 @@ class WaitingEvents(StateSection):
             facts["sequence"],
             facts.get("id", event_id),
             source := _stored_source(facts["source"]),
-            self._blueprint.settings.source_of(source.partition),
+            self._blueprint.settings.source_of(facts.get("clock", source.partition)),
             facts["since"],
             load_row(self._blueprint, facts),
             self._blueprint.usable(served),

@@ -37,14 +37,17 @@ class Progress(StateSection):
     def changes(self) -> Iterator[tuple[bytes, bytes]]:
         if self.has_moved:
             self.has_moved = False
-            facts = {
-                "offsets": self.offsets,
-                "topic_ids": self.topic_ids,
-                "clock": self._blueprint.settings.clock,
-                "clocks": [(source, *astuple(clock)) for source, clock in self.clocks.items()],
-                "first_record": self.first_record,
-            }
-            yield b"", entries.pack(facts)
+            yield from self.everything()
+
+    def everything(self) -> Iterator[tuple[bytes, bytes]]:
+        facts = {
+            "offsets": self.offsets,
+            "topic_ids": self.topic_ids,
+            "clock": self._blueprint.settings.clock,
+            "clocks": [(source, *astuple(clock)) for source, clock in self.clocks.items()],
+            "first_record": self.first_record,
+        }
+        yield b"", entries.pack(facts)
 
     @staticmethod
     def after_reset(entry: Entry) -> bytes:

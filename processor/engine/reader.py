@@ -18,7 +18,7 @@ class ModelReader:
     def __init__(self) -> None:
         self._chunker = entries.Chunker()
         self._settings: bytes | None = None
-        self._journals: dict[str | None, dict[bytes, bytes | None]] = defaultdict(dict)
+        self._journals: dict[str | None, dict[bytes, bytes]] = defaultdict(dict)
 
     def add(self, key: bytes | None, value: bytes | None) -> tuple[str | None, bytes | None] | None:
         """The key and snapshot that this record completes, if any. A deleted model has None."""
@@ -26,8 +26,10 @@ class ModelReader:
         kind, item = entries.split_name(name)
         if kind == SETTINGS:
             self._settings = entry
-        elif kind == JOURNAL:
+        elif kind == JOURNAL and entry:
             self._journals[Journal.model_of(item)][item] = entry
+        elif kind == JOURNAL:
+            self._journals[Journal.model_of(item)].pop(item, None)
         return (Residents.model_of(item), entry) if kind == MODEL else None
 
     def decode(self, key: str | None, snapshot: bytes) -> Model:
@@ -45,7 +47,7 @@ class ModelReader:
         blueprint, resident = model.blueprint, Resident(model.state, model.memory)
         journal = Journal(blueprint, partitions=1)
         for item, entry in self._journals[model.key].items():
-            journal.load(item, entries.unpack(entry) if entry else None)
+            journal.load(item, entries.unpack(entry))
         journal.replay({model.key: resident}, strictly=False)
         return Model(
             model.key, blueprint, blueprint.program.arrays(resident.state), resident.memory

@@ -94,9 +94,10 @@ class Residents(StateSection):
     def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
         changed, self.changed, self._created = self.changed, set(), 0
         for key in changed:
-            resident = self.by_key.get(key)
-            entry = snapshots.encode(self.get(key), resident.active) if resident else None
-            yield (key or "").encode(), entry
+            yield self._entry(key) if key in self.by_key else ((key or "").encode(), None)
+
+    def everything(self) -> Iterator[tuple[bytes, bytes]]:
+        return map(self._entry, self.by_key)
 
     def forget_changes(self) -> None:
         self.changed.clear()
@@ -121,6 +122,9 @@ class Residents(StateSection):
                 f"this partition already holds its share of `max_models`, {self.limit:,}; "
                 "raise that setting, or set `idle_timeout` to forget idle keys",
             )
+
+    def _entry(self, key: str | None) -> tuple[bytes, bytes]:
+        return (key or "").encode(), snapshots.encode(self.get(key), self.by_key[key].active)
 
     def _create(self, key: str | None) -> Resident:
         self.require_room(key)

@@ -17,6 +17,8 @@ from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
 from producers.records import Output, Record
 
 _ORIGIN = "driftline-origin"
+_REDRIVEN = ("driftline-redriven", b"1")
+SECOND_LOOK = "driftline-orphan"
 
 
 def home(key: str | None, partitions: int) -> int:
@@ -59,3 +61,13 @@ def original(record: Record) -> Record:
         return Record(*place, record.key, value, record.headers)
     except (KeyError, TypeError, ValueError, zlib.error):
         return record
+
+
+def as_redriven(forwarded: Output) -> Output:
+    return forwarded._replace(headers=[*forwarded.headers, _REDRIVEN])
+
+
+def is_copy(arrived: Record) -> bool:
+    """Whether a record of a repartition topic is simply one of the input, on its way home."""
+    names = dict(arrived.headers)
+    return _ORIGIN in names and _REDRIVEN[0] not in names and SECOND_LOOK not in names

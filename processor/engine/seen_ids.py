@@ -65,6 +65,11 @@ class SeenIds(StateSection):
             self._number += 1
             yield b"%d" % (self._number - 1), entries.pack({"ids": unwritten})
 
+    def everything(self) -> Iterator[tuple[bytes, bytes]]:
+        places = ((ticket, source) for ticket, (source, _) in self.tickets.items())
+        if ids := [(*each, source, self._timeline.since(each, source)) for each, source in places]:
+            yield b"0", entries.pack({"ids": ids})
+
     def changed_bytes(self) -> int:
         return 64 * len(self._unwritten)
 

@@ -1,10 +1,11 @@
 """All the state of one partition of one stream, and its way to and from the state topic."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, final
 
 from processor.engine.clocks import Clock
 from processor.engine.early_labels import EarlyLabels
+from processor.engine.history import CHECKPOINT, HISTORY, Checkpoints, History
 from processor.engine.journal import JOURNAL, Journal
 from processor.engine.late_labels import WaitingEvents
 from processor.engine.progress import Progress
@@ -24,6 +25,8 @@ SECTIONS: dict[bytes, type[StateSection]] = {
     b"event": WaitingEvents,
     b"early": EarlyLabels,
     b"seen": SeenIds,
+    CHECKPOINT: Checkpoints,
+    HISTORY: History,
     SETTINGS: SettingsInForce,
     b"progress": Progress,
 }
@@ -45,6 +48,8 @@ class Shard:
         self.early: EarlyLabels = self.sections[b"early"]
         self.seen: SeenIds = self.sections[b"seen"]
         self.progress: Progress = self.sections[b"progress"]
+        self.history: History = self.sections[HISTORY]
+        self._checkpoints: Checkpoints = self.sections[CHECKPOINT]
         self.clocks = self.progress.clocks
         self._label_topic = blueprint.settings.label_topic
         self._longest_jump = 1000 * blueprint.settings.longest_jump
@@ -68,6 +73,8 @@ class Shard:
         progress = self.progress
         for place in [place for place in progress.offsets if place.partition(":")[0] in remade]:
             del progress.offsets[place]
+        if any(place.topic in remade for place in self.history.ends):
+            self.forget_history()
         progress.has_moved |= not ids.items() <= progress.topic_ids.items()
         progress.topic_ids |= ids
 
@@ -88,6 +95,18 @@ class Shard:
         self.progress.has_moved |= self.progress.first_record is not None
         self.progress.first_record = None
 
+    def take_checkpoint(self) -> None:
+        contents = self._entries(kind for kind in SECTIONS if kind not in (CHECKPOINT, HISTORY))
+        self._checkpoints.add(self.history.begin_era(), contents)
+        self._checkpoints.keep_only(self.history.numbers)
+
+    def forget_history(self) -> None:
+        self.history.forget()
+        self._checkpoints.keep_only(set())
+
+    def continue_history_of(self, other: "Shard") -> None:
+        self.history = self.sections[HISTORY] = other.history
+
     def load(self, key: bytes | None, value: bytes | None) -> None:
         if (joined := self._chunker.join(key or b"", value)) is None:
             return
@@ -103,17 +122,17 @@ class Shard:
             if entry is not None:
                 self._faults[name] = str(error)
 
-    def finish_loading(self) -> None:
+    def finish_loading(self, wherever: bool = False) -> None:
+        """With `wherever`, a key need not be at home."""
         for name, fault in self._faults.items():
             stored = name.decode(errors="replace")
             raise self._unusable(f"the stored {stored!r} cannot be used: {fault}")
         for section in self.sections.values():
-            for key in section.model_keys():
+            for key in () if wherever else section.model_keys():
                 if home(key, self._partitions) != self.partition:
                     raise self._unusable(
                         f"the key {key!r} is stored here, but belongs in another partition: the "
-                        "topic has gained partitions, or `label_topic` was added or removed. "
-                        "`models export`, `reset` and `import` move the models"
+                        "topic has gained partitions, or `label_topic` was added or removed"
                     )
             section.finish_loading()
         if self._is_journaled:
@@ -121,18 +140,27 @@ class Shard:
                 self.journal.replay(self.models.by_key)
             except entries.DAMAGE as error:
                 raise self._unusable(f"the stored journal cannot be used: {error}") from None
+        if not self.history.is_stored and (self.models.by_key or self.waiting.events):
+            self.history.know_only(self.clocks.values())
+        self._checkpoints.keep_only(self.history.numbers)
         self.models.start_clocks(self.progress.first_record)
         self.early.meet(ticket for ticket, event in self.waiting.events.items() if not event.label)
         for source, clock in self.clocks.items():
             self.seen.expire(source, clock)
 
     def changed_records(self, whole: bool) -> Iterator[tuple[bytes, bytes | None]]:
-        self.sections[SETTINGS].is_due = bool(self.models.changed)
+        self.sections[SETTINGS].is_due = bool(self.models.changed or self.waiting.changed_bytes())
         if self._is_journaled:
             self.models.changed = self.journal.cover(self.models.changed, self.models.by_key, whole)
         for kind, section in self.sections.items():
             for item, entry in section.changes():
                 yield from self._chunker.split(entries.name_of(kind, item), entry)
+
+    def all_records(self) -> Iterator[tuple[bytes, bytes | None]]:
+        """For storing it afresh. Checkpoints that are stored already are not among them."""
+        chunker = entries.Chunker()
+        for name, entry in self._entries(SECTIONS):
+            yield from chunker.split(name, entry)
 
     def forget_changes(self) -> None:
         for section in self.sections.values():
@@ -141,10 +169,16 @@ class Shard:
     def changed_bytes(self) -> int:
         return sum(section.changed_bytes() for section in self.sections.values())
 
+    def _entries(self, kinds: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        for kind in kinds:
+            for item, entry in self.sections[kind].everything():
+                yield entries.name_of(kind, item), entry
+
     def _unusable(self, cause: str) -> DriftlineError:
         return DriftlineError(
             f"stream {self._stream!r}, partition {self.partition}: {cause}. Nothing was changed. "
-            "Put the old settings back, give the stream a new name, or discard what it has "
+            f"If the settings or partitions have changed, run `driftline models migrate CONFIG "
+            f"{self._stream}`. Otherwise give the stream a new name, or discard what it has "
             f"learned with `driftline models reset CONFIG {self._stream}`"
         )
 

@@ -7,7 +7,7 @@
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, final
 
@@ -22,13 +22,14 @@ from processor.engine.join import Join, Label, Refused
 from processor.engine.late_labels import tickets_of
 from processor.engine.runner import Job, Runner
 from processor.engine.shard import Shard
+from processor.engine.unwanted import GONE
 from processor.features import UNCLAIMED
 from processor.learning.blueprint import Blueprint
 from processor.messages.decoder import SKIPPED, Decoder
 from processor.messages.parser import Examples
 from processor.refusals import Reason, RefusalError
 from processor.settings import Settings
-from producers.records import Output, Record
+from producers.records import Output, Record, TopicPartition
 
 _FEW_ROWS = 8
 _OUTCOMES = (Refused, Output)
@@ -55,6 +56,14 @@ class Stream:
         self._looks_twice = looks_twice
         self._emitter = Emitter(settings, name, self.blueprint)
         self.statistics = self._emitter.statistics
+        self.sieve: Callable[..., Any] | None = None  # for unlearning: what becomes of a message
+        self._awaits_checkpoint: Shard | None = None
+
+    def open(self, partition: int) -> Shard:
+        self.shards[partition] = Shard(self.name, partition, self.homes, self.blueprint)
+        if self.statistics.health:
+            self.statistics.health.start_afresh()
+        return self.shards[partition]
 
     def process(self, records: Iterable[Record]) -> tuple[list[Output], bool]:
         """The outputs, in the order of their causes, and whether they are all there are."""
@@ -71,6 +80,10 @@ class Stream:
                 self.shards[routing.home(job.key, self.homes)].journal.add(runner.resolved(job))
         for shard in self.shards.values():
             shard.waiting.keep_forecasts(runner.forecasts)
+            shard.history.note_taken()
+        if self._awaits_checkpoint:
+            self._awaits_checkpoint.take_checkpoint()
+            self._awaits_checkpoint = None
         outputs = [
             emitted.get(step) if type(step) is Job else self._output(step) for step in join.agenda
         ]
@@ -79,6 +92,7 @@ class Stream:
     def _take(self, records: Iterable[Record], join: Join) -> bool:
         """Decode, route and join labels. Says whether it finished."""
         label_topic, has_timeouts = self.settings.label_topic, self.settings.longest_timeout > 0
+        keeps_checkpoints = self.settings.checkpoint_every
         for arrived in records:
             is_label = arrived.topic == label_topic
             reader = self.shards[0 if is_label else arrived.partition]
@@ -87,7 +101,14 @@ class Stream:
                 continue  # the restored state has had it already
             if join.rows_left < 0 or len(join.agenda) > join.most_steps:
                 return False
-            record, key, message, time, home = self._decode_and_route(arrived, reader, is_label)
+            record, key, message, time, home = self._decode_and_route(arrived, reader)
+            if self.sieve and (message := self.sieve(arrived, record, key, message, home)) is GONE:
+                reader.progress.offsets[place] = arrived.offset + 1
+                continue
+            is_home = type(message) is not Output
+            if keeps_checkpoints and is_home and home.history.needs_checkpoint(record):
+                self._awaits_checkpoint = home
+                return False
 
             # What was due by this record's time happens first.
             source = 0 if label_topic else record.partition
@@ -97,11 +118,15 @@ class Stream:
                 if is_timed and not join.let_time_run_out(shard, source):
                     return False
             reader.progress.offsets[place] = arrived.offset + 1
+            if is_home and (arrived is record or routing.is_copy(arrived)):
+                home.history.taken.append(record)
+            elif is_home:
+                self._note_repeat(arrived, record, home)
 
             self.statistics.messages += arrived.topic != self.repartition_topic
             if clock.doubted is not None and clock.doubted == time:
                 self.statistics.doubted_timestamps += 1
-            if home is not reader or type(message) is Output:
+            if home is not reader or not is_home:
                 self.statistics.forwarded += 1
             if type(message) in _OUTCOMES:
                 join.agenda.append(message)
@@ -113,8 +138,14 @@ class Stream:
                 return False
         return True
 
+    def _note_repeat(self, arrived: Record, record: Record, home: Shard) -> None:
+        """A second look can have found only a hand-over, so without any a replay needs none."""
+        place = TopicPartition(arrived.topic, arrived.partition)
+        if not hand_overs.first_refusal(arrived) or place in home.history.ends:
+            home.history.taken.append(Record(*place, arrived.offset, record.timestamp, None, None))
+
     def _decode_and_route(
-        self, arrived: Record, reader: Shard, is_label: bool
+        self, arrived: Record, reader: Shard
     ) -> tuple[Record, str | None, Any, int | None, Shard]:
         """The user's record, with its key, message and time, and the shard that is to have it.
 
@@ -122,6 +153,7 @@ class Stream:
         """
         is_forwarded = arrived.topic == self.repartition_topic
         record = routing.original(arrived) if is_forwarded else arrived
+        is_label = record.topic == self.settings.label_topic
         decoder = self._labels if is_label else self._events
         key, message, time = None, None, None if self._goes_by_event else record.timestamp
         try:
@@ -134,7 +166,7 @@ class Stream:
             message = decoder.message(record)
             if self._goes_by_event:
                 time = decoder.time(message)
-            if is_forwarded and hand_overs.first_refusal(arrived):
+            if is_forwarded and arrived is not record and not routing.is_copy(arrived):
                 time = None  # The clock has had it.
             if is_label or message is SKIPPED:  # A label's home is its reader.
                 return record, key, message, time, reader
@@ -205,12 +237,34 @@ class Stream:
         record = routing.original(arrived) if arrived.topic == self.repartition_topic else arrived
         if not self._goes_by_event:
             return record.timestamp
-        decoder = self._labels if arrived.topic == self.settings.label_topic else self._events
+        decoder = self._labels if record.topic == self.settings.label_topic else self._events
         with suppress(RefusalError):
             if record.topic == self.repartition_topic and hand_overs.is_hand_over(record):
                 return hand_overs.unpack(self.blueprint, record, self.homes).time
             return decoder.time(decoder.message(record))
         return None
+
+    def redriven(self, record: Record, key: str | None) -> Output:
+        """A refused record, ready to go through again, unless it is refused still.
+
+        `key` stands for a Kafka key that the record no longer has.
+        """
+        is_label, parser = record.topic == self.settings.label_topic, self.blueprint.parser
+        decoder = self._labels if is_label else self._events
+        if (message := decoder.message(record)) is SKIPPED:
+            raise RefusalError(Reason.TOMBSTONE, "it is a delete, and would be skipped")
+        if self._goes_by_event:
+            decoder.time(message)
+        if is_label:
+            key = self._labels_in(message, record)[1] or key
+        elif self._uses_key_fields:
+            key = decoder.field_key(parser.events(message))
+        elif not (self._uses_kafka_key and key and record.key is None):
+            key = decoder.kafka_key(record.key, record.headers) if self._uses_kafka_key else None
+        if not is_label and not (rows := parser.parse(message)).labels:
+            self._emitter.require_room(rows, 0)
+        home = routing.home(key, self.homes)
+        return routing.as_redriven(routing.forward(record, key, self.repartition_topic, home))
 
     def learn_columns(self, columns: Mapping[str, list[Any]]) -> bool:
         """Learn each row as a message of its own, with no reports, where that is plain sailing.

@@ -1,8 +1,8 @@
 """Sparse effects, dense filters and their blend, learned by `filters.auto.AutoLearner`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from processor.documents import Each
 from processor.estimators import auto_arrays
-from processor.parts import Document, Estimator, Feature, Task
+from processor.parts import Document, Estimator, Feature, Task, label_sources
 
 if TYPE_CHECKING:
     from jax import Array
@@ -35,6 +35,7 @@ class Auto(Estimator):
     row_counts = (1, 64, 1024)  # Each is slow to compile, and padding costs little.
     arrays, forecast_arrays, growing = auto_arrays.STATE, auto_arrays.FORECAST, auto_arrays.GROWING
     shared = ("cells", "memory")
+    padded_forecast_arrays = ("workings.unusual",)
 
     class Posterior(Document):
         parameters: int = Field(ge=0, lt=2**53)
@@ -57,7 +58,7 @@ class Auto(Estimator):
         widths = defaultdict(int, {name: kind.width for name, kind in features.items()})
         kind_of_label = "count" if task.least == 0 else "regression"
         self._options: dict[str, Any] = {
-            "task": "multiclass" if task.classes else kind_of_label,
+            "task": settings.task if task.classes else kind_of_label,
             "classes": len(task.classes),
             "numbers": widths["number"],
             "categories": widths["id"],
@@ -72,6 +73,11 @@ class Auto(Estimator):
             if kind != "time"
             for name in dict.fromkeys(feature.names(None))
         ]
+        self._given = [
+            features[kind].fields if kind in features else () for kind in ("number", "id")
+        ]
+        self._classes = task.classes if task.outputs else ()
+        self._effect = lru_cache(maxsize=4096)(self._name_effect)
         self._is_one_of_many = settings.has_keys
         self.signature = (settings.task, settings.has_keys, *self._options.items())
         # A few seconds of replay. A row's cost grows with its width and with the outputs.
@@ -119,13 +125,18 @@ class Auto(Estimator):
         return self.learner.appraise(state, x, mask)
 
     def merged(self, summaries: Any) -> Any:
+        import jax.numpy as jnp
+
         from filters.auto.loops import largest
 
         summary, cells = summaries
-        which, size, _ = effects = summary.effects
-        firsts = np.arange(len(which))[:, None] * len(self._effects) / len(which)
+        fields, size, uncertainty = summary.effects
+        actions = np.broadcast_to(np.arange(float(len(size)))[:, None, None], (*size.shape, 1))
+        fields = jnp.concatenate([fields, actions], axis=2).reshape(size.size, -1)
         best = largest(size.ravel(), size.shape[1])
-        effects = effects._make(part.ravel()[best] for part in (which + firsts, *effects[1:]))
+        effects = summary.effects._make(
+            [fields[best], size.ravel()[best], uncertainty.ravel()[best]]
+        )
         return summary._make([effects, *(part.mean(0) for part in summary[1:])]), cells[0]
 
     def summarize(self, state: Any) -> Any:
@@ -133,15 +144,18 @@ class Auto(Estimator):
 
     def describe(self, summaries: Any, memories: Sequence[Any], brief: bool) -> Document:
         summary, cells = summaries
-        index, size, uncertainty = summary.effects
+        numbered, size, uncertainty = summary.effects
+        # As bytes, which are quick to look up.
+        packed = np.ascontiguousarray(numbered.swapaxes(0, 1), np.int32)
+        by_rank = packed.view(f"V{4 * packed.shape[2]}")[..., 0].tolist()
         effects = [
             Effect.model_construct(
-                name=Each([self._effects[at][0] for at in chosen]),
-                fields=Each([self._effects[at][1] for at in chosen]),
+                name=Each([name for name, _ in named]),
+                fields=Each([fields for _, fields in named]),
                 size=size[:, rank],
                 uncertainty=uncertainty[:, rank],
             )
-            for rank, chosen in enumerate(index.astype(int).T.tolist())
+            for rank, named in enumerate([*map(self._effect, each)] for each in by_rank)
         ]
         fields: dict[str, Any] = dict.fromkeys(self.Posterior.model_fields) | {
             "parameters": cells.astype(int),
@@ -151,8 +165,48 @@ class Auto(Estimator):
         }
         return self.Posterior.model_construct(**fields)
 
+    def effects(self, state: Any) -> list[tuple[str, float, float]]:
+        names = self.learner.field_names(self._names)
+        found = zip(*(part.tolist() for part in self._all_effects(state)), strict=True)
+        return [
+            (" × ".join(names[int(at)] for at in fields if at >= 0), size, uncertainty)
+            for fields, size, uncertainty in found
+            if size > 0
+        ]
+
     @cached_property
-    def _effects(self) -> list[tuple[str, tuple[str, ...]]]:
-        effects = self.learner.effect_names(self._names)
-        owners = [f"{action}:" for action in self._actions] or [""]
-        return [(owner + " × ".join(fields), fields) for owner in owners for fields in effects]
+    def _all_effects(self) -> Any:
+        import jax
+
+        return jax.jit(self.learner.effects)
+
+    def usual_rows(self, state: Any) -> np.ndarray:
+        return np.asarray(state.sample.as_given)[:-1][: int(state.sample.seen)]
+
+    def carrier(self, old: Any) -> Callable[[Sequence[Any]], list[Any]]:
+        from filters.auto.reshaping import Layout, Reshaping
+
+        before, after = (Layout.of(each.learner.model, *each._given) for each in (old, self))
+        reshaping = Reshaping(before, after, label_sources(old._classes, self._classes))
+
+        def carry(states: Sequence[Any]) -> list[Any]:
+            tables = reshaping.tables(states[0])
+            return [reshaping(state, tables) for state in states]
+
+        return carry
+
+    def set_apart(self, state: Any, others: Sequence[Any]) -> Any:
+        """Its keys start in the middle of the widest gap between those of the others."""
+        epochs = np.sort([other.epoch % 2**32 for other in others])
+        gaps = np.diff(epochs, append=epochs[0] + 2**32)
+        start = np.asarray((epochs[gaps.argmax()] + gaps.max() // 2) % 2**32)
+        return state._replace(step=start, epoch=start)
+
+    def _name_effect(self, packed: bytes) -> tuple[str, tuple[str, ...]]:
+        numbers, names = (
+            np.frombuffer(packed, np.int32).tolist(),
+            self.learner.field_names(self._names),
+        )
+        owner = f"{self._actions[numbers.pop()]}:" if self._actions else ""
+        fields = tuple(names[at] for at in numbers if at >= 0)
+        return owner + " × ".join(fields), fields

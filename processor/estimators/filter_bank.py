@@ -1,6 +1,6 @@
 """A linear model or a small network, learned by the bank of filters in `filters.Learner`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from itertools import compress, pairwise
 from typing import TYPE_CHECKING, Annotated, Any, final
@@ -11,7 +11,7 @@ from pydantic import Field
 from processor import keys
 from processor.documents import Each
 from processor.keys import SHAPE
-from processor.parts import Document, Estimator, Feature, Task, scaler_arrays, under
+from processor.parts import Document, Estimator, Feature, Task, label_sources, scaler_arrays, under
 from processor.refusals import MAX_LABEL, MAX_PARAMETERS, TOO_MANY_PARAMETERS
 
 if TYPE_CHECKING:
@@ -144,6 +144,28 @@ class FilterBank(Estimator):
         size = self.parameters
         columns = self._settings.rank or (size if size <= MOST_DENSE_PARAMETERS else 8)
         return 2**27 // (size * (32 + columns) * self.learner.task.outputs)
+
+    def usual_rows(self, state: Any) -> np.ndarray:
+        """It keeps no rows, so each number is spread evenly with the moments that it has had."""
+        spreads = np.tile(np.linspace(-1.7, 1.7, 32), (self._amounts, 1))
+        spreads = np.random.default_rng(0).permuted(spreads, axis=1).T
+        return state.features.mean + spreads * np.sqrt(state.features.variance)
+
+    def carrier(self, old: Any) -> Callable[[Sequence[Any]], list[Any]]:
+        import jax
+
+        from filters.reshaping import reshaped, sources
+
+        before, after = (
+            [(type(kind).__name__, *name) for kind in each._features for name in kind.column_names]
+            for each in (old, self)
+        )
+        fields = {name[:2] for name in after}
+        dropped = np.array([name[:2] not in fields for name in before])
+        classes = (each._task.classes if each._task.outputs else () for each in (old, self))
+        picks = sources(before, after), label_sources(*classes)
+        carry = jax.jit(lambda state: reshaped(old.learner, self.learner, state, *picks, dropped))
+        return lambda states: jax.device_get(list(map(carry, states)))
 
     def _one_hot(self, x: "Array") -> "Array":
         """Each column of codes becomes a 0/1 column for each code, and NaN where there is none."""

@@ -144,6 +144,20 @@ class Categories(Feature):
             raise ValueError("it has more categories than its settings allow")
         return Vocabulary(stored["known"], stored["is_literal"])
 
+    def carried_memory(self, old: "Categories", memory: Vocabulary) -> Vocabulary:
+        known = dict(zip(old.fields, memory.known, strict=True))
+        sized = zip(self.fields, self._sizes, strict=True)
+        return Vocabulary([known.get(field, [])[:size] for field, size in sized], memory.is_literal)
+
+    @property
+    def column_names(self) -> list[tuple[Any, ...]]:
+        """What a shared code stands for depends on the size."""
+        return [
+            (field, code, size * (code >= size))
+            for field, size, levels in zip(self.fields, self._sizes, self.levels, strict=True)
+            for code in range(levels)
+        ]
+
     def _text(self, raw: Any, field: str) -> str | None:
         text = text_of(raw, field)
         if text is None or len(text) <= self.longest_name:

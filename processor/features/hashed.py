@@ -14,6 +14,7 @@ from jaxtyping import Float
 from processor import keys
 from processor.features.categories import Categories, is_gap, refuse_near_misses, text_of
 from processor.features.numbers import Packed
+from processor.parts import Feature
 from producers.values import category
 
 
@@ -76,6 +77,10 @@ class _Blended(_Hashed):
 
     def completed(self, value: bytes, earlier: bytes) -> bytes:
         return earlier if self.dump(earlier) else value
+
+    def carried(self, old: Feature, value: bytes) -> bytes:
+        """The words of a field that is gone cannot be picked out, so all go with it."""
+        return self.load(old.dump(value) if {*old.fields} <= {*self.fields} else [])
 
 
 @final

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from processor import keys
 from processor.features.categories import is_gap
 from processor.features.numbers import Packed
+from processor.parts import Feature
 from processor.refusals import Reason, RefusalError, quoted
 from producers.values import number
 
@@ -49,6 +50,9 @@ class Time(Packed):
 
     def names(self, memory: None) -> list[str]:
         return [self.fields[0], "holiday"]
+
+    def carried(self, old: Feature, value: bytes) -> bytes:
+        return value
 
     def _calendar(self, raw: Any) -> tuple[float, float]:
         if (local := self._moments.read(raw)) is None:

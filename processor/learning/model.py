@@ -67,17 +67,24 @@ class Model:
         for first in range(0, len(examples.inputs), rows_a_call):
             rows = slice(first, first + rows_a_call)
             inputs: Any = examples.inputs[rows]
-            x = np.zeros((rows_a_call, blueprint.program.width))
-            x[: len(inputs)] = blueprint.featurize(inputs, [self.memory] * len(inputs))
-            calls.append(np.asarray(_serve(blueprint.program, self.state, x))[: len(inputs)])
+            x = blueprint.featurize(inputs, [self.memory] * len(inputs))
+            calls.append(self.served(x, rows_a_call))
             if explain:
-                asked = x[: len(inputs)], calls[-1], inputs, examples.sent[rows]
+                asked = x, calls[-1], inputs, examples.sent[rows]
                 explanations += blueprint.explainer.explain(self.state, *asked, explain)
         served = np.concatenate(calls)
         items = with_ids(blueprint.predictions(served), examples.ids)
         if explain:
             add_explanations(items, explanations)
         return Answer(items, served)
+
+    def served(
+        self, x: Float[np.ndarray, "rows width"], rows_a_call: int
+    ) -> Float[np.ndarray, "rows served"]:
+        padded = np.zeros((-(-len(x) // rows_a_call), rows_a_call, x.shape[1]))
+        padded.reshape(-1, x.shape[1])[: len(x)] = x
+        calls = [np.asarray(_serve(self.blueprint.program, self.state, rows)) for rows in padded]
+        return np.concatenate(calls)[: len(x)]
 
     def summary(self) -> dict[str, Any]:
         """The model's part of a report: `step`, `rows_seen`, `posterior`, `metrics` and so on."""
@@ -117,12 +124,12 @@ def require_shape(stored: Blueprint, wanted: Blueprint, ignoring: tuple[str, ...
     for key, value in stored.shape.items():
         if value != wanted.shape[key] and key not in ignoring:
             raise DriftlineError(
-                f"it was learned with {key} = {_as_setting(value)}, "
-                f"and the settings say {_as_setting(wanted.shape[key])}"
+                f"it was learned with {key} = {as_setting(value)}, "
+                f"and the settings say {as_setting(wanted.shape[key])}"
             )
 
 
-def _as_setting(value: Any) -> str:
+def as_setting(value: Any) -> str:
     text = "nothing" if value is None else orjson.dumps(value).decode()
     return text if len(text) <= 200 else f"{text[:200]}…"
 

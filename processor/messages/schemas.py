@@ -202,12 +202,23 @@ class LateLabel(Document):
     served: _Item | None
 
 
+class LastRow(Document):
+    """A label beside the forecast that it was scored on."""
+
+    label: float
+    mean: float | None
+    lower: float | None
+    upper: float | None
+
+
 class Report(Standing, Envelope):
     """What a model makes of a labelled message."""
 
     type: Literal["report"]
     late_labels: list[LateLabel] | None = None
     """One for each row of this message whose event has waited."""
+    last_row: LastRow | None = None
+    """Of this message. Only where the task is a regression or a count."""
 
 
 class Prediction(Envelope):

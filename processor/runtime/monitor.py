@@ -46,6 +46,7 @@ class Monitor(threading.Thread):
         self._silence = timeouts.silent_topic
         self._ends: Offsets = {}
         self._purged: Offsets = {}
+        self._done_with: Offsets = {}
         self._committed_at = -math.inf
         self.committed: Offsets = {}
         self.fault: Exception | None = None
@@ -54,14 +55,15 @@ class Monitor(threading.Thread):
         """It does not wait for a request that is under way."""
         self._ending.set()
 
-    def note_commit(self, offsets: Offsets, fetched_ends: Offsets) -> None:
+    def note_commit(self, offsets: Offsets, needed: Offsets, fetched_ends: Offsets) -> None:
         """A commit shows that Kafka is there, whatever became of the last check."""
+        self._done_with = self._done_with | offsets | needed
         self.committed, self._committed_at = self.committed | offsets, time.monotonic()
         self._status.find_broker()
         self._show_lag(fetched_ends)
 
     def forget_commits(self) -> None:
-        self.committed = self._status.lag = {}
+        self.committed = self._done_with = self._status.lag = {}
 
     def run(self) -> None:
         with ExitStack() as stack:
@@ -84,7 +86,7 @@ class Monitor(threading.Thread):
         forwarded = self._topology.repartition_topics
         learned = {
             partition: offset
-            for partition, offset in self.committed.items()
+            for partition, offset in self._done_with.items()
             if partition.topic in forwarded and offset > self._purged.get(partition, 0)
         }
         if learned:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import final
 
 from processor.engine import Engine, Shard
+from processor.runtime.pulse import beat
 from processor.runtime.reader import read_state
 from processor.runtime.status import Status
 from processor.runtime.topology import ShardId, Topology
@@ -71,12 +72,28 @@ class Shards:
                 shard.skip_to(*source, positions[source])
 
     def group_offsets(self, streams: Container[str]) -> GroupOffsets:
-        """How far each partition's slowest stream has come. The note says who read it."""
+        """How far each partition's slowest stream has come. The note says who read it.
+
+        On a stream's own topic it also has the `beat` that the dashboard shows.
+        """
         readers: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
         for stream, shard, source in self._readers(streams):
             readers[source][stream] = shard.offset(*source) or 0
         notes = {p: " ".join([_SIGNATURE, *sorted(readers[p])])[:_MAX_NOTE] for p in readers}
+        settings = self._topology.settings
+        for (stream, number), shard in self._open.items():
+            if (own := TopicPartition(settings.repartition_topic(stream), number)) in notes:
+                notes[own] += f" {beat(settings.streams[stream].topics, shard)}"
         return {p: GroupOffset(min(readers[p].values()), notes[p]) for p in readers}
+
+    def needed_input(self, streams: Container[str]) -> Offsets:
+        """From where each repartition partition must be kept, for the shard's checkpoints."""
+        forwarded = self._topology.repartition_topics
+        shards = (shard for shard_id, shard in self._open.items() if shard_id.stream in streams)
+        needed = (shard.history.needed_input().items() for shard in shards)
+        return {
+            place: first for each in needed for place, first in each if place.topic in forwarded
+        }
 
     def _readers(self, streams: Container[str]) -> Iterator[tuple[str, Shard, TopicPartition]]:
         for shard_id, shard in self._open.items():

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from typing import final
 
 from processor.engine import Engine, Output
+from processor.engine.history import CHECKPOINT, HISTORY
 from processor.engine.reader import ModelReader
 from processor.engine.shard import after_reset, models_in
 from processor.learning.model import Model
@@ -14,8 +15,9 @@ from processor.runtime.reader import read_state
 from processor.runtime.shards import abort_orphans
 from processor.runtime.topology import partitions_of, prepare_topics
 from processor.settings import Settings
+from processor.state import entries
 from producers.errors import DriftlineError
-from producers.records import Offsets, Record
+from producers.records import Offsets, Record, TopicPartition
 from producers.transport import Admin, TransactionWriter
 
 
@@ -29,7 +31,7 @@ def open_store(settings: Settings, stream: str) -> Iterator["ModelStore"]:
 @final
 class ModelStore:
     def __init__(self, admin: Admin, settings: Settings, stream: str, timeouts: Timeouts) -> None:
-        self._admin = admin
+        self.admin = admin
         self._settings = settings
         self._stream = stream
         self._timeouts = timeouts
@@ -41,8 +43,8 @@ class ModelStore:
         # While the first pass runs, compaction may drop a snapshot in favour of a later one.
         earlier: Offsets = {}
         for _ in range(2):
-            ends = self._ends()
-            for record in self._records(ends, earlier):
+            ends = self.admin.committed_ends(self._partitions())
+            for record in self.records(ends, earlier):
                 entry = reader.add(record.key, record.value)
                 if entry and (not keys or entry[0] in keys):
                     found[entry[0]] = entry[1]
@@ -54,41 +56,42 @@ class ModelStore:
 
     def put(self, models: Iterable[Model], replace: bool) -> None:
         """Store these models. With `replace`, the stream's others go. Offsets stay as they are."""
-        ends = self._begin_edit(create_topics=True)
+        ends = self.begin_edit(create_topics=True)
         engine = Engine(self._settings, {self._stream: len(ends)})
         shards = [engine.open(self._stream, partition) for partition in range(len(ends))]
         removals = self._edits(ends, _without_models) if replace else []
-        for record in self._records(ends):
+        for record in self.records(ends):
             value = _without_models(record.key or b"", record.value) if replace else record.value
             shards[record.partition].load(record.key, value)
         for shard in shards:
             shard.finish_loading()
         for model in models:
             engine.put(self._stream, model)
-        self._commit_edit([*removals, *engine.snapshots()], ends)
+        self.commit_edit([*removals, *engine.snapshots()], ends)
 
     def reset(self, keys: list[str] | None = None) -> int:
         """Remove these models, or all with their events and clocks. Returns how many there were."""
-        ends = self._begin_edit(create_topics=False)
+        ends = self.begin_edit(create_topics=False)
         doomed = set(keys or ())
 
         def what_is_left(key: bytes, value: bytes) -> bytes | None:
             if not doomed:
                 return after_reset(key, value)
+            if entries.split_name(key)[0] in (HISTORY, CHECKPOINT):  # They would bring those back.
+                return None
             return value if doomed.isdisjoint(models_in(key)) else None
 
         edits = self._edits(ends, what_is_left)
         removed = {key for edit in edits for key in models_in(edit.key or b"")}
         for key in doomed - removed:
             raise self._no_such_key(key)
-        self._commit_edit(edits, ends)
+        self.commit_edit(edits, ends)
         return len(removed)
 
-    def _ends(self) -> Offsets:
-        partitions = partitions_of(self._admin.partition_counts([self._topic]))
-        return self._admin.high_watermarks(partitions)
+    def _partitions(self) -> Iterable[TopicPartition]:
+        return partitions_of(self.admin.partition_counts([self._topic]))
 
-    def _records(self, ends: Offsets, starts: Offsets | None = None) -> Iterator[Record]:
+    def records(self, ends: Offsets, starts: Offsets | None = None) -> Iterator[Record]:
         patience = self._timeouts.stalled_restore
         for records in read_state(self._settings.kafka, ends, starts or {}, patience):
             yield from records
@@ -96,21 +99,21 @@ class ModelStore:
     def _edits(self, ends: Offsets, edit: Callable[[bytes, bytes], bytes | None]) -> list[Output]:
         """What gives each key the edit of its latest value, whether or not that is readable."""
         edits: dict[tuple[int, bytes | None], Output] = {}
-        for record in self._records(ends):
+        for record in self.records(ends):
             place, value = (record.partition, record.key), record.value
             edits.pop(place, None)
             if value is not None and (edited := edit(record.key or b"", value)) != value:
                 edits[place] = Output(self._topic, *place, edited)
         return list(edits.values())
 
-    def _begin_edit(self, create_topics: bool) -> Offsets:
+    def begin_edit(self, create_topics: bool) -> Offsets:
         self._refuse_workers()
         if create_topics:
-            prepare_topics(self._admin, self._settings)
-        abort_orphans(self._admin, self._settings)
-        return self._ends()
+            prepare_topics(self.admin, self._settings)
+        abort_orphans(self.admin, self._settings)
+        return self.admin.high_watermarks(self._partitions())
 
-    def _commit_edit(self, outputs: list[Output], ends: Offsets) -> None:
+    def commit_edit(self, outputs: list[Output], ends: Offsets) -> None:
         """No worker can slip in. One that joins after the check cannot restore past this open
         transaction, and one that came and went before it has moved the ends."""
         kafka, editor_id = self._settings.kafka, f"{self._settings.name}:{secrets.token_hex(6)}"
@@ -123,7 +126,7 @@ class ModelStore:
                 writer.commit()
 
     def _refuse_workers(self) -> None:
-        if members := self._admin.group_members(self._settings.name):
+        if members := self.admin.group_members(self._settings.name):
             raise DriftlineError(
                 f"{self._settings.name!r} has {len(members)} running worker(s), so nothing was "
                 "changed. Stop them first. One that was killed counts until its session times out."

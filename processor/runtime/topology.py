@@ -188,13 +188,19 @@ def _prepare_input(admin: Admin, settings: Settings, name: str, topic: str) -> i
 
 
 def require_equal_counts(settings: Settings, name: str, now: int, before: int) -> None:
-    if now != before:
-        raise DriftlineError(
-            f"the topic {settings.streams[name].topic!r} has {now} partition(s), but stream "
-            f"{name!r} keeps its models in {before}, and their keys would go astray. Save them "
-            f"with `driftline models export`, delete the topics {settings.state_topic(name)!r} and "
-            f"{settings.repartition_topic(name)!r}, then run `driftline models import`."
+    if now == before:
+        return
+    remedy = f"Move them with `driftline models migrate CONFIG {name}`."
+    if now < before:
+        remedy = (
+            "Give it as many again. Or save them with `driftline models export`, delete the topics "
+            f"{settings.state_topic(name)!r} and {settings.repartition_topic(name)!r}, then run "
+            "`driftline models import`."
         )
+    raise DriftlineError(
+        f"the topic {settings.streams[name].topic!r} has {now} partition(s), but stream "
+        f"{name!r} keeps its models in {before}, and their keys would go astray. {remedy}"
+    )
 
 
 def require_configs(admin: Admin, topic: str, required: dict[str, str]) -> None:

@@ -96,6 +96,10 @@ class Settings(Keys):
     def dead_letters_topic(self) -> str:
         return f"{self.name}.dead-letters"
 
+    @property
+    def redriven_topic(self) -> str:
+        return f"{self.name}.redriven"
+
     def state_topic(self, stream: str) -> str:
         return f"{self.name}.{stream}.state"
 
@@ -123,6 +127,7 @@ class Settings(Keys):
     @model_validator(mode="after")
     def _refuse_loops(self) -> Self:
         own = {self.metrics_topic, self.predictions_topic, self.dead_letters_topic}
+        own |= {self.redriven_topic}
         own |= {self.state_topic(name) for name in self.streams}
         own |= {self.repartition_topic(name) for name in self.streams}
         for name, stream in self.streams.items():

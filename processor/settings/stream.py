@@ -33,6 +33,7 @@ _NEEDS = {
     "label_time": "label_topic",
     "max_seen_ids": "deduplicate",
     "clock": "time",
+    "checkpoints": "checkpoint_every",
 }
 
 
@@ -129,6 +130,8 @@ class _TimeKeys(keys.Keys):
     clock: Literal["record", "event"] = "record"
     max_clock_jump: Positive | None = None
     one_worker: bool | None = None
+    checkpoint_every: Positive | None = None
+    checkpoints: Natural = 7
 
 
 if TYPE_CHECKING:

@@ -55,6 +55,10 @@ class StateSection(ABC):
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
         """Each item that changed since the last call, with its packed entry or None to delete."""
 
+    @abstractmethod
+    def everything(self) -> Iterable[tuple[bytes, bytes]]:
+        """Each item with its packed entry, enough to load it anew. `changes` is left as it was."""
+
     def forget_changes(self) -> None:
         """In place of `changes`, where nothing is stored."""
         deque(self.changes(), maxlen=0)

@@ -127,7 +127,7 @@ def _contents(stored_header: bytes, data_bytes: int, its_format: int) -> tuple[A
 
 @final
 class SettingsInForce(StateSection):
-    """It goes with every commit of a model, so that an onlooker finds it at the topic's end."""
+    """It goes with every commit of a model or an event, so that it is at the topic's end."""
 
     is_due = False
 
@@ -137,4 +137,14 @@ class SettingsInForce(StateSection):
     def changes(self) -> Iterator[tuple[bytes, bytes]]:
         if self.is_due:
             self.is_due = False
-            yield b"", entries.pack({}, describe(self._blueprint)["settings"].encode())
+            yield from self.everything()
+
+    def everything(self) -> Iterator[tuple[bytes, bytes]]:
+        yield b"", _described(self._blueprint)
+
+
+@lru_cache(maxsize=64)
+def _described(blueprint: Blueprint) -> bytes:
+    """With the shape, which a waiting event does not tell."""
+    shape, settings = describe(blueprint).values()
+    return entries.pack({"shape": shape}, settings.encode())

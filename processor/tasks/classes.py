@@ -135,6 +135,7 @@ class Binary(ClassTask):
 class Multiclass(ClassTask):
     example_keys: ClassVar = {"classes": ["low", "middle", "high"]}
     example_labels = ("low", "high")
+    arrays: ClassVar = {"dormant_classes": "classes"}
 
     def __init__(self, settings: ClassTask.Keys) -> None:
         if not settings.classes:

@@ -13,7 +13,7 @@ from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from producers.connection import Connection
 from producers.errors import DriftlineError
-from producers.records import Offsets, TopicPartition
+from producers.records import GroupOffset, GroupOffsets, Offsets, TopicPartition
 from producers.transport.connecting import REQUEST_TIMEOUT_MS, known_brokers, translating_errors
 from producers.transport.internals import MendedAdmin
 
@@ -34,6 +34,8 @@ _PASSING = (
     errors.LeaderNotAvailableError,
     errors.OffsetNotAvailableError,
 )
+
+_TRANSACTION_SECONDS = 2.0  # in which one that is still alive will have ended
 
 
 class Topic(NamedTuple):
@@ -137,6 +139,16 @@ class Admin:
         if refusal := self._create(topic, partitions, configs, validate_only=True):
             raise _cannot_create(topic, partitions, configs, refusal)
 
+    def grow_topic(self, topic: str, partitions: int) -> None:
+        """Add partitions until it has so many, and wait for their leaders."""
+        if self.partition_counts([topic])[topic] < partitions:
+            self._ask(self._client.create_partitions, {topic: partitions})
+        deadline = time.monotonic() + 30
+        while self.await_topics([topic])[topic].partitions < partitions:
+            if time.monotonic() > deadline:
+                raise errors.LeaderNotAvailableError(f"topic {topic!r}")
+            time.sleep(0.05)
+
     def topic_configs(self, topic: str) -> dict[str, str]:
         """Empty where this user may not see them."""
         found = self._ask(
@@ -154,6 +166,17 @@ class Admin:
         """Where each ends. A consumer's `end_offsets` would stop at an open transaction."""
         return self._offsets(partitions, OffsetSpec.LATEST)
 
+    def committed_ends(self, partitions: Iterable[TopicPartition]) -> Offsets:
+        """The high watermarks, or where a transaction begins that stays open for a while."""
+        ends, deadline = self.high_watermarks(partitions), time.monotonic() + _TRANSACTION_SECONDS
+        while ends:
+            stable = self._offsets(ends, OffsetSpec.LATEST, "read_committed")
+            reached = {place: min(end, stable[place]) for place, end in ends.items()}
+            if reached == ends or time.monotonic() > deadline:
+                return reached
+            time.sleep(0.05)
+        return ends
+
     def delete_records(self, before: Offsets) -> None:
         self._ask(
             self._client.delete_records, {kafka.TopicPartition(*p): at for p, at in before.items()}
@@ -161,6 +184,13 @@ class Admin:
 
     def group_offsets(self, group: str) -> Offsets:
         return _plain(self._ask(self._client.list_group_offsets, group)[group])
+
+    def group_notes(self, group: str) -> GroupOffsets:
+        """Its offsets, with what was committed beside them."""
+        found = self._ask(self._client.list_group_offsets, group)[group]
+        return {
+            TopicPartition(*p): GroupOffset(a.offset, a.metadata or "") for p, a in found.items()
+        }
 
     def group_members(self, group: str) -> list[GroupMember]:
         return self._ask(self._describe_group, group)
@@ -178,10 +208,15 @@ class Admin:
         listed = self._client.list_transactions(state_filters=["Ongoing"]).values()
         return {each.transactional_id for broker in listed for each in broker}
 
-    def _offsets(self, partitions: Iterable[TopicPartition], which: OffsetSpec) -> Offsets:
+    def _offsets(
+        self,
+        partitions: Iterable[TopicPartition],
+        which: OffsetSpec,
+        isolation: str = "read_uncommitted",
+    ) -> Offsets:
         asked = {kafka.TopicPartition(*partition): which for partition in partitions}
         try:
-            return _plain(self._ask(self._client.list_partition_offsets, asked))
+            return _plain(self._ask(self._client.list_partition_offsets, asked, isolation))
         except (errors.UnknownBrokerIdError, errors.RetriableError) as error:
             if isinstance(error, errors.UnknownTopicOrPartitionError):
                 raise

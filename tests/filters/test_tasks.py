@@ -31,7 +31,7 @@ def test_it_beats_the_baseline_of_its_own_scoreboard(trained):
         informed = board.add(board.init(), forecast, y)
         return board.scores(board.add(board.start_batch(informed), forecast, y))
 
-    model, baseline, _ = scores(forecast, Y.ravel())
+    model, baseline, *_ = scores(forecast, Y.ravel())
     loss = board.fields.index(board.loss)
     assert model[0, loss] < 0.9 * baseline[0, loss]
 

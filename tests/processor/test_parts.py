@@ -84,7 +84,7 @@ class TestEveryTaskUnderEveryEstimator:
 
     @pytest.fixture
     def compiles_again(self, task, model):
-        if (task, model) == ("choice", "auto"):
+        if model == "auto" and task not in ("regression", "multiclass"):
             pytest.skip("slow to compile, and each of the two is checked with other partners")
 
     def test_it_learns_and_its_outputs_fit_their_schemas(self, driver, task):
@@ -244,10 +244,13 @@ class TestEverySection:
     def busy(self, kind):
         """A driver, and the section's records. A section that this leaves idle needs more here."""
         for model in ESTIMATORS:
-            driver = Driver(stream_of(model=model), early_label_timeout=60, deduplicate=60)
+            keys = {"early_label_timeout": 60, "deduplicate": 60, "checkpoint_every": 1}
+            driver = Driver(stream_of(model=model) | keys)
             driver.send(*lessons("regression", 3))
             driver.commit()
             driver.send(event(0, n=1), event(1, n=2), {"n": 2, "y": 1}, {"n": 3, "y": 1})
+            if kind == b"checkpoint":
+                driver.send(event(0, y=1), time=1000)
             if own := [r for r in driver.commit() if entries.split_name(r.key)[0] == kind]:
                 return driver, own
         pytest.fail("nothing was stored")

@@ -2,20 +2,27 @@
 
 import contextlib
 import json
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource
 from kafka.structs import OffsetAndMetadata
+from typer.testing import CliRunner
 
+from processor.cli import app as command_line
 from processor.runtime import TopicReader
 from processor.runtime.pacing import Pacing, Timeouts
+from processor.runtime.store import open_store
 from processor.runtime.topology import partitions_of, prepare_topics
 from processor.runtime.worker import Worker
 from processor.settings import load_settings
 from producers.transport import Admin, TransactionWriter
 from tests.support.commands import wait_until
+from tests.support.engines import arrays
 
 EXACT_STREAM = {
     "task": "regression",
@@ -28,6 +35,14 @@ EXACT_STREAM = {
     "robust": False,
     "partitions": 2,
 }
+DOOMED = """
+import signal
+from processor.cli import main
+from producers.transport import TransactionWriter
+turns = iter([TransactionWriter.commit] * {} + [lambda _: signal.raise_signal(signal.SIGKILL)])
+TransactionWriter.commit = lambda writer: next(turns)(writer)
+main()
+"""
 
 
 class Application:
@@ -74,6 +89,24 @@ class Application:
                 producer.send(self.topic, value, key.encode(), timestamp_ms=timestamp_ms)
                 self.sent.append((key, row, label))
 
+    def post(self, *messages, topic=None):
+        """Each is a message, then perhaps its key, and then perhaps its time in milliseconds."""
+        self.prepare()
+        with self.producer(linger_ms=20) as producer:
+            for message, key, time in ((*each, None, None)[:3] for each in messages):
+                value = json.dumps(message).encode()
+                producer.send(topic or self.topic, value, key and key.encode(), timestamp_ms=time)
+
+    def command(self, name, *arguments):
+        words = [*name.split(), *map(str, [self.config, *arguments])]
+        return CliRunner().invoke(command_line, words, catch_exceptions=False)
+
+    def killed_at_commit(self, name, *arguments, after=0):
+        """Run a command that gets `kill -9` with a transaction written, `after` some whole ones."""
+        words = [*name.split(), *map(str, [self.config, *arguments])]
+        done = subprocess.run([sys.executable, "-c", DOOMED.format(after), *words], timeout=120)
+        assert done.returncode == -signal.SIGKILL
+
     @contextlib.contextmanager
     def running(self, until_idle=False, settings=None):
         """A worker, whose `outcome` is a future. An error that the test has not taken is raised."""
@@ -103,7 +136,7 @@ class Application:
     def wait_for_reports(self):
         wait_until(lambda: len(self.reports()) >= len(self.sent))
 
-    def assert_learned_once(self, stream="s"):
+    def assert_learned_once(self, stream="s", added=0):
         """One report for each message sent, in order, and the posterior of exactly those rows."""
         reports = self.reports(stream)
         assert len(reports) == len(self.sent) > 0
@@ -113,7 +146,24 @@ class Application:
             mean = np.linalg.solve(inputs.T @ inputs + np.eye(2), inputs.T @ labels)
             own = [report for report in reports if report["key"] == key]
             assert [report["step"] for report in own] == list(range(1, len(rows) + 1))
-            np.testing.assert_allclose(own[-1]["posterior"]["mean"], mean, rtol=0, atol=1e-9)
+            np.testing.assert_allclose(
+                own[-1]["posterior"]["mean"], [*mean, *[0] * added], rtol=0, atol=1e-9
+            )
+
+    def stored(self):
+        with open_store(self.settings, "s") as store:
+            return {model.key: model for model in store.models()}
+
+    def assert_stores_posterior_of(self, sent):
+        models = self.stored()
+        assert models.keys() == {key for key, _, _ in sent}
+        for key, model in models.items():
+            rows = np.array([[*row, label] for each, row, label in sent if each == key])
+            covariance = np.linalg.inv(rows[:, :2].T @ rows[:, :2] + np.eye(2))
+            mean = covariance @ rows[:, :2].T @ rows[:, 2]
+            for name, expected in {"mean": mean, "covariance": covariance}.items():
+                found = arrays(model)[f"belief.{name}"][0]
+                np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
 
     def partitions(self, topic):
         return partitions_of(self.admin.partition_counts([topic]))

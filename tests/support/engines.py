@@ -7,7 +7,8 @@ from collections import Counter, deque
 
 import numpy as np
 
-from processor.engine import Engine, Record
+from processor.engine import Engine, Output, Record
+from processor.engine.move import Move
 from processor.settings import parse_settings
 
 # Tests that share settings share their compiled kernels.
@@ -86,6 +87,25 @@ class Driver:
         self.commit()
         self.stream = self.stream | changes
         self._start()
+
+    def migrate(self, partitions=None, **changes):
+        """As `models migrate` would. Gives the `Move`."""
+        self.commit()
+        stored = {partition: {} for partition in range(self.partitions)}
+        for record in self.state_log:
+            stored[record.partition].pop(record.key, None)
+            stored[record.partition] |= {record.key: record.value} if record.value else {}
+        stream, partitions = self.stream | changes, partitions or self.partitions
+        move = Move(parse_settings({"streams": {"s": stream}}), "s", partitions, stored)
+        deque(move.steps(), maxlen=0)
+        self.stream, self.partitions = stream, partitions
+        self.state_log = [
+            Output("", partition, *record)
+            for partition, shard in move.stream.shards.items()
+            for record in shard.all_records()
+        ]
+        self._start()
+        return move
 
     def models(self):
         return {model.key: model for engine in self.engines for model in engine.models("s")}

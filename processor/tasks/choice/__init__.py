@@ -89,7 +89,7 @@ class Choice(NumberTask):
         return {"actions": self.actions}
 
     def around(self, estimator: Estimator) -> Estimator:
-        return ByAction(estimator, len(self.actions), self._explore)
+        return ByAction(estimator, self.actions, self._explore)
 
     def predictions(self, forecast: Any) -> list[dict[str, Any]]:
         columns = forecast.action, forecast.propensity, forecast.probabilities, forecast.expected

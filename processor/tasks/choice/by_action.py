@@ -1,10 +1,12 @@
 """An estimator that chooses, made of a copy of the stream's `model` for each action."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, final
 
-from processor.parts import Document, Estimator, under
+import numpy as np
+
+from processor.parts import Document, Estimator, label_sources, under
 from processor.tasks.choice.decisions import ACTION, DRAW, PROPENSITY
 from processor.tasks.numbers import NumberTask
 
@@ -34,9 +36,10 @@ _FORECAST_ARRAYS = {
 
 @final
 class ByAction(Estimator):
-    def __init__(self, each: Estimator, actions: int, explore: float) -> None:
-        self._each, self._actions, self._explore = each, actions, explore
-        self.signature = (type(each), each.signature, actions, explore)
+    def __init__(self, each: Estimator, names: Sequence[str], explore: float) -> None:
+        self._each, self._names, self._actions, self._explore = each, names, len(names), explore
+        self.signature = (type(each), each.signature, len(names), explore)
+        self.padded_forecast_arrays = each.padded_forecast_arrays
         self.arrays = _ARRAYS | under("models", each.arrays)
         self.forecast_arrays = _FORECAST_ARRAYS | under("forecasts", each.forecast_arrays)
         self.update, self.largest_input = each.update, each.largest_input
@@ -86,6 +89,38 @@ class ByAction(Estimator):
 
     def most_explained(self, players: int) -> int:
         return self._each.most_explained(players)
+
+    def effects(self, state: Any) -> list[tuple[str, float, float]]:
+        copies = zip(self._names, self.learner.apart(state.models), strict=True)
+        return [
+            (f"{action}:{name}", size, uncertainty)
+            for action, own in copies
+            for name, size, uncertainty in self._each.effects(own)
+        ]
+
+    def usual_rows(self, state: Any) -> np.ndarray:
+        copies = zip(state.rewards.rows, self.learner.apart(state.models), strict=True)
+        tried = [self._each.usual_rows(own) for rows, own in copies if rows]
+        return np.concatenate(tried or [np.empty((0, 0))])
+
+    def carrier(self, old: Any) -> Callable[[Sequence[Any]], list[Any]]:
+        import jax
+
+        from filters.reshaping import carried
+
+        each, picks = self._each, label_sources(old._names, self._names)
+        carry_each, first = each.carrier(old._each), jax.device_get(each.learner.init())
+
+        def carry(state: Any) -> Any:
+            models = carry_each(old.learner.apart(state.models))
+            for _ in range((picks < 0).sum()):
+                models.append(each.set_apart(first, models))
+            places = np.where(picks < 0, old._actions - 1 + np.cumsum(picks < 0), picks)
+            stacked = self.learner.stacked([models[at] for at in places], shared_as_in=models[0])
+            rewards = jax.tree.map(lambda a: carried(a, 0, picks) if a.ndim else a, state.rewards)
+            return state._make([stacked, rewards])
+
+        return lambda states: list(map(carry, states))
 
     def summarize(self, state: Any) -> Any:
         return self._each.merged(self.learner.each(self._each.summarize, state))

@@ -63,6 +63,9 @@ class Decisions(Feature):
                 f"its action {stored[0]!r} is no longer one of the `actions`"
             ) from None
 
+    def carried(self, old: Feature, value: Decision) -> Decision:
+        return self.load(old.dump(value))
+
     def _index(self, raw: Any) -> int | None:
         if self.is_gap(raw):
             return None

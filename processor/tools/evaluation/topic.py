@@ -5,18 +5,18 @@ up on them.
 """
 
 import difflib
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from operator import attrgetter
 from typing import Any, final
 
-from processor.runtime.merge import Merge, Timer
+from processor.runtime.merge import Timer
+from processor.runtime.merged_reader import read_merged
 from processor.runtime.registry import Registry
 from processor.runtime.topology import partitions_of
 from processor.settings import Settings, parse_settings
 from producers.errors import DriftlineError
-from producers.records import Record, TopicPartition
+from producers.records import Record
 from producers.tables.names import listing
 from producers.transport import Admin, Consumer
 
@@ -26,8 +26,6 @@ EMPTY = "is empty: it has no committed records, or retention has deleted them"
 @final
 class Topics:
     """Those of the one stream in `settings`. `limit` cuts each reading short, in records."""
-
-    most_records, most_bytes = 16_000, 32 << 20  # that are read ahead, over all partitions
 
     def __init__(self, settings: Settings, limit: int | None = None) -> None:
         (stream,) = settings.streams.values()
@@ -54,35 +52,13 @@ class Topics:
     def read(self, timer: Timer = attrgetter("timestamp")) -> Iterator[list[Record]]:
         """Some thousands of records at a time, whose schemas have been fetched."""
         left = self.length
-        with closing(Consumer(self._settings.kafka)) as consumer:
-            for records in self._merged(consumer, timer):
-                if records:
-                    yield records[:left]
+        with closing(
+            read_merged(self._settings, self._registry, self._starts, self._ends, timer)
+        ) as polls:
+            for records in polls:
+                yield records[:left]
                 if (left := left - len(records)) <= 0:
                     return
-
-    def _merged(self, consumer: Consumer, timer: Timer) -> Iterator[list[Record]]:
-        ends, merge = self._ends, Merge(dict.fromkeys(self._ends, timer))
-        share = max(100, self.most_records // len(ends)), self.most_bytes // len(ends)
-        behind = {partition: self._starts[partition] for partition in ends}  # with its position
-        consumer.assign(behind)
-        moved_at = time.monotonic()
-        while behind:
-            polled = consumer.poll(0.1, share[0])
-            records = [r for r in polled if r.offset < ends[TopicPartition(r.topic, r.partition)]]
-            self._registry.fetch_for(records, patience=None)
-            merge.add(records)
-            positions = {p: max(at, consumer.position(p, 0)) for p, at in behind.items()}
-            if positions != behind:
-                behind = {p: at for p, at in positions.items() if at < ends[p]}
-                yield merge.take(behind)
-                wanted = behind.keys() - merge.full(*share)
-                consumer.pause(*ends.keys() - wanted)
-                consumer.resume(*wanted)
-                moved_at = time.monotonic()
-            elif time.monotonic() - moved_at > self._settings.partition_wait:
-                topic, number = min(behind.keys() - merge.full(*share))
-                raise DriftlineError(f"reading {topic!r}, partition {number}, makes no progress")
 
 
 def with_stream(cluster: Settings, name: str, keys: dict[str, Any]) -> Settings:

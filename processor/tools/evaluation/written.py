@@ -21,6 +21,11 @@ def keys_of(stream: StreamSettings) -> dict[str, Any]:
     return keys | {"model": stream.model} if stream.time else keys
 
 
+def with_checkpoints(keys: dict[str, Any]) -> dict[str, Any]:
+    """Daily, so that the default number of them covers Kafka's default retention."""
+    return keys | {"checkpoint_every": keys.get("checkpoint_every", 86_400)}
+
+
 def settings_text(stream: str, keys: dict[str, Any], cluster: Settings | None = None) -> str:
     """With a `cluster`, also how that was reached. A secret is only named, as its variable."""
     table, secrets = {}, []

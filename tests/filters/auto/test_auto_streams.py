@@ -158,16 +158,20 @@ def test_classes_follow_a_cross_of_ids_and_a_word(streams, rng):
     forecast, _, state = streams.run(streams.classes, x, y, delay=50)
     np.testing.assert_allclose(forecast.probabilities.sum(1), 1)
     assert forecast.nll(y)[2000:].mean() < 0.05
-    names = streams.classes.effect_names(["a", "b", "note"])
-    strongest = jax.jit(streams.classes.summary)(state).effects.which
-    assert {names[int(index)] for index in strongest[:2]} == {("a", "b"), ("note",)}
+    strongest = jax.jit(streams.classes.summary)(state).effects
+    assert {*named(streams.classes, strongest, "a", "b", "note")[:2]} == {("a", "b"), ("note",)}
+
+
+def named(learner, effects, *fields):
+    names = learner.field_names(fields)
+    listed = np.asarray(effects.fields[effects.size > 0], int)
+    return [tuple(names[at] for at in numbers if at >= 0) for numbers in listed]
 
 
 def test_effects_are_in_the_labels_units(streams, rng):
     _, _, state = streams.run(streams.amounts, *linear(rng, 4000))
     summary = jax.jit(streams.amounts.summary)(state)
-    names = streams.amounts.effect_names(["a", "b"])
-    assert [names[int(index)] for index in summary.effects.which[:2]] == [("a",), ("b",)]
+    assert named(streams.amounts, summary.effects, "a", "b")[:2] == [("a",), ("b",)]
     np.testing.assert_allclose(summary.effects.size[:2], [10, 1], rtol=0.15)
     assert len(summary.members) == len(streams.amounts.member_names)
     assert summary.members.sum() == pytest.approx(1, abs=0.15)
@@ -182,9 +186,7 @@ def test_the_time_of_day_is_an_effect_only_where_it_varies(streams, rng, hours):
     seconds[100] = np.nan
     x = np.c_[rng.normal(size=4000), [hashed(str(i)) for i in item], seconds, 0 * item]
     _, _, state = streams.run(streams.counts, x, y)
-    which, size, _ = jax.jit(streams.counts.summary)(state).effects
-    names = streams.counts.effect_names(["price", "item"])
-    listed = [names[int(index)] for index in which[size > 0]]
+    listed = named(streams.counts, jax.jit(streams.counts.summary)(state).effects, "price", "item")
     assert ("item",) in listed
     assert len(set(listed)) == len(listed)
     assert any("time of day" in fields for fields in listed) == (hours == 1)
@@ -263,7 +265,7 @@ def test_a_padded_message_is_its_real_rows_and_growth_loses_nothing(rng):
         (lambda: AutoLearner("binary"), "a row needs"),
         (lambda: AutoLearner("binary", numbers=-1), "cannot be negative"),
         (lambda: AutoLearner("multiclass", numbers=1, classes=1), "2 classes or more"),
-        (lambda: AutoLearner("binary", numbers=1).effect_names([]), "1 names"),
+        (lambda: AutoLearner("binary", numbers=1).field_names([]), "1 names"),
     ],
 )
 def test_bad_arguments_are_named(make, message):

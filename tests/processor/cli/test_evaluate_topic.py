@@ -187,7 +187,7 @@ def test_a_mistyped_topic_is_not_made_and_only_committed_records_count(app):
 
 
 def test_partitions_are_merged_in_time_though_little_is_read_ahead(app, monkeypatch):
-    monkeypatch.setattr(Topics, "most_records", 1)
+    monkeypatch.setattr("processor.runtime.merged_reader.MOST_RECORDS", 1)
     fill(app, [{}] * 900, partitions=3)
     topics = Topics(app.settings)
     fill(app, [{}] * 10, partitions=3, late=10**6)

@@ -159,7 +159,7 @@ def test_a_poll_and_its_commit_take_the_same_steps_however_many_keys_there_are()
 
     (few_calls, few_written, few_held), (calls, written, held) = cost(1000), cost(3000)
     assert calls <= few_calls + 100
-    assert written == few_written == 20 + len(["settings", "progress"])
+    assert written == few_written == 20 + len(["settings", "progress", "history"])
     assert held - few_held <= 4 * 2000  # its place in two tables, and its last activity
 
 

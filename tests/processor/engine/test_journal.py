@@ -56,14 +56,14 @@ def test_late_labels_are_replayed_with_what_they_were_served(driver):
     assert_restores(driver)
 
 
-def test_a_long_journal_gives_way_to_a_snapshot(driver):
-    budget = driver.models()[None].blueprint.parts.estimator.journal_rows + Journal.allowance
-    lengths = []
-    for first in range(0, budget + 4000, 2000):
-        driver.send(*map(sale, range(first, first + 2000)))
+def test_a_long_journal_gives_way_to_a_snapshot(driver, monkeypatch):
+    monkeypatch.setattr(driver.models()[None].blueprint.parts.estimator, "journal_rows", 500)
+    budget, lengths = 500 + Journal.allowance, []
+    for first in range(0, budget + 400, 200):
+        driver.send(*map(sale, range(first, first + 200)))
         driver.commit()
         lengths.append(len(journal_keys(driver)))
-    assert max(lengths) == budget // (2000 + Journal.entry_cost)
+    assert max(lengths) == budget // (200 + Journal.entry_cost)
     assert 0 in lengths
     assert_restores(driver)
 

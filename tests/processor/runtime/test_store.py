@@ -5,18 +5,15 @@ import time
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import processor
-from processor.cli import app as command_line
 from processor.runtime.store import ModelStore
 from producers.errors import DriftlineError
 from tests.support.commands import wait_until
 
 
 def models(app, command, *arguments):
-    words = ["models", command, *map(str, [app.config, *arguments])]
-    return CliRunner().invoke(command_line, words, catch_exceptions=False).stdout
+    return app.command(f"models {command}", *arguments).stdout
 
 
 def steps(app):
@@ -92,16 +89,28 @@ def test_a_reset_starts_the_clocks_afresh(app):
     assert steps(app) == {"c": 1}
 
 
-def test_the_way_out_of_added_partitions_loses_and_repeats_nothing(app, file):
+def test_a_migration_is_all_or_nothing_and_keeps_waiting_events(app):
+    app.configure({"label_timeout": 600})
     learn(app, 16, "abcdefgh")
+    app.post(*(({"id": 1, "x0": 1, "x1": 2}, key) for key in "abcdefgh"))
+    app.catch_up()
     app.grow_input_to(3)
-    models(app, "export", "s", file)
-    own = [app.settings.state_topic("s"), app.settings.repartition_topic("s")]
-    app.admin.delete_topics(own)
-    wait_until(lambda: not app.admin.partition_counts(own))
-    models(app, "import", "s", file)
-    learn(app, 16, "abcdefgh")
-    app.assert_learned_once()
+    app.configure({"label_timeout": 600, "features": ["x0", "x1", "new"], "partitions": 3})
+    with pytest.raises(DriftlineError, match="models migrate"):
+        app.catch_up()
+    before = models(app, "list", "--json")
+    plan = models(app, "migrate", "s", "--dry-run")
+    assert "8 model(s) and 8 waiting event(s)" in plan
+    assert "add the number 'new'\n- go from 2 partition(s) to 3" in plan
+
+    app.killed_at_commit("models migrate", "s")
+    assert models(app, "list", "--json") == before
+    assert models(app, "migrate", "s", "--yes") == plan
+    assert "already fits" in app.command("models migrate", "s").stderr
+    app.post(*(({"id": 1, "y": 3}, key) for key in "abcdefgh"))
+    app.sent += [(key, [1, 2], 3) for key in "abcdefgh"]
+    app.catch_up()
+    app.assert_learned_once(added=1)
 
 
 def test_an_unreadable_snapshot_stops_the_worker_until_it_is_reset(app):
@@ -137,13 +146,13 @@ def test_no_edit_races_a_worker(app, file, monkeypatch):
             with pytest.raises(DriftlineError, match="1 running worker"):
                 models(app, *arguments)
 
-    commit_edit = ModelStore._commit_edit
+    commit_edit = ModelStore.commit_edit
 
     def after_a_worker_came_and_went(*arguments):
         learn(app, 1, "c")
         commit_edit(*arguments)
 
-    monkeypatch.setattr(ModelStore, "_commit_edit", after_a_worker_came_and_went)
+    monkeypatch.setattr(ModelStore, "commit_edit", after_a_worker_came_and_went)
     with pytest.raises(DriftlineError, match="changed meanwhile"):
         models(app, "reset", "s")
     assert steps(app) == {"a": 1, "b": 1, "c": 1}

@@ -166,7 +166,7 @@ def test_more_input_partitions_are_refused_while_running_and_at_the_start(app):
         app.grow_input_to(3)
         assert "has 3 partition(s)" in str(worker.outcome.exception(60))
         worker.outcome = None
-    with pytest.raises(DriftlineError, match=r"has 3 partition.*models export"):
+    with pytest.raises(DriftlineError, match=r"has 3 partition.*models migrate"):
         app.catch_up()
 
 

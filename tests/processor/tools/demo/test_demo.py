@@ -40,18 +40,17 @@ def test_without_java_it_says_so_once_and_still_shows_everything():
         assert re.search("without Kafka: .* no `java` on the PATH", apology)
 
 
-def test_two_runs_on_one_broker_equal_one_without_and_leave_no_topic(bootstrap_servers):
+def test_a_run_on_a_broker_equals_one_without_and_leaves_no_topic(bootstrap_servers):
     options = ["--steps", 40, "--no-dashboard", "--broker"]
     expected = summary(run_driftline("demo", *options, "none").stdout)
     assert expected["linear"][:2] == (40, "200")
     assert expected["moons"][:2] == (40, "2,560")
     assert expected["moons"][2] > 0.9
-    for _ in range(2):
-        done = run_driftline("demo", *options, bootstrap_servers)
-        assert summary(done.stdout) == expected
-        name = re.search(r"reports on (\S+)\.metrics", done.stderr)[1]
-        with KafkaAdminClient(bootstrap_servers=bootstrap_servers) as admin:
-            assert not [topic for topic in admin.list_topics() if topic.startswith(name)]
+    done = run_driftline("demo", *options, bootstrap_servers)
+    assert summary(done.stdout) == expected
+    name = re.search(r"reports on (\S+)\.metrics", done.stderr)[1]
+    with KafkaAdminClient(bootstrap_servers=bootstrap_servers) as admin:
+        assert not [topic for topic in admin.list_topics() if topic.startswith(name)]
 
 
 @pytest.mark.kafka

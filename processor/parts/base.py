@@ -1,0 +1,69 @@
+"""What all parts share, and the pieces of messages that they describe."""
+
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from processor import keys
+
+if TYPE_CHECKING:
+    pass
+
+ArrayNames = dict[str, str]
+Identifier = int | float | str | bool
+Share = Annotated[float, Field(ge=0, le=1)]
+RowsSeen = Annotated[int | None, Field(description="The labels behind its model, or its series.")]
+LogLoss = Annotated[
+    float | None, Field(title="log loss (nats a row)", description="Negative log-likelihood.")
+]
+
+
+class Document(BaseModel):
+    """An object in a message. Its fields' docstrings go into the JSON Schema."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class FieldEffect(Document):
+    feature: str
+    value: Identifier | None
+    """As it was sent. Null if it was missing."""
+    effect: float
+
+
+class Explanation(Document):
+    """Its numbers add up to the `mean`, to the `expected` reward of the `action`, or to log-odds.
+
+    Those are of the positive class or, among more classes, of the `label`.
+    """
+
+    base: float
+    """The forecast for a usual row."""
+    effects: list[FieldEffect]
+    """The largest, in order."""
+    other: float
+
+
+class Part:
+    Keys: ClassVar[type[keys.Keys]] = keys.Keys
+
+    def shape(self) -> dict[str, Any]:
+        """One spelling for those of its `SHAPE` keys that can say the same in several ways."""
+        return {}
+
+
+def under(path: str, names: ArrayNames) -> ArrayNames:
+    """The same stored names, for arrays that lie further down a pytree."""
+    return {name: f"{path}.{inner}" for name, inner in names.items()}
+
+
+def scaler_arrays(name: str, path: str) -> ArrayNames:
+    """Those of the running moments at `path`."""
+    return {
+        f"{name}.seen": f"{path}.seen",
+        f"{name}.mean": f"{path}.mean",
+        f"{name}.variance": f"{path}.variance",
+        f"{name}.aside": f"{path}.aside",
+        f"{name}.strayed": f"{path}.strayed",
+        f"{name}.extent": f"{path}.extent",
+    }
