@@ -55,6 +55,7 @@ def dashboard(
     from processor.http.dashboard.server import serve_dashboard
     from processor.http.server import listen
     from processor.runtime import TopicReader
+    from processor.runtime.pulse import Pulses
 
     configure_logging()
     settings = load_settings(config, bootstrap_servers, name)
@@ -63,7 +64,8 @@ def dashboard(
         until_interrupted(),
         listen(host, port) as listener,
         open_reader(output_topics(settings), history) as reader,
-        serve_dashboard(board, open_reader, listener) as address,
+        Pulses(settings) as pulses,
+        serve_dashboard(board, open_reader, listener, pulses) as address,
     ):
         print(address, flush=True)
         while True:

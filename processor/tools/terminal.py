@@ -11,7 +11,8 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from processor.board import Board, Point, Reader, point_of
+from processor.board import Board, Reader
+from processor.board.points import Point, point_of
 from processor.logs import printable
 from processor.messages.schemas import DeadLetter, Report
 
@@ -173,9 +174,9 @@ def _blend(point: Point) -> str:
 def _notes(board: Board) -> Iterator[Text]:
     if notice := board.notice():
         yield _text(f"  {notice}", "yellow")
-    refusing = [(name, stream) for name, stream in board.streams.items() if stream.dead_letters]
+    refusing = [(name, stream) for name, stream in board.streams.items() if stream.letters.counts]
     for name, stream in refusing[:3]:
-        last, count = stream.dead_letters[0], stream.dead_letter_count
+        last, count = stream.letters.latest()[0], stream.letters.counts.total()
         yield _text(f"  {name}: {count:,} refused, last {last['reason']}: {last['detail']}", "red")
     if board.unreadable:
         yield _text(f"  Skipped {board.unreadable:,} records that are not Driftline's.", "dim")

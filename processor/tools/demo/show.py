@@ -36,6 +36,7 @@ from processor.http.dashboard.server import DEFAULT_PORT, serve_dashboard
 from processor.http.server import LOOPBACK, listen
 from processor.http.serving import routes
 from processor.runtime import TopicReader
+from processor.runtime.pulse import Pulses
 from processor.runtime.replicas import AlwaysCurrent, Desk, following
 from processor.runtime.topology import topics_removed_after
 from processor.runtime.worker import Worker
@@ -56,6 +57,7 @@ class Pipeline:
     open_reader: OpenReader
     open_desks: Callable[[], AbstractContextManager[tuple[dict[str, Desk], Any]]]
     check: Callable[[], None] = lambda: None  # Raises whatever has stopped the processor.
+    pulses: Pulses | None = None
 
 
 def run_demo(
@@ -69,7 +71,8 @@ def run_demo(
         reader = pipeline.open_reader(output_topics(pipeline.settings), None)
         stack.enter_context(closing(reader))
         if listener:
-            address = stack.enter_context(serve_dashboard(board, pipeline.open_reader, listener))
+            serving = serve_dashboard(board, pipeline.open_reader, listener, pipeline.pulses)
+            address = stack.enter_context(serving)
             _say(f"Dashboard: {address}")
             _serve(pipeline, None if port is None else 0, stack)
         if steps is None:
@@ -200,6 +203,7 @@ def _running(settings: Settings) -> Iterator[Pipeline]:
             open_reader=partial(TopicReader, settings.kafka),
             open_desks=partial(following, settings),
             check=check,
+            pulses=stack.enter_context(Pulses(settings)),
         )
 
 

@@ -38,12 +38,12 @@ def test_a_wide_model_shows_its_clearest_coefficients():
     ]
 
 
-def test_a_shown_coefficient_gives_way_only_to_a_much_clearer_one():
+def test_the_clearest_are_those_of_the_latest_report():
     names = list("abcdefghi")
-    means = [[1.0] * 8 + [ninth] for ninth in (0.0, 1.1, 3.0)]
+    means = [[1.0] * 8 + [ninth] for ninth in (0.0, 1.1)]
     board = board_of(*(report(n + 1, names=names, mean=mean) for n, mean in enumerate(means)))
     points = board.streams["sales"].models.latest(None)
-    assert [point.coefficients[-1][0] for point in points] == ["h", "h", "i"]
+    assert [point.coefficients[-1][0] for point in points] == ["h", "i"]
 
 
 def test_throughput_counts_the_messages_between_rare_reports():
@@ -55,9 +55,11 @@ def test_throughput_counts_the_messages_between_rare_reports():
     assert board.streams["sales"].throughput(now=1003.7)[-4:] == [(0, 0), (1, 5), (20, 10), (0, 0)]
 
 
-def test_only_the_start_of_the_latest_dead_letters_is_kept():
-    letters = [dead_letter(detail=str(n), value="é".encode() * 5000) for n in range(100)]
-    stream = board_of(*letters, dead_letter(value=None)).streams["sales"]
-    tombstone, latest, *others = stream.dead_letters
-    assert (stream.dead_letter_count, len(others)) == (101, 18)
-    assert (tombstone["value"], latest["detail"], latest["value"]) == (None, "99", "é" * 300 + "…")
+def test_the_start_of_each_reasons_latest_dead_letters_is_kept_in_order_of_time():
+    long = dead_letter(value="é".encode() * 5000)
+    flood = [long | {"timestamp": (7 * n) % 300 + 1} for n in range(300)]
+    rare = dead_letter(value=None) | {"reason": "tombstone", "timestamp": 0}
+    letters = board_of(rare, *flood).streams["sales"].letters
+    assert letters.counts == {"invalid_json": 300, "tombstone": 1}
+    assert [each["timestamp"] for each in letters.latest()] == [*range(300, 100, -1), 0]
+    assert {each["value"] for each in letters.latest()} == {"é" * 300 + "…", None}

@@ -1,6 +1,7 @@
 import tracemalloc
 
-from processor.board import HISTORY, Histories, point_of
+from processor.board.histories import HISTORY, Histories
+from processor.board.points import point_of
 from processor.messages.schemas import Report
 from tests.support.outputs import report
 

@@ -1,10 +1,11 @@
 // The charts of a model's history. Each takes its points, oldest first, and describes a card,
 // or gives null where the model has nothing to show in it.
 
-import { colour, faded, line, seriesColour } from "./plot.js";
-import { plain } from "./text.js";
+import { DASHED, band, colour, faded, line, seriesColour } from "./plot.js";
+import { figure, percent, plain } from "./text.js";
 
 const SHOWN_MEMBERS = 4;
+const SHOWN_FORECASTS = 100;
 
 export const column = (points, field) => points.map((point) => point[field]);
 
@@ -14,11 +15,12 @@ function driftMarks(points) {
   return points.filter((point) => point.drift).map(mark);
 }
 
-export function overSteps(points, { title, legend = [], traces, y }) {
+export function overSteps(points, { title, aside, legend = [], traces, y }) {
   const shapes = driftMarks(points);
   const [first, last] = [points[0].step, points.at(-1).step];
   return {
     title,
+    aside,
     legend: shapes.length ? [...legend, ["drift", colour("bad"), "mark"]] : legend,
     traces,
     layout: { shapes },
@@ -41,26 +43,62 @@ export function bulkRange(values, mustShow) {
   return pad > 0 ? { range: [low - pad, high + pad] } : {};
 }
 
-function besideBaseline(points, title, field, y = {}) {
-  const steps = column(points, "step");
-  const [recent, naive] = [column(points, field), column(points, `baseline_${field}`)];
+// A legend gives each line's latest value, since a phone has no pointer to hover with.
+export function besideNaive(x, recent, naive, naiveName, { batch = [], write = figure } = {}) {
+  const blue = seriesColour(0);
+  return {
+    legend: [
+      batch.length > 0 && ["each report", blue, "thin"],
+      [`recent ${write(recent.at(-1))}`, blue],
+      naive.at(-1) !== null && [`${naiveName} ${write(naive.at(-1))}`, colour("naive"), "dashed"],
+    ].filter(Boolean),
+    traces: [
+      line("each report", x, batch, faded(blue, 0.3), { width: 1 }),
+      line("naive", x, naive, colour("naive"), DASHED),
+      line("recent", x, recent, blue),
+    ],
+    y: bulkRange([...batch, ...recent, ...naive], [...recent.slice(20), recent.at(-1), naive.at(-1)]),
+  };
+}
+
+export function besideTarget(x, coverage) {
+  return {
+    legend: [[`recent ${percent(coverage.at(-1))}`, seriesColour(2)], ["90% target", colour("naive"), "dashed"]],
+    traces: [line("target", x, x.map(() => 0.9), colour("naive"), DASHED), line("recent", x, coverage, seriesColour(2))],
+    y: { ...bulkRange(coverage, [0.8, 1]), tickformat: ".0%", hoverformat: ".1%", maxallowed: 1.01 },
+  };
+}
+
+function besideBaseline(points, title, field, y = {}, write = figure) {
+  const [steps, recent, naive] = ["step", field, `baseline_${field}`].map((name) => column(points, name));
   // The score of a row or two is only noise.
   const rowsAReport = points.at(-1).rows_seen - (points.at(-2)?.rows_seen ?? 0);
   const batch = rowsAReport < 5 ? [] : column(points, `batch_${field}`);
+  const chart = besideNaive(steps, recent, naive, `naive (${points.at(-1).baseline_name})`, { batch, write });
+  return overSteps(points, { title, ...chart, y: { ...chart.y, ...y } });
+}
+
+// Each report's last row. A forecast made before any label is known may have no interval.
+function forecasts(points) {
+  const shown = points.filter(({ last_row: row }) => row?.every(Number.isFinite)).slice(-SHOWN_FORECASTS);
+  if (!shown.length) return null;
+  const steps = column(shown, "step");
+  const [labels, means, lower, upper] = [0, 1, 2, 3].map((index) => shown.map(({ last_row: row }) => row[index]));
   const blue = seriesColour(0);
-  return overSteps(points, {
-    title,
+  const colours = labels.map((label, at) => (lower[at] <= label && label <= upper[at] ? colour("text") : seriesColour(1)));
+  return overSteps(shown, {
+    title: "Forecasts and labels",
     legend: [
-      batch.length > 0 && ["each report", blue, "thin"],
-      ["recent", blue],
-      naive.at(-1) !== null && [`naive (${points.at(-1).baseline_name})`, colour("naive"), "dashed"],
-    ].filter(Boolean),
-    traces: [
-      line("each report", steps, batch, faded(blue, 0.3), { width: 1 }),
-      line("naive", steps, naive, colour("naive"), { width: 1.5, dash: "4px,3px" }),
-      line("recent", steps, recent, blue),
+      [`forecast ${figure(means.at(-1))}, 90% from ${figure(lower.at(-1))} to ${figure(upper.at(-1))}`, blue],
+      [`label ${figure(labels.at(-1))}`, colour("text"), "dot"],
+      ["outside", seriesColour(1), "dot"],
     ],
-    y: { ...bulkRange([...batch, ...recent, ...naive], [...recent.slice(20), recent.at(-1), naive.at(-1)]), ...y },
+    traces: [
+      band(steps, lower, upper, blue),
+      line("forecast", steps, means, blue, { width: 1.5 }),
+      { name: "label", x: steps, y: labels, mode: "markers", marker: { size: 4.5, color: colours } },
+    ],
+    y: bulkRange([...lower, ...upper], [...labels, ...means]),
   });
 }
 
@@ -68,7 +106,7 @@ function single(points, title, field, color) {
   if (points.at(-1)[field] === null) return null;
   const trace = line(title, column(points, "step"), column(points, field), color);
   const filled = { ...trace, fill: "tozeroy", fillcolor: faded(color, 0.1) };
-  return overSteps(points, { title, traces: [filled], y: { rangemode: "nonnegative" } });
+  return overSteps(points, { title, aside: figure(points.at(-1)[field]), traces: [filled], y: { rangemode: "nonnegative" } });
 }
 
 // The members that have weighed most over these points. Weights may be negative, so they do not stack.
@@ -83,7 +121,7 @@ function blend(points) {
   const steps = column(points, "step");
   return overSteps(points, {
     title: "Weights in the blend",
-    legend: shown.map((name, at) => [name, seriesColour(at)]),
+    legend: shown.map((name, at) => [`${name} ${weights(name).at(-1).toFixed(2)}`, seriesColour(at)]),
     traces: shown.map((name, at) => line(plain(name), steps, weights(name), seriesColour(at), { width: 1.5 })),
     y: { ...bulkRange(shown.flatMap(weights), [0, ...shown.map((name) => weights(name).at(-1))]), hoverformat: ".2f" },
   });
@@ -95,7 +133,7 @@ function shares(points) {
   const share = (name) => points.map(({ shares }) => (Object.hasOwn(shares, name) ? shares[name] : null));
   return overSteps(points, {
     title: "Each action's share",
-    legend: names.map((name, at) => [name, seriesColour(at)]),
+    legend: names.map((name, at) => [`${name} ${percent(share(name).at(-1))}`, seriesColour(at)]),
     traces: names.map((name, at) => line(plain(name), steps, share(name), seriesColour(at))),
     y: { range: [0, 1.02], tickformat: ".0%", hoverformat: ".1%" },
   });
@@ -105,10 +143,12 @@ export const CHARTS = {
   score(points) {
     if (points.at(-1).score_name === "reward") return besideBaseline(points, "Mean reward", "score");
     if (points.at(-1).score_name !== "accuracy") return besideBaseline(points, "Mean absolute error", "score");
-    return besideBaseline(points, "Accuracy", "score", { tickformat: ".0%", hoverformat: ".1%", maxallowed: 1.02 });
+    return besideBaseline(points, "Accuracy", "score", { tickformat: ".0%", hoverformat: ".1%", maxallowed: 1.02 }, percent);
   },
 
   loss: (points) => (points.at(-1).score_name === "reward" ? null : besideBaseline(points, "Log loss per row", "nll")),
+
+  forecasts,
 
   shares,
 
@@ -121,9 +161,9 @@ export const CHARTS = {
     const [steps, recent, overall] = ["step", "auc", "total_auc"].map((field) => column(points, field));
     return overSteps(points, {
       title: "Area under the ROC curve",
-      legend: [["recent", seriesColour(0)], ["overall", colour("naive"), "dashed"]],
+      legend: [[`recent ${figure(recent.at(-1))}`, seriesColour(0)], [`overall ${figure(overall.at(-1))}`, colour("naive"), "dashed"]],
       traces: [
-        line("overall", steps, overall, colour("naive"), { width: 1.5, dash: "4px,3px" }),
+        line("overall", steps, overall, colour("naive"), DASHED),
         line("recent", steps, recent, seriesColour(0)),
       ],
       y: { ...bulkRange(recent, [0.5, recent.at(-1), overall.at(-1)]), hoverformat: ".3f", maxallowed: 1.01 },
@@ -132,16 +172,7 @@ export const CHARTS = {
 
   coverage(points) {
     if (points.at(-1).score_name !== "MAE") return null;
-    const [steps, coverage] = [column(points, "step"), column(points, "coverage")];
-    return overSteps(points, {
-      title: "Interval coverage",
-      legend: [["recent", seriesColour(2)], ["90% target", colour("naive"), "dashed"]],
-      traces: [
-        line("target", steps, steps.map(() => 0.9), colour("naive"), { width: 1.5, dash: "4px,3px" }),
-        line("recent", steps, coverage, seriesColour(2)),
-      ],
-      y: { ...bulkRange(coverage, [0.8, 1]), tickformat: ".0%", hoverformat: ".1%", maxallowed: 1.01 },
-    });
+    return overSteps(points, { title: "Interval coverage", ...besideTarget(column(points, "step"), column(points, "coverage")) });
   },
 
   // A model with no intervals to cover shows this in their place.
@@ -151,14 +182,6 @@ export const CHARTS = {
   },
 };
 
-// Messages and rows a second, averaged over the five seconds up to each one.
-export function rates(seconds) {
-  return seconds.slice(4).map((_, start) => {
-    const mean = (index) => seconds.slice(start, start + 5).reduce((sum, second) => sum + second[index], 0) / 5;
-    return [mean(0), mean(1)];
-  });
-}
-
 export function throughputChart(seconds) {
   const color = seriesColour(5);
   const ago = seconds.map((_, index) => index + 1 - seconds.length);
@@ -166,7 +189,8 @@ export function throughputChart(seconds) {
   const rows = { customdata: seconds.map(([, rows]) => rows), hovertemplate: "%{y:,.1~f} (%{customdata:,d} rows)" };
   const trace = { ...line("messages", ago, messages, color), ...rows, fill: "tozeroy", fillcolor: faded(color, 0.1) };
   return {
-    title: "Messages a second, whole stream",
+    title: "Messages a second",
+    aside: figure(messages.at(-1)),
     traces: [trace],
     x: { tickvals: [-90, -60, -30, 0], ticktext: ["90 s ago", "60 s", "30 s", "now"] },
     y: { range: [0, 1.25 * Math.max(...messages, 2)] },

@@ -1,90 +1,73 @@
-// Asks the server for the chosen model again and again, so a lost connection needs no mending.
+// Asks the server for the chosen view again and again, so a lost connection needs no mending.
 
-import { CHARTS, rates, throughputChart } from "./charts.js";
-import { coefficientsChart, effectsChart } from "./coefficients.js";
-import { showDeadLetters, showModel } from "./panels.js";
-import { draw } from "./plot.js";
+import { amended, chosen, link } from "./address.js";
+import { CHARTS } from "./charts.js";
+import { coefficientPanels, effectBars } from "./coefficients.js";
+import { showFront, showPulse, showStatus } from "./health.js";
+import { showDeadLetters } from "./letters.js";
+import { showAbout, showFigures } from "./panels.js";
+import { draw, drawPanels } from "./plot.js";
+import { showPortrait, showTerms } from "./portrait.js";
+import { showSearch } from "./search.js";
+import { get } from "./server.js";
 import { surfaceChart } from "./surface.js";
-import { byId, counted, element, fill, setText } from "./text.js";
+import { showTable } from "./tables.js";
+import { byId, fill } from "./text.js";
 
-// The stream and key, kept in the address so that a view can be shared.
-let chosen = new URLSearchParams(location.search);
-let showsClassifier = false;
+let model = { name: null, point: null, portrait: null }; // the one that is shown
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-async function get(route, query) {
-  const response = await fetch(`api/${route}?${query}`, { signal: AbortSignal.timeout(15_000) });
-  if (!response.ok) throw new Error(`status ${response.status}`);
-  return response.json();
-}
-
-function remember(stream, key) {
-  chosen.set("stream", stream);
-  if (key !== null) chosen.set("key", key);
-  if (location.search !== `?${chosen}`) history.replaceState(null, "", `?${chosen}`);
-}
-
-function choose(stream, key = null) {
-  chosen = new URLSearchParams();
-  remember(stream, key);
-  byId("key").value = "";
-  byId("matches").hidden = true;
-  draw("surface", null);
-  refreshView();
-}
-
-function showStatus(state, label, notice) {
-  byId("status").dataset.state = byId("notice").dataset.state = state;
-  setText(byId("status"), label);
-  setText(byId("notice"), notice ?? "");
-  byId("notice").hidden = !notice;
-}
-
-function showChoices({ streams, stream, key_count: keys }) {
-  fill(byId("streams"), streams.map((name) => [name, name === stream]), ([name, current]) =>
-    element("button", { ariaCurrent: String(current), onclick: () => choose(name) }, name),
-  );
-  byId("search").hidden = !keys;
-  byId("key").placeholder = `Search ${counted(keys, "key")}`;
+function showModel({ stream, key, points }) {
+  const name = JSON.stringify([stream, key]);
+  if (name !== model.name) {
+    model = { name, portrait: null };
+    draw("surface", null);
+    showPortrait(null);
+  }
+  model.point = points.at(-1);
+  byId("model").hidden = !model.point;
+  if (!model.point) return;
+  showFigures(model.point);
+  for (const [id, chart] of Object.entries(CHARTS)) draw(id, chart(points));
+  drawPanels("coefficients", ...coefficientPanels(points));
+  showTable("effects", effectBars(model.point));
+  showTerms(model.portrait, model.point);
 }
 
 function showView(view) {
-  const busy = view.throughput.slice(-10).some(([messages]) => messages);
-  if (!view.connected) showStatus("lost", "Kafka is out of reach", view.notice);
-  else showStatus(busy ? "live" : "idle", `${view.name} · ${busy ? "live" : "idle"}`, view.notice);
-  showChoices(view);
-  showDeadLetters(view);
-  byId("model").hidden = !view.points.length;
-  showsClassifier = view.points.at(-1)?.score_name === "accuracy";
-  if (!view.points.length) return;
-  remember(view.stream, view.key);
-  const throughput = rates(view.throughput);
-  showModel(view, throughput.at(-1));
-  for (const [id, chart] of Object.entries(CHARTS)) draw(id, chart(view.points));
-  draw("coefficients", coefficientsChart(view.points));
-  draw("effects", effectsChart(view.points));
-  draw("throughput", throughputChart(throughput));
+  // The server picks the first stream to have reported, and the address then keeps to it.
+  if (!chosen().has("stream") && view.front?.standing.loss_name) history.replaceState(null, "", amended({ stream: view.stream }));
+  fill(byId("streams"), view.streams.map((name) => [name, name === view.stream]), ([stream, current]) =>
+    link({ stream }, stream, { ariaCurrent: String(current) }),
+  );
+  byId("figures").hidden = true;
+  for (const show of [showPulse, showSearch, showAbout, showModel, showFront, showDeadLetters]) show(view);
 }
 
 async function refresh(route, show) {
-  const asked = chosen;
+  const asked = location.search;
   let answer;
   try {
-    answer = await get(route, asked);
+    answer = await get(route, chosen());
   } catch {
     showStatus("lost", "Disconnected", "The dashboard's server does not answer. Reconnecting…");
     return;
   }
-  if (asked === chosen) show(answer);
+  if (asked === location.search) show(answer);
 }
 
 const refreshView = () => refresh("view", showView);
 
 async function refreshSurface() {
-  if (!showsClassifier) return;
+  if (model.point?.score_name !== "accuracy") return;
   await refresh("surface", (surface) => draw("surface", surfaceChart(surface)));
   if (byId("surface").hidden) await sleep(400);
+}
+
+async function refreshPortrait() {
+  if (!model.point) return;
+  await refresh("portrait", (portrait) => portrait && showPortrait((model.portrait = portrait)));
 }
 
 async function repeat(task, pause) {
@@ -94,36 +77,7 @@ async function repeat(task, pause) {
   }
 }
 
-async function search() {
-  const [stream, text] = [chosen.get("stream"), byId("key").value];
-  const keys = await get("keys", new URLSearchParams({ stream, search: text })).catch(() => []);
-  if (text !== byId("key").value || document.activeElement !== byId("key")) return;
-  const match = (key) => element("button", { type: "button", onclick: () => choose(stream, key) }, key);
-  const none = element("p", {}, "No such key has reported lately. Press Enter to wait for it.");
-  byId("matches").replaceChildren(...(keys.length ? keys.map(match) : [none]));
-  byId("matches").hidden = false;
-}
-
-function steerMatches(event) {
-  const stops = [byId("key"), ...byId("matches").querySelectorAll("button")];
-  const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.key === "Escape") byId("matches").hidden = true;
-  if (!move) return;
-  event.preventDefault();
-  stops[stops.indexOf(event.target) + move]?.focus();
-}
-
-byId("key").addEventListener("input", search);
-byId("key").addEventListener("focus", search);
-byId("search").addEventListener("keydown", steerMatches);
-byId("search").addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (byId("key").value) choose(chosen.get("stream"), byId("key").value);
-  byId("key").blur();
-});
-document.addEventListener("click", ({ target }) => {
-  if (!byId("search").contains(target)) byId("matches").hidden = true;
-});
-
+addEventListener("popstate", refreshView);
 repeat(refreshView, 600);
 repeat(refreshSurface, 150);
+repeat(refreshPortrait, 1000);

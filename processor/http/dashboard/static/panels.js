@@ -1,6 +1,7 @@
-// The parts of the page that are text: the model's name, its figures, the dead letters.
+// The head of the page: what is shown, and its figures.
 
-import { byId, count, counted, element, figure, fill, percent, setText } from "./text.js";
+import { link } from "./address.js";
+import { byId, count, counted, element, figure, fill, percent, setText, visible } from "./text.js";
 
 const UPDATES = { ridge: "ridge update", "r-vga": "R-VGA update" };
 const TASKS = { accuracy: "Classification", MAE: "Regression", reward: "Choice" };
@@ -30,45 +31,31 @@ function forecastFigures(now) {
   ];
 }
 
-function figures(now, [messages, rows]) {
-  return [
-    ...(now.score_name === "reward" ? choiceFigures(now) : forecastFigures(now)),
-    ["Rows learned", count(now.rows_seen), counted(now.step, "message")],
-    ["Rows a second", count(rows), counted(Math.round(messages), "message")],
-  ];
-}
-
-function tile([name, value, aside]) {
-  const amount = element("dd", {}, element("b", {}, value), element("small", {}, aside));
+function tile([name, value, aside, isAmiss]) {
+  const amount = element("dd", {}, element("b", { className: isAmiss ? "amiss" : "" }, value), element("small", {}, aside));
   return element("div", {}, element("dt", {}, name), amount);
 }
 
-export function showModel({ stream, key, points }, rate) {
-  const now = points.at(-1);
-  const task = TASKS[now.score_name];
+export function showTiles(id, tiles) {
+  byId(id).hidden = false;
+  fill(byId(id), tiles, tile);
+}
+
+export function showFigures(now) {
+  const scores = now.score_name === "reward" ? choiceFigures(now) : forecastFigures(now);
+  showTiles("figures", [...scores, ["Rows learned", count(now.rows_seen), counted(now.step, "message")]]);
+}
+
+function kindOf(now) {
   const members = Object.keys(now.members).length;
   const method = members ? `a blend of ${counted(members, "member")}` : (UPDATES[now.update] ?? now.update);
-  const kind = [task, counted(now.parameters, "parameter"), method];
-  setText(byId("model-name"), key === null ? stream : `${stream} / ${key}`);
-  setText(byId("model-kind"), `${kind.join(" · ")} · every row is scored before it is learned`);
-  fill(byId("figures"), figures(now, rate), tile);
+  return [TASKS[now.score_name], counted(now.parameters, "parameter"), method, "every row is scored before it is learned"].join(" · ");
 }
 
-function letter({ reason, detail, key, timestamp, source, value }) {
-  const time = timestamp > 0 ? new Date(timestamp).toLocaleString() : "";
-  const origin = `${source.topic}, partition ${source.partition}, offset ${source.offset}`;
-  return element(
-    "li",
-    {},
-    element("div", {}, element("b", {}, reason), element("small", {}, time)),
-    element("div", {}, detail, element("small", {}, key === null ? origin : `${origin}, key ${key}`)),
-    element("code", {}, value || "(no value)"),
-  );
-}
-
-export function showDeadLetters({ points, dead_letters: letters, dead_letter_count: total }) {
-  byId("dead-letters").hidden = !points.length && !total;
-  const shown = total > letters.length ? `, the latest ${letters.length} shown` : "";
-  setText(byId("dead-letter-count"), total ? `${count(total)} seen${shown}` : "None seen");
-  fill(byId("letters"), letters, letter);
+export function showAbout({ stream, key, points, key_count: keys }) {
+  const path = key === null ? [stream] : [stream, key];
+  document.title = visible([...path, "Driftline"].filter(Boolean).join(" · "));
+  byId("about").hidden = !points.length && !keys;
+  fill(byId("model-name"), [path], () => element("span", {}, ...(key === null ? [stream] : [link({ stream }, stream), ` / ${key}`])));
+  setText(byId("model-kind"), points.length ? kindOf(points.at(-1)) : "A model for each key");
 }

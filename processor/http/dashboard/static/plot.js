@@ -16,6 +16,8 @@ export function faded(hex, alpha) {
   return `rgba(${channels},${alpha})`;
 }
 
+export const DASHED = { width: 1.5, dash: "4px,3px" };
+
 export function line(name, x, y, color, style = {}) {
   return {
     name,
@@ -25,6 +27,12 @@ export function line(name, x, y, color, style = {}) {
     marker: { color },
     line: { color, width: 2, ...style },
   };
+}
+
+export function band(x, lower, upper, color) {
+  const [there, back] = [x, [...x].reverse()];
+  const filled = { mode: "none", fill: "toself", fillcolor: faded(color, 0.2), hoverinfo: "skip" };
+  return { x: [...there, ...back], y: [...upper, ...[...lower].reverse()], ...filled };
 }
 
 const resizes = new ResizeObserver((entries) => {
@@ -37,7 +45,7 @@ const sizeOf = (plot) => ({ width: plot.clientWidth, height: plot.clientHeight }
 
 function partsOf(card) {
   if (!card.firstChild) {
-    const heading = [element("h2"), element("div", { className: "legend" })];
+    const heading = [element(card.id ? "h2" : "h3"), element("b"), element("div", { className: "legend" })];
     card.append(element("div", { className: "heading" }, ...heading), element("div", { className: "plot" }));
     resizes.observe(card.lastChild);
   }
@@ -47,7 +55,7 @@ function partsOf(card) {
 function legendEntry([label, color, className = ""]) {
   const swatch = element("i", { className });
   swatch.style.color = color;
-  return element("span", { title: label }, swatch, label);
+  return element("span", {}, swatch, label);
 }
 
 const AXES = {
@@ -55,18 +63,36 @@ const AXES = {
   y: { ticklabelstandoff: 6, hoverformat: ".4~g", nticks: 6 },
 };
 
-export function axis(direction, options) {
+function axis(direction, options) {
   const shared = { gridcolor: colour("grid"), zeroline: false, ticks: "", fixedrange: true, automargin: true };
   return { ...shared, ...AXES[direction], ...options };
 }
 
 // With no chart, the card is hidden. A legend entry is [label, colour, class of its swatch].
-export function draw(id, chart) {
+export const draw = (id, chart) => drawIn(byId(id), chart);
+
+// A card of small charts, each under its own heading.
+export function drawPanels(id, title, charts) {
   const card = byId(id);
+  card.hidden = !charts.length;
+  if (!card.firstChild) card.append(element("div", { className: "heading" }, element("h2")), element("div", { className: "panels" }));
+  setText(card.querySelector("h2"), title);
+  const panels = card.lastChild;
+  for (const spare of [...panels.children].slice(charts.length)) {
+    Plotly.purge(spare.lastChild);
+    resizes.unobserve(spare.lastChild);
+    spare.remove();
+  }
+  while (panels.children.length < charts.length) panels.append(element("div"));
+  charts.forEach((chart, index) => drawIn(panels.children[index], chart));
+}
+
+function drawIn(card, chart) {
   card.hidden = !chart;
   if (!chart || !isNews(card, chart)) return;
-  const [title, legend, plot] = partsOf(card);
+  const [title, aside, legend, plot] = partsOf(card);
   setText(title, chart.title);
+  setText(aside, chart.aside ?? "");
   fill(legend, chart.legend ?? [], legendEntry);
   const layout = {
     ...sizeOf(plot),

@@ -1,6 +1,6 @@
 import pytest
 
-from processor.http.dashboard.surfaces import Surfaces
+from processor.http.dashboard.tracking import Trackers
 from processor.runtime import TopicReader
 from processor.runtime.worker import Worker
 from processor.settings import parse_settings
@@ -22,7 +22,7 @@ def test_a_key_that_went_quiet_long_ago_still_has_its_surface(settings, unique_n
                 producer.send({"x0": 1, "x1": 2 if key == "quiet" else 3, "y": 1}, key=str(key))
         Worker(settings).run(until_idle=True)
 
-    with Surfaces(settings, lambda *what: TopicReader(settings.kafka, *what)) as surfaces:
-        surface = wait_until(lambda: surfaces.latest("s", "quiet"))
+    with Trackers(settings, lambda *what: TopicReader(settings.kafka, *what)) as trackers:
+        surface = wait_until(lambda: trackers.latest("s", "quiet").get("surface"))
     assert surface["points"] == [[], [(1, 2)]]
     assert surface["probabilities"][1].min() > 0.5
