@@ -3,12 +3,7 @@ import json
 import shutil
 
 from tests.support.brokers import skip_unless_ci
-from tests.support.walkthrough import follow
-
-
-def predictions(output):
-    lines = [line.partition(" predicts ")[2] for line in output.splitlines()]
-    return [row for line in filter(None, lines) for row in json.loads(line)]
+from tests.support.walkthrough import follow, predictions
 
 
 def test_every_example_producer_gets_its_reports(tmp_path, bootstrap_servers, unique_name):

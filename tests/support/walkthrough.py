@@ -1,10 +1,16 @@
 """Following a Markdown page as a reader does: its `sh` blocks, in order, on a real broker."""
 
+import json
 import os
 import re
-import subprocess
+import signal
 import sys
+import tempfile
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from processor.http.server import free_port
+from tests.support.commands import Background
 
 ROOT = Path(__file__).parents[2]
 
@@ -14,9 +20,14 @@ def follow(page, folder, bootstrap_servers, name, topic, without=None):
 
     Blocks that mention the program `without` are passed over.
     """
+    port = free_port()
 
     def private(text):
-        text = re.sub(rf"\b{topic}\b", name, text).replace("localhost:9092", bootstrap_servers)
+        text = re.sub(r"(?m)^(driftline serve \S+)", rf"\1 --port {port}", text)
+        text = text.replace("localhost:8060", f"127.0.0.1:{port}")
+        text = re.sub(rf"(?<!produce )\b{topic}\b", name, text).replace(
+            "localhost:9092", bootstrap_servers
+        )
         return re.sub(r"\bdriftline(?=\.(metrics|predictions|dead-letters))", name, text)
 
     (folder / "examples").mkdir()
@@ -28,13 +39,26 @@ def follow(page, folder, bootstrap_servers, name, topic, without=None):
         "DRIFTLINE_NAME": name,
     }
     outputs = []
-    for block in re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-        if without and without in block:
-            continue
-        command = ["bash", "-euo", "pipefail", "-c", private(block)]
-        done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240
-        )
-        assert done.returncode == 0, f"{block}\n{done.stderr}"
-        outputs.append(done.stdout)
+    with ExitStack() as stack:
+        for block in re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            if without and without in block:
+                continue
+            command = ["bash", "-euo", "pipefail", "-c", private(block)]
+            logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            shell = Background(command, logs, cwd=folder, env=environment, start_new_session=True)
+            stack.callback(_end_jobs, shell)
+            assert shell.wait(240) == 0, f"{block}\n{shell.log}"
+            outputs.append(shell.output)
     return outputs
+
+
+def _end_jobs(shell):
+    """Whatever it left in the background is in its process group."""
+    with suppress(ProcessLookupError):
+        os.killpg(shell.pid, signal.SIGKILL)
+
+
+def predictions(output):
+    """The items that examples/consumer.py has printed."""
+    lines = [line.partition(" predicts ")[2] for line in output.splitlines()]
+    return [row for line in filter(None, lines) for row in json.loads(line)]
