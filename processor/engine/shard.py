@@ -175,12 +175,15 @@ class Shard:
                 yield entries.name_of(kind, item), entry
 
     def _unusable(self, cause: str) -> DriftlineError:
-        return DriftlineError(
-            f"stream {self._stream!r}, partition {self.partition}: {cause}. Nothing was changed. "
-            f"If the settings or partitions have changed, run `driftline models migrate CONFIG "
-            f"{self._stream}`. Otherwise give the stream a new name, or discard what it has "
-            f"learned with `driftline models reset CONFIG {self._stream}`"
+        remedy = (
+            "If the settings or partitions have changed, run `driftline models migrate CONFIG "
+            f"{self._stream}`. Otherwise give the stream a new name and the old `topic`, or "
+            f"discard what it has learned with `driftline models reset CONFIG {self._stream}`"
         )
+        if "needs a newer Driftline" in cause:
+            remedy = "Upgrade this worker"
+        place = f"stream {self._stream!r}, partition {self.partition}"
+        return DriftlineError(f"{place}: {cause}. Nothing was changed. {remedy}")
 
 
 def models_in(record_key: bytes) -> list[str | None]:

@@ -42,7 +42,7 @@ _GAUGES = {
     "waiting_labels": ("waiting", "Events that wait for their label."),
     "held_labels": ("held", "Labelled events that are held until learn_after."),
     "early_labels": ("early", "Labels that wait for their event."),
-    "recent_loss": ("recent_loss", "Recent MAE, or NLL for classes."),
+    "recent_loss": ("recent_loss", "Recent MAE; RMSE for counts and choices, NLL for classes."),
     "recent_baseline_loss": ("recent_baseline_loss", "The same loss of the naive forecast."),
 }
 _BY_FEATURE = ("stream", "feature")
