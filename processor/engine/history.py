@@ -58,6 +58,7 @@ class History(StateSection):
         self.before_eras = Era(-1)  # the times of records that no era can go back for
         self.ends: Offsets = {}  # past the last record taken from each partition
         self.unlearned: list[dict[str, Any]] = []  # which no later replay may bring back
+        self.skipped: list[tuple[str, int, int, int]] = []  # unread: topic, partition, from, to
         self.taken: list[Record] = []  # in this poll
         self.is_stored = self.has_changed = False
         self._number, self._clock = PRIOR, Clock()
@@ -116,6 +117,21 @@ class History(StateSection):
         self.before_eras.cover(span for era in self.eras for span in era.spans)
         self.eras, self.unlearned, self.has_changed = [], [], True
 
+    @staticmethod
+    def forgotten(entry: Entry) -> bytes:
+        """The same for one that is stored."""
+        facts = entry.facts
+        before = Era(-1, spans=facts["before_eras"])
+        before.cover(span for era in facts["eras"] for span in era["spans"])
+        return entries.pack(facts | {"eras": [], "unlearned": [], "before_eras": before.spans})
+
+    def note_skipped(self, place: TopicPartition, start: int, end: int) -> None:
+        self.skipped.append((*place, start, end))
+        self.has_changed = True
+
+    def has_skipped(self, place: TopicPartition, offset: int) -> bool:
+        return any((t, p) == place and start <= offset < end for t, p, start, end in self.skipped)
+
     def know_only(self, clocks: Iterable[Clock]) -> None:
         """For models that were stored with no history: they may have learned anything until now."""
         self.eras = []
@@ -126,6 +142,7 @@ class History(StateSection):
         facts: Any = entry.facts if entry else {"eras": [asdict(Era(PRIOR))]}
         self.eras = [Era(**era | {"firsts": _offsets(era["firsts"])}) for era in facts["eras"]]
         self.ends, self.unlearned = _offsets(facts.get("ends", ())), facts.get("unlearned", [])
+        self.skipped = facts.get("skipped", [])
         self.before_eras = Era(-1, spans=facts.get("before_eras", []))
         self._number, self._clock = facts.get("number", PRIOR), Clock(*facts.get("clock", ()))
 
@@ -155,6 +172,7 @@ class History(StateSection):
             "before_eras": self.before_eras.spans,
             "ends": _listed(self.ends),
             "unlearned": self.unlearned,
+            "skipped": self.skipped,
             "number": self._number,
             "clock": astuple(self._clock),
         }

@@ -53,6 +53,7 @@ class Move:
         self._seen: dict[int, list[tuple[float, list[Any]]]] = defaultdict(list)
         self.models = sum(len(shard.models.by_key) for shard in self._olds.values())
         self.events = sum(len(shard.waiting.events) for shard in self._olds.values())
+        self.checkpoints = sum(len(shard.history.numbers) for shard in self._olds.values())
         self.moved: set[str | None] = set()  # the keys that have another home
         self.discarded: Counter[str] = Counter()
         for shard in self._shards:
@@ -188,6 +189,9 @@ class Move:
             for _, entry in old.history.everything():
                 shard.load(HISTORY, entry)
         shard.finish_loading()
+        for each in () if shard.history.eras else self._olds.values():  # Its keys came from any.
+            eras = each.history.before_eras, *each.history.eras
+            shard.history.before_eras.cover(span for era in eras for span in era.spans)
         if self.stream.settings.checkpoint_every and shard.history.eras and shard.history.ends:
             shard.take_checkpoint()
 

@@ -30,6 +30,8 @@ from producers.records import Output, Record
 _FEW_ROWS, _ROWS_A_CALL = 8, 64  # A few go one by one. Only these two sizes are ever compiled.
 _WORTH_KEEPING_IN_JAX = 2**16  # bytes; a smaller model is copied there with each request
 
+_Place = tuple[int | None, str | None]  # a partition and a key
+
 
 class Reply(NamedTuple):
     key: str | None
@@ -47,9 +49,11 @@ class Replica:
         self.faults: dict[str | None, str] = {}  # why a key's latest entry could not be used
         self._decoder = Decoder(self.settings.model_copy(update={"format": "json"}), Schemas())
         self._require_room = Emitter(settings, stream, blueprint).require_room
-        self._chunker = entries.Chunker()
-        self._snapshots: dict[str | None, bytes | None] = {}
-        self._journals: dict[str | None, list[bytes]] = defaultdict(list)
+        # By partition, since a migration leaves a key's old records in another than its new ones.
+        self._chunkers: dict[int | None, entries.Chunker] = defaultdict(entries.Chunker)
+        self._snapshots: dict[_Place, bytes | None] = {}
+        self._journals: dict[_Place, list[bytes]] = defaultdict(list)
+        self._homes: dict[str | None, int | None] = {}
         self._compiled: set[tuple[Any, ...]] = set()
         self._prior = self._ready(None, blueprint.program.prior, blueprint.empty_memory)
 
@@ -59,35 +63,41 @@ class Replica:
             kind, item = entries.split_name(record.key or b"")
             if kind not in (snapshots.MODEL, journal.JOURNAL):
                 continue
-            if (joined := self._chunker.join(record.key or b"", record.value)) is None:
+            home = record.partition
+            if (joined := self._chunkers[home].join(record.key or b"", record.value)) is None:
                 continue
             if kind == snapshots.MODEL:
-                self._snapshots[key := Residents.model_of(item)] = joined[1]
-                self._journals.pop(key, None)
+                self._snapshots[place := (home, Residents.model_of(item))] = joined[1]
+                self._journals.pop(place, None)
             elif joined[1]:
-                self._journals[journal.Journal.model_of(item)].append(joined[1])
+                self._journals[home, journal.Journal.model_of(item)].append(joined[1])
 
     def publish(self) -> None:
         """Answer from all that has been taken. Where that is unusable, the old model stays."""
-        for key in {*self._snapshots, *self._journals}:
-            model = self.models.get(key)
+        pending = {*self._snapshots, *self._journals}
+        for place in sorted(pending, key=lambda place: not self._snapshots.get(place)):
+            (home, key), snapshot = place, self._snapshots.pop(place, b"")
+            if not snapshot and self._homes.get(key) != home:
+                continue
+            model, self._homes[key] = self.models.get(key), home
             try:
-                if key in self._snapshots:
+                if snapshot != b"":
                     self.faults.pop(key, None)
-                    model = self._decode(key, self._snapshots.pop(key))
+                    model = self._decode(key, snapshot)
                 if model:
-                    self.models[key] = self._taught(model, self._journals.get(key, []))
+                    self.models[key] = self._taught(model, self._journals.get(place, []))
                 else:
                     self.models.pop(key, None)
+                    del self._homes[key]
             except entries.DAMAGE as error:
                 self.faults[key] = str(error)
         self._journals.clear()
 
     def start_afresh(self) -> None:
         """For reading the topic again from its start. Until the next `publish`, nothing changes."""
-        self._chunker, self._snapshots = entries.Chunker(), dict.fromkeys(self.models)
-        self._journals.clear()
-        self.faults.clear()
+        self._snapshots = {(home, key): None for key, home in self._homes.items()}
+        for each in (self._chunkers, self._journals, self.faults):
+            each.clear()
 
     def answer(self, body: bytes, key: str | None = None, explain: int = 0) -> Reply:
         """The reply to a JSON message, or a `RefusalError`."""

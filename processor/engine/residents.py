@@ -108,6 +108,10 @@ class Residents(StateSection):
         each = self._blueprint.model_bytes + len(snapshots.header(self._blueprint))
         return len(self.changed) * each
 
+    def rows_seen(self) -> int:
+        arrays = (self._blueprint.program.arrays(each.state) for each in self.by_key.values())
+        return round(sum(float(each["rows_seen"]) for each in arrays))
+
     def model_keys(self) -> Iterable[str | None]:
         return self.by_key
 

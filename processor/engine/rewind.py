@@ -7,6 +7,7 @@ the shards, and is offered the input from the earliest place that any of them ne
 from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, final
 
 from processor.codecs.schemas import Schemas
@@ -16,13 +17,14 @@ from processor.engine.join import Refused
 from processor.engine.shard import Shard
 from processor.engine.stream import Stream
 from processor.engine.unwanted import GONE, Unwanted
+from processor.messages.decoder import SKIPPED
 from processor.settings import Settings
 from processor.state import entries
 from processor.state.entries import Entry
 from producers.errors import DriftlineError
 from producers.records import Offsets, Record, TopicPartition
 
-Source = tuple[str, int, int]  # a record's topic, partition and offset
+Source = tuple[str, int, int, int]  # a record's topic, partition, offset and timestamp
 
 
 @final
@@ -57,7 +59,7 @@ class Rewind:
             self._stream.open(partition)
             if partition == 0 or (live.settings.has_keys and partition < live.homes):
                 self._plan(shard)
-        self.records_found = self.unread = self.records_kept = 0
+        self.records_found = self.unread = self.records_kept = self._rows_found = 0
         self._counted: Record | None = None
 
     @property
@@ -108,9 +110,31 @@ class Rewind:
         kind, item = entries.split_name(record_key)
         return kind == CHECKPOINT and int(item) in self._stream.shards[partition].history.numbers
 
-    def _read_to(self, place: TopicPartition) -> int:
+    @cached_property
+    def rows(self) -> tuple[int, int]:
+        """That the models of the replayed partitions had learned, and that they have now."""
+        before, after = (
+            sum(each.shards[p].models.rows_seen() for p in self.needs)
+            for each in (self._live, self._stream)
+        )
+        return before, after
+
+    def require_all_else_learned(self) -> None:
+        """A row that is gone can also spare another its eviction, and so its default label."""
+        before, after = self.rows
+        if before - after > 2 * self._rows_found and not self._live.settings.idle_timeout:
+            raise DriftlineError(
+                f"only {self._rows_found:,} row(s) were to go, but the models would go from "
+                f"{before:,} rows to {after:,}. Nothing was changed. If `target`, `root` or "
+                "`format` has changed, today's no longer read the earlier input; try a later --from"
+            )
+
+    def _reader_of(self, place: TopicPartition) -> Shard:
         is_label = place.topic == self._live.settings.label_topic
-        return self._live.shards[0 if is_label else place.partition].offset(*place) or 0
+        return self._live.shards[0 if is_label else place.partition]
+
+    def _read_to(self, place: TopicPartition) -> int:
+        return self._reader_of(place).offset(*place) or 0
 
     def _plan(self, shard: Shard) -> None:
         past, (start, end) = shard.history, self._unwanted.times
@@ -131,39 +155,52 @@ class Rewind:
         past.go_back(at)
 
     def _no_way_back(self, shard: Shard) -> str:
-        cause = "its models were imported, partly reset or learned by an earlier version"
-        remedy = "Set `checkpoint_every` for next time. For now there is `models import`"
+        cause = "was migrated, imported, partly reset or learned by an earlier version"
+        remedy = "Go back to an export with `models import`"
         if shard.history.eras:
             remedy = f"It can unlearn from {as_time(shard.history.before_eras.spans[-1][1] + 1)}"
-        return f"partition {shard.partition} has no checkpoint that early, and {cause}. {remedy}"
+        elif not self._live.settings.checkpoint_every:
+            remedy += ", and set `checkpoint_every` for next time"
+        return f"partition {shard.partition} {cause}, and has no checkpoint that early. {remedy}"
 
     def _sieve(
         self, arrived: Record, record: Record, key: str | None, message: Any, home: Shard
     ) -> Any:
-        """The message as its home is to have it now."""
-        if type(message) is Refused:
-            return GONE
+        """The message as its home is to have it now.
+
+        One that it had and is not to learn is `SKIPPED`. So it still moves the clock, and no wait
+        that has been reported as over begins again.
+        """
         blueprint, place = self._stream.blueprint, TopicPartition(arrived.topic, arrived.partition)
         if arrived.offset >= self._read_to(place):
-            left = self._unwanted.taken_from(message, key, record.timestamp, blueprint)
-            self.unread += left is not message
+            if type(message) is not Refused:
+                left = self._unwanted.taken_from(message, key, record.timestamp, blueprint)
+                self.unread += left is not message
             return GONE
         is_copy = arrived is not record and routing.is_copy(arrived)
         if is_copy or arrived.offset not in self._taken.get(home.partition, {}).get(place, ()):
             return GONE
-        if arrived is record and (*place, record.offset) in self._refused:
+        if self._reader_of(place).history.has_skipped(place, arrived.offset):
             return GONE
+        if type(message) is Refused or (arrived is record and record[:4] in self._refused):
+            return SKIPPED
         for unwanted, ends in self._earlier[home.partition]:
             if message is not GONE and arrived.offset < ends.get(place, 0):
                 message = unwanted.taken_from(message, key, record.timestamp, blueprint)
         if message is GONE:
-            return GONE
+            return SKIPPED
         left = self._unwanted.taken_from(message, key, record.timestamp, blueprint)
         if arrived is not self._counted:  # It is offered again after a pause.
             self._counted = arrived
             self.records_found += left is not message
             self.records_kept += left is message
-        return left
+            self._rows_found += _rows_in(message) - _rows_in(left)
+        return SKIPPED if left is GONE else left
+
+
+def _rows_in(message: Any) -> int:
+    rows = message.get("X") if type(message) is dict else message
+    return len(rows) if type(rows) is list else message is not GONE
 
 
 def as_time(milliseconds: int) -> str:

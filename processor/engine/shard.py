@@ -75,6 +75,7 @@ class Shard:
             del progress.offsets[place]
         if any(place.topic in remade for place in self.history.ends):
             self.forget_history()
+        self.history.skipped = [each for each in self.history.skipped if each[0] not in remade]
         progress.has_moved |= not ids.items() <= progress.topic_ids.items()
         progress.topic_ids |= ids
 

@@ -244,8 +244,12 @@ class Stream:
             return decoder.time(decoder.message(record))
         return None
 
-    def redriven(self, record: Record, key: str | None) -> Output:
-        """A refused record, ready to go through again, unless it is refused still.
+    def message_of(self, record: Record) -> Any:
+        is_label = record.topic == self.settings.label_topic
+        return (self._labels if is_label else self._events).message(record)
+
+    def redriven(self, record: Record, key: str | None) -> tuple[Output, list[Any]]:
+        """A refused record, ready to go through again unless it is refused still, and its ids.
 
         `key` stands for a Kafka key that the record no longer has.
         """
@@ -256,15 +260,20 @@ class Stream:
         if self._goes_by_event:
             decoder.time(message)
         if is_label:
-            key = self._labels_in(message, record)[1] or key
-        elif self._uses_key_fields:
-            key = decoder.field_key(parser.events(message))
-        elif not (self._uses_kafka_key and key and record.key is None):
-            key = decoder.kafka_key(record.key, record.headers) if self._uses_kafka_key else None
-        if not is_label and not (rows := parser.parse(message)).labels:
-            self._emitter.require_room(rows, 0)
-        home = routing.home(key, self.homes)
-        return routing.as_redriven(routing.forward(record, key, self.repartition_topic, home))
+            labels, kafka_key = self._labels_in(message, record)
+            key, ids = kafka_key or key, [label.id for label in labels]
+        else:
+            if self._uses_key_fields:
+                key = decoder.field_key(parser.events(message))
+            elif not self._uses_kafka_key:
+                key = None
+            elif not key or record.key is not None:
+                key = decoder.kafka_key(record.key, record.headers)
+            if not (rows := parser.parse(message)).labels:
+                self._emitter.require_room(rows, 0)
+            ids = rows.ids or [None] * len(rows.inputs)
+        sent = routing.forward(record, key, self.repartition_topic, routing.home(key, self.homes))
+        return routing.as_redriven(sent), ids
 
     def learn_columns(self, columns: Mapping[str, list[Any]]) -> bool:
         """Learn each row as a message of its own, with no reports, where that is plain sailing.

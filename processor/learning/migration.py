@@ -28,7 +28,10 @@ class Migration:
         )
         self.differing = [key for key, value in old.shape.items() if value != new.shape[key]]
         for key in self.differing:
-            if key not in _CAN_CHANGE or not (self._same_labels or tasks[1].outputs):
+            fits = self._same_labels or bool(tasks[1].outputs)
+            if key == "key_field":  # which can only be renamed
+                fits = len(old.settings.key_fields) == len(new.settings.key_fields)
+            if key not in _CAN_CHANGE or not fits:
                 was, now = (as_setting(each.shape[key]) for each in (old, new))
                 raise DriftlineError(f"a model cannot be brought from {key} = {was} to {now}")
         try:
@@ -54,7 +57,9 @@ class Migration:
                 if (earlier := was["categorical"].get(field, size)) != size:
                     yield f"give {field!r} room for {size:,} values, where it had {earlier:,}"
         for key in self.differing:
-            if key == "key_field" or (type(was[key]) is tuple and {*was[key]} == {*now[key]}):
+            if key == "key_field":
+                yield f"rename the `key_field` to {as_setting(now[key])}, with the same values"
+            elif type(was[key]) is tuple and {*was[key]} == {*now[key]}:
                 yield f"change `{key}` to {as_setting(now[key])}"
 
     def model(self, model: Model) -> Model:

@@ -1,7 +1,7 @@
 """An application's dead letters, and the ledger of those whose messages were sent through again."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, final
@@ -14,7 +14,7 @@ from processor.runtime.progress import Show, metered
 from processor.runtime.reader import read_state
 from processor.runtime.topology import partitions_of
 from processor.settings import Settings
-from producers.records import Offsets, Record, TopicPartition
+from producers.records import Offsets, Output, Record, TopicPartition
 from producers.transport import Admin
 
 # These say what had become of an event. They are no fault of the message, or of the settings.
@@ -70,10 +70,18 @@ class DeadLetters:
                     message = Message._make([fields["stream"], *source, fields["timestamp"]])
                     yield Letter(message, (record.partition, record.offset), fields)
 
+    def settled(self, message: Message, places: Iterable[tuple[int, int]]) -> Output:
+        """The ledger's entry after which these letters of a message are never sent."""
+        known = orjson.dumps([*self.ledger.get(message, ()), *places])
+        return Output(self._settings.redriven_topic, 0, orjson.dumps([*message]), known)
+
+    def create_ledger(self) -> None:
+        self._admin.ensure_topic(self._settings.redriven_topic, 1, {"cleanup.policy": "compact"})
+
     def is_redriven(self, letter: Letter) -> bool:
         return letter.place in self.ledger.get(letter.message, ())
 
-    def never_read(self, stream: str) -> set[tuple[str, int, int]]:
+    def never_read(self, stream: str) -> set[tuple[str, int, int, int]]:
         """The input records that were refused where they stood, and taught nothing there."""
         # An event that could not be given its default label has a letter with no value.
         refused = (
@@ -81,7 +89,7 @@ class DeadLetters:
             for letter in self.letters()
             if letter.fields["reason"] not in OF_FATE and letter.fields["value_base64"] is not None
         )
-        return {each[1:4] for each in (*refused, *self.ledger) if each.stream == stream}
+        return {each[1:] for each in (*refused, *self.ledger) if each.stream == stream}
 
     def _ends(self, topic: str) -> Offsets:
         return self._ends_of(partitions_of(self._admin.partition_counts([topic])))

@@ -60,6 +60,8 @@ class Migrating:
             changes.append(f"go from {self._before:,} partition(s) to {self._count:,}")
         if move.moved:
             changes.append(f"move {len(move.moved):,} key(s) to other partitions")
+        if changes and move.checkpoints:
+            changes.append(f"drop {move.checkpoints:,} checkpoint(s), so do any unlearning first")
         return changes + [
             f"discard {count:,} {what}" for what, count in move.discarded.items() if count
         ]

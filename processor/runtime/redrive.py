@@ -24,10 +24,14 @@ from processor.settings import Settings
 from producers.errors import DriftlineError
 from producers.records import Output, Record, TopicPartition
 from producers.transport import Admin, Consumer, TransactionWriter
+from producers.values import spelling
 
 # Their events are gone, and a second try could only teach a row twice.
 _HOPELESS = {Reason.LATE_LABEL, Reason.DUPLICATE_LABEL}
 _MOST_MESSAGES, _MOST_BYTES = 2000, 16 << 20  # of a transaction
+
+# Their places in Kafka, or None for those sent before, and in the spool.
+_Letters = list[tuple[tuple[int, int] | None, int]]
 
 
 @dataclass
@@ -58,7 +62,7 @@ class Redrive(ExitStack):
             return
         writer = None if dry_run else self._writer()
         outputs, size = list[Output](), 0
-        for sent, entry in self._accepted(self._due(reason, again)):
+        for sent, entry in self._accepted(self._due(reason, again), reason):
             outputs += sent, entry
             size += len(sent.value or b"")
             if len(outputs) >= 2 * _MOST_MESSAGES or size >= _MOST_BYTES:
@@ -68,7 +72,7 @@ class Redrive(ExitStack):
 
     def _writer(self) -> TransactionWriter:
         settings = self._settings
-        self._admin.ensure_topic(settings.redriven_topic, 1, {"cleanup.policy": "compact"})
+        self._letters.create_ledger()
         # Short, since one that is killed holds up the repartition topic until it times out.
         timeout = settings.transaction_timeout
         writer = TransactionWriter(settings.kafka, f"{settings.name}:#redrive", timeout)
@@ -80,21 +84,25 @@ class Redrive(ExitStack):
             writer.commit()
         self.tally.sent += len(outputs) // 2
 
-    def _due(
-        self, reason: str | None, again: bool
-    ) -> dict[Message, list[tuple[tuple[int, int], int]]]:
-        """Each one's letters, by their places in Kafka and in the spool. The oldest comes first."""
+    def _due(self, reason: str | None, again: bool) -> dict[Message, _Letters]:
+        """The oldest comes first."""
         ledger, due, before = self._letters.ledger, defaultdict(list), set()
         for letter in self._letters.letters():
             message, its_reason = letter.message, letter.fields["reason"]
-            if message.stream not in self._settings.streams or reason not in (None, its_reason):
+            if not (stream := self._settings.streams.get(message.stream)):
                 continue
-            if self._letters.is_redriven(letter) or (message in ledger and not again):
+            # An event's label became an orphan for want of it, and has to go with it.
+            is_chosen, has_partners = reason in (None, its_reason), reason and stream.label_timeout
+            was_sent = self._letters.is_redriven(letter) or (message in ledger and not again)
+            if was_sent and is_chosen:
                 before.add(message)
-            else:
-                due[message].append((letter.place, self._spool.tell()))
+            is_partner = has_partners and (
+                is_chosen if was_sent else its_reason == Reason.ORPHAN_LABEL
+            )
+            if is_partner or (is_chosen and not was_sent):
+                due[message].append((None if was_sent else letter.place, self._spool.tell()))
                 self._spool.write(orjson.dumps(letter.fields, option=orjson.OPT_APPEND_NEWLINE))
-        self.tally.sent_before = len(before - due.keys())
+        self.tally.sent_before = sum(not _places(due.get(message, [])) for message in before)
 
         def order(message: Message) -> tuple[int, bool, int]:
             is_label = message.topic == self._settings.streams[message.stream].label_topic
@@ -102,22 +110,30 @@ class Redrive(ExitStack):
 
         return {message: due[message] for message in sorted(due, key=order)}
 
-    def _accepted(self, due: dict[Message, list[Any]]) -> Iterator[tuple[Output, Output]]:
+    def _accepted(
+        self, due: dict[Message, _Letters], reason: str | None
+    ) -> Iterator[tuple[Output, Output]]:
+        chosen_ids: set[tuple[str, str]] = set()
         for count, (message, letters) in enumerate(due.items()):
             self._show("sending", count, len(due))
-            place, spooled_at = letters[0]
-            self._spool.seek(spooled_at)
+            self._spool.seek(letters[0][1])
+            letter = Letter(message, (0, 0), orjson.loads(self._spool.readline()))
+            is_chosen, places = reason in (None, letter.fields["reason"]), _places(letters)
             try:
-                sent = self._ready(Letter(message, place, orjson.loads(self._spool.readline())))
+                sent, row_ids = self._ready(letter)
             except RefusalError as refusal:
-                self.tally.refused[refusal.reason] += 1
-                self.tally.examples.setdefault(refusal.reason, str(refusal))
+                if is_chosen and places:
+                    self.tally.refused[refusal.reason] += 1
+                    self.tally.examples.setdefault(refusal.reason, str(refusal))
                 continue
-            places = [*self._letters.ledger.get(message, ()), *(place for place, _ in letters)]
-            key = orjson.dumps([*message])
-            yield sent, Output(self._settings.redriven_topic, 0, key, orjson.dumps(places))
+            ids = {
+                (message.stream, spelling(each)) for each in row_ids if reason and each is not None
+            }
+            chosen_ids |= ids if is_chosen else set()
+            if places and (is_chosen or ids & chosen_ids):
+                yield sent, self._letters.settled(message, places)
 
-    def _ready(self, letter: Letter) -> Output:
+    def _ready(self, letter: Letter) -> tuple[Output, list[Any]]:
         message, fields = letter.message, letter.fields
         stream = self._stream(message.stream)
         if fields["reason"] in _HOPELESS or letter.value is None:
@@ -135,7 +151,11 @@ class Redrive(ExitStack):
                 raise RefusalError(Reason(fields["reason"]), detail)
             record = original or record
         self._registry.fetch_for([record], patience=None)
-        return stream.redriven(record, fields["key"])
+        sent, ids = stream.redriven(record, fields["key"])
+        goes_by_row = stream.settings.early_label_timeout or stream.settings.label_topic
+        if fields["reason"] == Reason.ORPHAN_LABEL and goes_by_row and len(ids) > 1:
+            raise RefusalError(Reason.ORPHAN_LABEL, "its other rows may have been learned")
+        return sent, ids
 
     def _stream(self, name: str) -> Stream:
         if name not in self._streams:
@@ -169,3 +189,7 @@ class Redrive(ExitStack):
             return False
         first, end = self._admin.first_offsets([place]), self._admin.high_watermarks([place])
         return first[place] <= message.offset < end[place]
+
+
+def _places(letters: _Letters) -> list[tuple[int, int]]:
+    return [place for place, _ in letters if place]

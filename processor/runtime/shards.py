@@ -136,6 +136,8 @@ class Shards:
                     group = None
                 known = KnownOffsets(stream, source, stored, group, firsts[source], ends[source])
                 offset, lost = known.resume(start)
+                if stored is not None and offset > stored:
+                    shard.history.note_skipped(source, stored, offset)
                 if offset != stored:
                     shard.skip_to(*source, offset)
                 self._status.lost_offsets.labels(stream).inc(lost)

@@ -1,12 +1,13 @@
 """One stream's stored models, seen and changed from outside the workers."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import final
 
 from processor.engine import Engine, Output
-from processor.engine.history import CHECKPOINT, HISTORY
+from processor.engine.history import CHECKPOINT, HISTORY, History
 from processor.engine.reader import ModelReader
 from processor.engine.shard import after_reset, models_in
 from processor.learning.model import Model
@@ -39,20 +40,22 @@ class ModelStore:
 
     def models(self, keys: list[str] | None = None) -> Iterator[Model]:
         """All models, or those named, as last committed. Workers may be running."""
-        reader, found = ModelReader(), {}
+        # A migration leaves a key's old records in another partition than its new ones.
+        readers, found = defaultdict[int, ModelReader](ModelReader), {}
         # While the first pass runs, compaction may drop a snapshot in favour of a later one.
         earlier: Offsets = {}
         for _ in range(2):
             ends = self.admin.committed_ends(self._partitions())
             for record in self.records(ends, earlier):
-                entry = reader.add(record.key, record.value)
+                entry = readers[record.partition].add(record.key, record.value)
                 if entry and (not keys or entry[0] in keys):
-                    found[entry[0]] = entry[1]
+                    found[record.partition, entry[0]] = entry[1]
             earlier = ends
-        stored = {key: snapshot for key, snapshot in found.items() if snapshot is not None}
-        for key in set(keys or ()) - stored.keys():
+        homes = {key: home for (home, key), snapshot in found.items() if snapshot is not None}
+        for key in set(keys or ()) - homes.keys():
             raise self._no_such_key(key)
-        return (reader.decode(key, stored.pop(key)) for key in sorted(stored, key=str))
+        places = ((homes[key], key) for key in sorted(homes, key=str))
+        return (readers[home].decode(key, found.pop((home, key)) or b"") for home, key in places)
 
     def put(self, models: Iterable[Model], replace: bool) -> None:
         """Store these models. With `replace`, the stream's others go. Offsets stay as they are."""
@@ -65,6 +68,8 @@ class ModelStore:
             shards[record.partition].load(record.key, value)
         for shard in shards:
             shard.finish_loading()
+            if replace:
+                shard.forget_history()
         for model in models:
             engine.put(self._stream, model)
         self.commit_edit([*removals, *engine.snapshots()], ends)
@@ -77,8 +82,10 @@ class ModelStore:
         def what_is_left(key: bytes, value: bytes) -> bytes | None:
             if not doomed:
                 return after_reset(key, value)
-            if entries.split_name(key)[0] in (HISTORY, CHECKPOINT):  # They would bring those back.
+            if entries.split_name(key)[0] == CHECKPOINT:  # It would bring those back.
                 return None
+            if key == HISTORY:
+                return History.forgotten(entries.unpack(value))
             return value if doomed.isdisjoint(models_in(key)) else None
 
         edits = self._edits(ends, what_is_left)
@@ -120,7 +127,7 @@ class ModelStore:
         with closing(TransactionWriter(kafka, editor_id, self._timeouts.edit)) as writer:
             firsts = writer.write(outputs)
             self._refuse_workers()
-            if any(offset != ends[partition] for partition, offset in firsts.items()):
+            if any(offset != ends.get(partition, offset) for partition, offset in firsts.items()):
                 raise DriftlineError("the models changed meanwhile, so nothing was done; try again")
             if outputs:
                 writer.commit()

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, final
 
 from processor.engine.rewind import Rewind, as_time
 from processor.engine.stream import Stream
 from processor.engine.unwanted import Unwanted
-from processor.runtime.dead_letters import DeadLetters
+from processor.refusals import RefusalError
+from processor.runtime.dead_letters import DeadLetters, Message
 from processor.runtime.merged_reader import read_merged
 from processor.runtime.progress import Show, metered
 from processor.runtime.registry import Registry
@@ -16,7 +18,7 @@ from processor.runtime.topology import partitions_of
 from processor.settings import Settings
 from processor.state import entries
 from producers.errors import DriftlineError
-from producers.records import Offsets, Output, TopicPartition
+from producers.records import Offsets, Output, Record, TopicPartition
 
 
 @final
@@ -43,28 +45,36 @@ class Unlearning:
         self._stored: dict[int, set[bytes]] = defaultdict(set)  # the keys of its records
         self._restore()
         unwanted = Unwanted.of(live.blueprint, start, end, where)
-        refused = DeadLetters(store.admin, settings, show).never_read(name)
-        self._rewind = Rewind(settings, live, unwanted, refused, schemas)
+        self._letters = DeadLetters(store.admin, settings, show)
+        self._rewind = Rewind(settings, live, unwanted, self._letters.never_read(name), schemas)
+        self._barred = self._letters_of(unwanted) if where else {}
         self._replay()
         if count := self._rewind.unread:
             raise DriftlineError(
                 f"the workers have yet to read {count:,} of those record(s), and would learn them. "
                 "Nothing was changed. Let them catch up first, with `driftline run --until-idle`"
             )
+        self._rewind.require_all_else_learned()
 
     @property
     def is_needed(self) -> bool:
-        return self._rewind.records_found > 0
+        return self._rewind.records_found > 0 or bool(self._barred)
 
     @property
     def summary(self) -> str:
         rewind = self._rewind
-        if not self.is_needed:
-            return "No record that the models have had is among those, so nothing is changed."
+        barred = f" {len(self._barred):,} dead letter(s) are barred from a redrive." * bool(
+            self._barred
+        )
+        if not rewind.records_found:
+            outcome = "." if barred else ", so nothing is changed."
+            return f"No record that the models have had is among those{outcome}{barred}"
         origin = "a checkpoint" if all(rewind.needs.values()) else "the prior"
+        before, after = rewind.rows
         return (
             f"Found {rewind.records_found:,} record(s). Went back to {origin}, and learned the "
-            f"{rewind.records_kept:,} others since {as_time(rewind.since or 0)} again."
+            f"{rewind.records_kept:,} others since {as_time(rewind.since or 0)} again. That takes "
+            f"{before - after:,} row(s) from the models.{barred}"
         )
 
     @property
@@ -79,7 +89,25 @@ class Unlearning:
         )
 
     def commit(self) -> None:
-        self._store.commit_edit(list(self._outputs()), self._ends)
+        outputs = [self._letters.settled(*each) for each in self._barred.items()]
+        if outputs:
+            self._letters.create_ledger()
+        outputs += self._outputs() if self._rewind.records_found else ()
+        self._store.commit_edit(outputs, self._ends)
+
+    def _letters_of(self, unwanted: Unwanted) -> dict[Message, list[tuple[int, int]]]:
+        """Those that a redrive could otherwise still teach."""
+        live, found = self._live, defaultdict(list)
+        for letter in self._letters.letters():
+            if letter.message.stream == live.name and not self._letters.is_redriven(letter):
+                record, message = Record(*letter.message[1:], None, letter.value), None
+                self._registry.fetch_for([record], patience=None)
+                with suppress(RefusalError):
+                    message = live.message_of(record)
+                about = letter.fields["key"], record.timestamp, live.blueprint
+                if unwanted.taken_from(message, *about) is not message:
+                    found[letter.message].append(letter.place)
+        return found
 
     def _restore(self) -> None:
         shards = [self._live.open(partition) for partition in range(len(self._ends))]
@@ -97,6 +125,11 @@ class Unlearning:
             known = {shard.progress.topic_ids.get(name) for shard in live.shards.values()} - {None}
             if name not in topics or (topics[name].id and known - {topics[name].id}):
                 raise DriftlineError(f"the topic {name!r} has been deleted, so nothing was changed")
+        for name in live.settings.topics:
+            if "compact" in admin.topic_configs(name).get("cleanup.policy", ""):
+                raise DriftlineError(
+                    f"the topic {name!r} is compacted, so it cannot be learned again"
+                )
         # Among equal times, as in a worker: what a server has handed over, events, and labels.
         order = (live.repartition_topic, *live.settings.topics)
         places = partitions_of({name: topics[name].partitions for name in order})
@@ -113,16 +146,24 @@ class Unlearning:
 
     def _require_input(self, oldest: Offsets) -> None:
         for place, first in self._rewind.firsts.items():
-            if first < oldest[place]:
-                whose = "what `serve` and `redrive` sent by " * (
-                    place.topic not in self._live.settings.topics
+            if place not in oldest:
+                cause = f"{place.topic!r}, which the stream no longer reads"
+            elif first < oldest[place]:
+                is_input = place.topic in self._live.settings.topics
+                cause = (
+                    f"{'' if is_input else 'what `serve` and `redrive` sent by '}{place.topic!r}, "
+                    f"partition {place.partition}, from offset {first:,}, and that now begins at "
+                    f"{oldest[place]:,}"
                 )
-                raise DriftlineError(
-                    f"the input since the last checkpoint before those records is gone: it needs "
-                    f"{whose}{place.topic!r}, partition {place.partition}, from offset {first:,}, "
-                    f"and that now begins at {oldest[place]:,}. Nothing was changed. Try a later "
-                    "--from; and for next time, set `checkpoint_every` or a longer retention"
-                )
+            else:
+                continue
+            remedy = "Try a later --from, and for next time a longer retention"
+            if not self._live.settings.checkpoint_every:
+                remedy = "For next time, set `checkpoint_every`"
+            raise DriftlineError(
+                f"the input since the last checkpoint before those records is gone: it needs "
+                f"{cause}. Nothing was changed. {remedy}"
+            )
 
     def _load_checkpoints(self) -> None:
         """In a second pass, so that only those which are needed are ever in memory."""

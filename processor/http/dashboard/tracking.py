@@ -7,6 +7,7 @@ away. For a surface it follows the input topic too.
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import Any, Self, final
@@ -68,21 +69,24 @@ class _Stored:
     """One key's latest model in a state topic."""
 
     def __init__(self, states: Reader, key: str | None) -> None:
-        self._states, self._key, self._models = states, key, ModelReader()
-        self.snapshot: bytes | None = None
+        self._states, self._key = states, key
+        self._readers: dict[int, ModelReader] = defaultdict(ModelReader)
+        self._snapshots: dict[int, bytes | None] = {}  # by partition, since a key may have moved
         self._has_changed = False
 
     def catch_up(self) -> None:
         for record in _caught_up(self._states, _CATCH_UP):
             self._has_changed |= self._key in models_in(record.key or b"")
-            if (added := self._models.add(record.key, record.value)) and added[0] == self._key:
-                self.snapshot = added[1]
+            added = self._readers[record.partition].add(record.key, record.value)
+            if added and added[0] == self._key:
+                self._snapshots[record.partition] = added[1]
 
     def newer(self) -> Model | None:
-        if self.snapshot and self._has_changed:
-            self._has_changed = False
-            with suppress(DriftlineError):  # Reading may have begun in the middle of a commit.
-                return self._models.decode(self._key, self.snapshot)
+        has_changed, self._has_changed = self._has_changed, False
+        for partition, snapshot in self._snapshots.items():
+            if snapshot and has_changed:
+                with suppress(DriftlineError):  # Reading may have begun in the middle of a commit.
+                    return self._readers[partition].decode(self._key, snapshot)
         return None
 
 

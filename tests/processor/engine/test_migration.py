@@ -212,6 +212,7 @@ def test_events_that_wait_before_any_label_gain_a_feature_and_keep_what_they_wer
     [
         ({"hidden": [3]}, "from hidden = .* to .3."),
         ({"classes": ["no", "yes"]}, "from classes"),
+        ({"key_field": "shop"}, "from key_field"),
         ({"keyed": True}, "from keyed = false to true"),
     ],
 )

@@ -80,6 +80,25 @@ def test_it_gives_the_workers_reasons_with_no_setting_and_no_compilation(stream,
         follow(replica, driver.commit())
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_key_that_has_moved_is_found_whichever_partition_is_read_first(order, is_live):
+    driver = Driver(EXACT, keyed=True)
+    replica, snapshots = replica_of(driver), []
+    for _ in range(2):
+        driver.send(batch(1), key="a")
+        snapshots += [record for record in driver.commit() if record.key == b"model/a"]
+    old, new = snapshots
+    follow(replica, [old] * is_live)
+    left = [old] * (not is_live) + [old._replace(value=None)]
+    for records in [left, [new._replace(partition=1)]][::order]:
+        replica.take(records)
+        if is_live:
+            replica.publish()
+    replica.publish()
+    assert ask(replica, {"x0": 1}, "a").step == 2
+
+
 def test_a_published_model_outlives_the_learning_of_its_successor():
     driver, event = Driver(SALES), CASES["auto"][1]
     replica, seen = replica_of(driver), []

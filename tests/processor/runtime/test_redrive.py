@@ -1,6 +1,7 @@
 """`driftline dead-letters`, on a real broker."""
 
 import json
+import time
 
 import numpy as np
 
@@ -51,3 +52,18 @@ def test_one_that_workers_with_the_old_settings_refuse_anew_is_sent_only_on_requ
     app.catch_up()
     (report,) = app.reports()
     assert (report["source"]["topic"], report["source"]["offset"]) == (app.topic, 0)
+
+
+def test_an_events_label_goes_with_it_but_no_array_that_was_partly_learned(app):
+    late = {"label_timeout": 600, "early_label_timeout": 1, "partitions": 1}
+    app.configure(late)
+    now, row = int(1000 * time.time()), {"x0": 1, "y": 1}
+    labels = {"id": 1, "y": 9}, {"id": 2, "y": 9}, [row, {"id": 3, "y": 9}]
+    app.post(*((each, "a", now) for each in ({"id": 1, "x0": 1, "x1": "none"}, *labels)))
+    app.post((row, "a", now + 5000))
+    app.catch_up()
+    app.configure(late | {"missing": ["none"]})
+    assert "Sent 2 " in redrive(app, "--reason", "invalid_feature")
+    app.catch_up()
+    assert [(each["id"], each["label"]) for each in app.reports()[-1]["late_labels"]] == [(1, 9)]
+    assert "Sent 1 message(s); 2 had been sent before.\nLeft 1 as orphan_label" in redrive(app)

@@ -111,6 +111,7 @@ def test_a_migration_is_all_or_nothing_and_keeps_waiting_events(app):
     app.sent += [(key, [1, 2], 3) for key in "abcdefgh"]
     app.catch_up()
     app.assert_learned_once(added=1)
+    assert steps(app) == dict.fromkeys("abcdefgh", 3)
 
 
 def test_an_unreadable_snapshot_stops_the_worker_until_it_is_reset(app):

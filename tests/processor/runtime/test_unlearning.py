@@ -116,3 +116,59 @@ def test_a_customer_goes_with_their_waiting_events_and_their_category(app, strea
 def test_a_request_that_makes_no_sense_is_refused(app, arguments, message):
     with pytest.raises(DriftlineError, match=message):
         unlearn(app, *arguments)
+
+
+ROW, ONE = {"x0": 1, "x1": 2, "y": 3}, {"partitions": 1}
+
+
+def rows(app):
+    return {key: model.summary()["rows_seen"] for key, model in app.stored().items()}
+
+
+def test_input_that_was_skipped_stays_unlearned_and_none_is_lost_to_a_new_setting(app):
+    app.configure(ONE)
+    learn_hours(app, [0], "a")
+    app.send(5, "a", START + HOUR)
+    app.move_group_to({TopicPartition(app.topic, 0): 13})
+    app.post((ROW, "a", START + 2 * HOUR), (ROW, "a", START + 4 * HOUR))
+    app.catch_up()
+    assert "takes 1 row(s)" in unlearn(app, "--from", hour(3))
+    assert rows(app) == {"a": 9}
+    app.configure(ONE | {"target": "label"})
+    with pytest.raises(DriftlineError, match="from 9 rows to 0"):
+        unlearn(app, "--from", hour(2))
+
+
+def test_a_wait_that_was_reported_as_over_does_not_begin_again(app):
+    app.configure(ONE | {"label_timeout": 3600, "default_label": 0})
+    app.post(({"id": 1, "x0": 1}, "a", START), (ROW, "a", START + 2 * HOUR))
+    app.catch_up()
+    unlearn(app, "--from", hour(1))
+    learn_hours(app, [3], "a")
+    assert [late["id"] for each in app.reports() for late in each["late_labels"]] == [1]
+    assert rows(app) == {"a": 9}
+
+
+def test_it_brings_back_no_model_that_was_discarded(app, tmp_path):
+    app.configure({"checkpoint_every": 3600})
+    learn_hours(app, [0, 1], "abcdefgh")
+    app.command("models export", "s", tmp_path / "a", "--key=a")
+    app.command("models import", "s", tmp_path / "a", "--replace")
+    app.send(8, "abcdefgh", START + HOUR + 60_000)
+    app.catch_up()
+    unlearn(app, "--from", hour(1.01))
+    assert rows(app) == {"a": 2}
+    learn_hours(app, [2], "ab")
+    app.command("models reset", "s", "--key=b")
+    with pytest.raises(DriftlineError, match="partly reset"):
+        unlearn(app, "--from", hour(2))
+
+
+def test_a_redrive_does_not_bring_back_who_was_forgotten(app):
+    app.post(*((ROW | change, key) for key in "ab" for change in ({}, {"x1": "none"})))
+    app.catch_up()
+    assert "1 dead letter(s) are barred" in unlearn(app, "--where", "key=b")
+    app.configure({"missing": ["none"]})
+    app.command("dead-letters redrive", "--yes", "--again")
+    app.catch_up()
+    assert rows(app) == {"a": 2}
