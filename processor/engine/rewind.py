@@ -182,7 +182,8 @@ class Rewind:
             return GONE
         if self._reader_of(place).history.has_skipped(place, arrived.offset):
             return GONE
-        if type(message) is Refused or (arrived is record and record[:4] in self._refused):
+        was_refused = (*place, record.offset, record.timestamp) in self._refused
+        if type(message) is Refused or (arrived is record and was_refused):
             return SKIPPED
         for unwanted, ends in self._earlier[home.partition]:
             if message is not GONE and arrived.offset < ends.get(place, 0):

@@ -127,7 +127,8 @@ def rows(app):
 
 def test_input_that_was_skipped_stays_unlearned_and_none_is_lost_to_a_new_setting(app):
     app.configure(ONE)
-    learn_hours(app, [0], "a")
+    app.post(*[(ROW, "a", START)] * 8)
+    app.catch_up()
     app.send(5, "a", START + HOUR)
     app.move_group_to({TopicPartition(app.topic, 0): 13})
     app.post((ROW, "a", START + 2 * HOUR), (ROW, "a", START + 4 * HOUR))
