@@ -20,13 +20,22 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from filters import beliefs, checks, tasks
-from filters.arrays import MOST_AT_ONCE, Flag, across, apply, in_pieces, pieces_of
+from filters.arrays import MOST_AT_ONCE, Flag, Scalar, across, apply, in_pieces, pieces_of
 from filters.beliefs import AbstractBelief
 from filters.filter import Moments
 from filters.models import AbstractModel, Custom, Linear, Network
 from filters.prequential import Scoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
-from filters.tuning.bank import Alarm, Bank, Cusum, FixedShare, Member, Mixture, Posterior
+from filters.tuning.bank import (
+    Alarm,
+    Bank,
+    Cusum,
+    FixedShare,
+    Member,
+    Mixture,
+    Posterior,
+    mean_weight_after,
+)
 from filters.tuning.jumps import Jumps, Runs
 from filters.tuning.units import Counts, Inputs, Scaler, Units
 
@@ -42,6 +51,7 @@ class State(NamedTuple):
     target: Any  # the task's own
     runs: Runs
     counts: Counts
+    mean_weight: Scalar  # of recent rows
 
 
 @final
@@ -156,6 +166,7 @@ class Learner(eqx.Module):
             target=self.task.init(members),
             runs=Runs.empty(self.inputs.numeric),
             counts=Counts(jnp.zeros(()), *jnp.zeros((2, self.inputs.indicators))),
+            mean_weight=jnp.ones(()),
         )
 
     def forecast(self, state: State, x: ArrayLike) -> Forecast:
@@ -172,18 +183,22 @@ class Learner(eqx.Module):
         mask: ArrayLike | None = None,
         served: Forecast | None = None,
         checked: bool = False,
+        weights: ArrayLike | None = None,
     ) -> tuple[State, Flag]:
         """Learn from one message. Gives the new state, and whether the world suddenly changed.
 
         Rows where `mask` is false are padding. If the labels come late, pass the forecast that
         their rows were `served`, so that the tuning is judged on what it really delivered.
+        A row counts as often as its `weights` says, but once for the scales.
         Say `checked` if every row is known to be sound, with classes from 0, to skip the checks.
         """
         x = checks.rows(x, self.features)
         y, counted = checks.per_row("y", y, len(x)), checks.per_row("mask", mask, len(x), bool)
         if not checked:
             y, counted = self.task.label_range.screen(y, checks.finite(x, counted, missing=True))
-        return self._learn(state, x, y, counted, served)
+        if weights is not None:
+            weights, counted = checks.weights(weights, len(x), counted)
+        return self._learn(state, x, y, counted, served, weights)
 
     def scan(
         self, state: State, x: ArrayLike, y: ArrayLike
@@ -275,11 +290,19 @@ class Learner(eqx.Module):
 
     @eqx.filter_jit
     def _learn(
-        self, state: State, x: Array, y: Array, mask: Array, served: Forecast | None
+        self,
+        state: State,
+        x: Array,
+        y: Array,
+        mask: Array,
+        served: Forecast | None,
+        copies: Array | None,
     ) -> tuple[State, Flag]:
         if served is None:
             served = self._forecast(state, x)
-        mixture, alarm, shock = self._judge(state, served, y, mask)
+        mean_weight = mean_weight_after(state.mean_weight, copies, mask, state.mixture.step)
+        relative = None if copies is None else copies / mean_weight
+        mixture, alarm, shock = self._judge(state, served, y, mask, relative)
 
         features, runs, jumped = self._measure(state, x[:, : self.inputs.numeric], mask, shock)
         new_inputs, shock = (
@@ -288,7 +311,7 @@ class Learner(eqx.Module):
         )
         z = self.inputs.to_model(features, x)
         draft = self._draft(state, x, z, mask)
-        message = LabelledRows(z, y, mask, served, draft, state.mixture.weights)
+        message = LabelledRows(z, y, mask, served, draft, state.mixture.weights, copies=copies)
         target, new_outputs = self.task.observe(state.target, message)
 
         unit = self.task.drift_unit(target)
@@ -301,7 +324,9 @@ class Learner(eqx.Module):
         scatter = partial(self._scatter, before.mean, features, counts)
         target, after = self._teach(target, before, message, x, scatter, shock)
         velocity = self.bank.velocity(state.velocity, after.mean - before.mean, shock)
-        return State(after, velocity, mixture, alarm, features, target, runs, counts), shock
+        return State(
+            after, velocity, mixture, alarm, features, target, runs, counts, mean_weight
+        ), shock
 
     def _teach(
         self,
@@ -356,11 +381,12 @@ class Learner(eqx.Module):
         return state, jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), forecasts), shocks
 
     def _judge(
-        self, state: State, served: Forecast, y: Array, mask: Array
+        self, state: State, served: Forecast, y: Array, mask: Array, relative: Array | None
     ) -> tuple[Mixture, Alarm, Flag]:
         """Score the members on what they served, and see whether the labels came as a shock."""
         judged = mask & (served.step > 0)  # the prior's forecast had no idea of the units
-        losses = jnp.where(judged[:, None], served.member_nll(y), 0.0).sum(0)
+        losses = jnp.where(judged[:, None], served.member_nll(y), 0.0)
+        losses = (losses if relative is None else relative[:, None] * losses).sum(0)
         if len(losses) != len(state.mixture.weights):  # served before `adopt`, by members now gone
             return state.mixture, state.alarm, jnp.array(False)
         waited = jnp.where(mask, jnp.maximum(state.mixture.step - served.step, 0.0), 0.0)
@@ -369,5 +395,5 @@ class Learner(eqx.Module):
         unproven = mask.any() & ~judged.any() & (state.mixture.step > 0)
         cautious = self.bank.untested(mixture.weights, state.mixture.step)
         mixture = mixture._replace(weights=jnp.where(unproven, cautious, mixture.weights))
-        surprises = served.surprise(y, state.alarm.weights)
+        surprises = served.surprise(y, state.alarm.weights) * (1 if relative is None else relative)
         return mixture, *self.cusum.observe(state.alarm, surprises, judged, mixture)

@@ -77,11 +77,12 @@ class Scoreboard(eqx.Module):
         mask: Any = None,
         naive: Naive | None = None,
         checked: bool = False,
+        weights: Any = None,
     ) -> Tally:
         """Score a learner's `forecast` against `y`. Rows of padding come last, masked out.
 
         When labels come late, pass the `naive` forecasts made together with `forecast`.
-        Labels are `checked` as by `Learner.learn`.
+        Labels are `checked` as by `Learner.learn`. A row counts as often as its `weights` says.
         """
         mask = checks.per_row("mask", mask, len(y), bool)
         if not checked:
@@ -89,12 +90,15 @@ class Scoreboard(eqx.Module):
         y, mask = jnp.asarray(y), jnp.asarray(mask)
         naive = self.naive(tally, len(y)) if naive is None else naive
         real = mask.astype(float)
-        kept, weights = fading(mask)
+        kept, taken = fading(mask)
         newest = (jnp.arange(1.0, len(y) + 1) == real.sum()).astype(float)
-        scores = jnp.where(mask[:, None, None], self._score(forecast, naive, y), 0.0)
+        if weights is not None:
+            real = jnp.asarray(checks.weights(weights, len(y), mask)[0])
+            taken *= real[None]
+        scores = jnp.where((real > 0)[:, None, None], self._score(forecast, naive, y), 0.0)
         return Tally(
-            kept[:, None, None] * tally.sums + (weights[:, :, None, None] * scores[None]).sum(1),
-            kept * tally.weights + weights.sum(1),
+            kept[:, None, None] * tally.sums + (taken[:, :, None, None] * scores[None]).sum(1),
+            kept * tally.weights + taken.sum(1),
             self._remember(tally.history, naive, y, real, newest),
         )
 
@@ -137,7 +141,7 @@ class Scoreboard(eqx.Module):
     def _remember(
         self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
     ) -> History:
-        """`real` is 1 on every row but padding, and `newest` on the last such row."""
+        """`real` is each row's weight and 0 for padding, and `newest` is 1 on the last row."""
 
     def _finish(self, means: Sums) -> Sums:
         return means

@@ -84,12 +84,12 @@ class Bins(NamedTuple):
     def faded(self, kept: Float[Any, "*#batch 1"]) -> "Bins":
         return Bins(self.forecast, kept * self.negatives, kept * self.positives)
 
-    def with_row(self, forecast: Scalar, y: Scalar) -> "Bins":
+    def with_row(self, forecast: Scalar, y: Scalar, weight: Scalar | float = 1.0) -> "Bins":
         """For one window."""
         place = jnp.arange(_BINS + 1) - (self.forecast <= forecast).sum()
         grown = [
             computed_once(_spliced(place, jnp.pad(part, (0, 1)), new, jnp.pad(part, (1, 0))))
-            for part, new in zip(self, (forecast, 1 - y, y), strict=True)
+            for part, new in zip(self, (forecast, weight * (1 - y), weight * y), strict=True)
         ]
         low, high = Bins(*(part[:-1] for part in grown)), Bins(*(part[1:] for part in grown))
         negatives, positives = low.negatives + high.negatives, low.positives + high.positives
@@ -157,22 +157,30 @@ class BinaryScoreboard:
         return self._board.naive(ClassTally(*tally[:3]), rows)
 
     def add(
-        self, tally: Tally, forecast: Any, y: PerRow, mask: Mask, naive: Naive, checked: bool = True
+        self,
+        tally: Tally,
+        forecast: Any,
+        y: PerRow,
+        mask: Mask,
+        naive: Naive,
+        checked: bool = True,
+        weights: PerRow | None = None,
     ) -> Tally:
         """Labels are 0 or 1, and rows of padding come last."""
         ours = forecast.probabilities[:, 1]
         theirs = self._board.naive_probabilities(naive)[:, :, 1]
 
         def add_row(row: Any, both: tuple[Bins, Array]) -> tuple[Bins, Array]:
+            weight = 1.0 if weights is None else weights[row]
             bins = both[0].faded(_KEPT[:, None])
-            bins = jax.vmap(lambda window: window.with_row(ours[row], y[row]))(bins)
+            bins = jax.vmap(lambda window: window.with_row(ours[row], y[row], weight))(bins)
             side = (theirs[row, :, None] > 0.5) == jnp.array([[False, True]])
             amounts = jnp.stack(jnp.broadcast_arrays(theirs[row], 1 - y[row], y[row]))
-            added = jnp.where(side[None], amounts[:, :, None], 0.0)
+            added = jnp.where(side[None], weight * amounts[:, :, None], 0.0)
             return bins, _KEPT[None, :, None, None] * both[1] + added[:, None]
 
         both = jax.lax.fori_loop(0, mask.sum(), add_row, (tally.bins, tally.naive_bins))
-        sums = self._board.add(ClassTally(*tally[:3]), forecast, y, mask, naive, checked)
+        sums = self._board.add(ClassTally(*tally[:3]), forecast, y, mask, naive, checked, weights)
         return Tally(*sums, *both)
 
     def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:

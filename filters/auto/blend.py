@@ -23,7 +23,7 @@ from jaxtyping import Array, Float
 
 from filters.arrays import Scalar
 from filters.auto.beliefs import Weights
-from filters.auto.labels import Amounts, Labels, Outputs
+from filters.auto.labels import Amounts, Labels, Outputs, Weight
 from filters.auto.tuning import Tuning
 
 NAIVE = ("mean label", "usual label", "latest labels")
@@ -121,15 +121,17 @@ class Blend(NamedTuple):
         y: Outputs,
         labels: Labels,
         tuning: Tuning,
+        weight: Weight = 1.0,
     ) -> "Blend":
         error = labels.residual(y, mean)
         lateness = self.lateness.observe(delay, error, self.seen)
-        rate = jnp.maximum(tuning.noise_rate, 2 / (self.seen + 4))
+        rate = jnp.minimum(weight * jnp.maximum(tuning.noise_rate, 2 / (self.seen + 4)), 0.5)
         columns = _columns(opinions.experts, corrections, labels)
-        stacks, noise = self._stacked(columns, y, labels, lateness, rate, tuning)
+        stacks, noise = self._stacked(columns, y, labels, lateness, rate, tuning, weight)
 
         served_noise = self.served_noise + rate * ((error**2).sum() - self.served_noise)
-        losses = jnp.minimum(labels.loss(y, _means(opinions, labels), served_noise), _MOST_LOSS)
+        losses = labels.loss(y, _means(opinions, labels), served_noise)
+        losses = jnp.minimum(weight * losses, _MOST_LOSS)
         # Shares that are used late must move slowly even if errors are independent.
         pace = lax.rsqrt(jnp.sqrt(1 + lateness.delay)) / lateness.repetition
         shares = self.shares * jnp.exp(-pace * losses)
@@ -148,9 +150,10 @@ class Blend(NamedTuple):
         lateness: Lateness,
         rate: Scalar,
         tuning: Tuning,
+        weight: Weight,
     ) -> tuple[Weights, Float[Array, " stacks"]]:
         """One weight serves all classes, so a label is one observation for each of them."""
-        links, trust = self._links(columns), lax.rsqrt(lateness.repetition)
+        links, trust = self._links(columns), weight * lax.rsqrt(lateness.repetition)
         x = jnp.broadcast_to(columns, (len(links), *columns.shape))
         noise = self.noise
         if isinstance(labels, Amounts):

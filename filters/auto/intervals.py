@@ -21,7 +21,7 @@ from jaxtyping import Array, Float
 
 from filters.arrays import Scalar
 from filters.auto.beliefs import Weights
-from filters.auto.labels import Amounts
+from filters.auto.labels import Amounts, Weight
 from filters.auto.memory import USUAL, Recalled
 from filters.auto.scales import squeezed
 
@@ -99,11 +99,12 @@ class Intervals(NamedTuple):
         y: Scalar,
         delay: Scalar,
         labels: Amounts,
+        weight: Weight = 1.0,
     ) -> "Intervals":
         seen = self.size.project(columns[None])
         error = jnp.minimum(jnp.abs(y - mean) / labels.unit, 1e6) / _size(seen.mean[0, 0])
         # Under a Laplace law the slope in the log size is linear in the error, and its curvature 1.
-        curvature = 1 / (1 + seen.variance)
+        curvature = weight / (1 + weight * seen.variance)
         surprise = jnp.minimum(error / _MEAN_SIZE, _MOST_SURPRISE) - 1
         size = self.size.updated(seen, surprise * curvature[None], curvature)
         size = size.drifted(jnp.full((1, len(columns)), _DRIFT**2), _priors(len(columns)))
@@ -111,9 +112,11 @@ class Intervals(NamedTuple):
         # A step takes `delay` rows to show, and larger ones would swing.
         step = jnp.maximum(_END_STEP, lax.rsqrt(self.seen + 25)) / (1 + delay / 100)
         missed = jnp.stack([y < served.lower, y > served.upper]).astype(float)
-        ends = jnp.clip(self.ends + step * (missed - _TAIL), 0.0, 50.0)
+        ends = jnp.clip(self.ends + weight * step * (missed - _TAIL), 0.0, 50.0)
         rate = jnp.maximum(_RATE, 1 / (self.seen + 20))
-        power = self.power + rate * (jnp.minimum(error, 30.0) ** 2 - self.power)
+        power = self.power + jnp.minimum(weight * rate, 0.5) * (
+            jnp.minimum(error, 30.0) ** 2 - self.power
+        )
         log_std = jnp.log(served.std) - jnp.log(labels.unit)
         usual = self.usual_log_std + rate * (log_std - self.usual_log_std)
         power = jnp.maximum(power, 1e-6)

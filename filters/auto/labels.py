@@ -12,6 +12,7 @@ in m of the log predictive density. With s the noise,
 where κ = (1 + πv/8)^-½ is the probit approximation. All classes share one v, and so one h.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -24,6 +25,7 @@ from filters.auto.scales import Scales
 
 Outputs = Float[Array, "..."]  # any number of labels or forecasts, with the outputs last
 PerMember = Float[Array, " members"]
+Weight = Scalar | float  # how many rows one counts as
 
 _LARGEST_LABEL = 1e100
 _LARGEST_SCORE = 1e3
@@ -34,6 +36,7 @@ _REACH_KEPT = 0.9995
 _NEAR_ZERO = 0.1  # means of the label, added before a logarithm is taken
 _SIGN_IS_KNOWN = 30  # labels
 _TEMPER = 0.3
+_MOST_RELATIVE_WEIGHT = 30.0
 _DOUBT = 0.02  # the share of the class shares in any forecast from memory
 _SHARED_CURVATURE = 0.7  # of the sum over classes; a half would be exact for two
 
@@ -49,6 +52,7 @@ class Amounts(NamedTuple):
 
     scale: Scales
     seen: Scalar
+    mass: Scalar  # the sum of their weights
     mean: Scalar
     largest: Scalar
     smallest: Scalar
@@ -92,16 +96,16 @@ class Amounts(NamedTuple):
         return jnp.clip(y, expected - limit, expected + limit)
 
     def observe(
-        self, y: Scalar, expected: Scalar, settle: int
+        self, y: Scalar, expected: Scalar, settle: int, weight: Weight = 1.0
     ) -> tuple["Amounts", Bool[Array, ""]]:
         """These after one more label, and whether its units changed, which voids all before it."""
         scale, restarted = self.scale.observe(y, settle)
         old = chosen(restarted, Amounts.unknown(), self)
         error = jnp.where(scale.has_varied, jnp.abs(y - expected), 0.0)
         reach = jnp.maximum(jnp.maximum(_REACH_KEPT * old.reach, error), 1e-3 * scale.spread)
-        mean = old.mean + (y - old.mean) / (old.seen + 1)
+        mean = old.mean + weight * (y - old.mean) / (old.mass + weight)
         extremes = jnp.maximum(old.largest, y), jnp.minimum(old.smallest, y)
-        return Amounts(scale, old.seen + 1, mean, *extremes, reach), restarted
+        return Amounts(scale, old.seen + 1, old.mass + weight, mean, *extremes, reach), restarted
 
     def score(self, outputs: Outputs) -> Outputs:
         """Labels, or means of them, as a standardised input."""
@@ -181,11 +185,12 @@ class Classes(NamedTuple):
 
     counts: Float[Array, " outputs"]
     seen: Scalar
+    mass: Scalar
     awake: Float[Array, " outputs"]  # 0 for a class that was added later, until its first label
 
     @classmethod
     def unknown(cls, outputs: int) -> "Classes":
-        return cls(jnp.zeros(outputs), jnp.zeros(()), jnp.ones(outputs))
+        return cls(jnp.zeros(outputs), jnp.zeros(()), jnp.zeros(()), jnp.ones(outputs))
 
     @property
     def outputs_in_use(self) -> Scalar:
@@ -199,7 +204,7 @@ class Classes(NamedTuple):
     @property
     def base(self) -> Outputs:
         return (self.counts + 0.5 * self.awake) / (
-            self.seen + 0.5 * jnp.maximum(self.outputs_in_use, 2)
+            self.mass + 0.5 * jnp.maximum(self.outputs_in_use, 2)
         )
 
     @property
@@ -218,10 +223,11 @@ class Classes(NamedTuple):
         return y
 
     def observe(
-        self, y: Scalar, expected: Scalar, settle: int
+        self, y: Scalar, expected: Scalar, settle: int, weight: Weight = 1.0
     ) -> tuple["Classes", Bool[Array, ""]]:
         label = self.outputs(y)
-        seen = Classes(self.counts + label, self.seen + 1, jnp.maximum(self.awake, label))
+        counts, awake = self.counts + weight * label, jnp.maximum(self.awake, label)
+        seen = Classes(counts, self.seen + 1, self.mass + weight, awake)
         return seen, jnp.array(False)
 
     def score(self, outputs: Outputs) -> Outputs:
@@ -295,6 +301,38 @@ class Classes(NamedTuple):
 
 
 Labels = Amounts | Classes
+
+
+def weighted(
+    slopes_at: Callable[[Outputs, PerMember], Slopes], m: Outputs, v: PerMember, weight: Scalar
+) -> Slopes:
+    """Those of a label that counts as `weight` of them.
+
+    One Newton step would overshoot, so it is learned in parts that double, each from where the last
+    has left the link's belief.
+    """
+
+    def learn_part(so_far: tuple[Scalar, Outputs, PerMember]) -> tuple[Scalar, Outputs, PerMember]:
+        done, gradient, curvature = so_far
+        left = jnp.maximum(1 - v * curvature, 1e-12)  # of the variance
+        own, part = (
+            slopes_at(m + v[:, None] * gradient, v * left),
+            jnp.minimum(done + 1, weight - done),
+        )
+        factor = part / jnp.maximum(1 + (part - 1) * v * left * own.curvature, 1e-12)
+        gradient += (left * factor)[:, None] * own.gradient
+        return done + part, gradient, curvature + left**2 * factor * own.curvature
+
+    start = jnp.zeros(()), jnp.zeros_like(m), jnp.zeros_like(v)
+    _, gradient, curvature = jax.lax.while_loop(lambda at: at[0] < weight, learn_part, start)
+    return Slopes(gradient, curvature, slopes_at(m, v).noise)
+
+
+def relative(weight: Scalar | None, labels: Labels) -> Weight:
+    """Against the mean weight, for what should follow the weights but no faster for their size."""
+    if weight is None:
+        return 1.0
+    return jnp.minimum(weight * labels.seen / labels.mass, _MOST_RELATIVE_WEIGHT)
 
 
 def _exp(link: Array) -> Array:

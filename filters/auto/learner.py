@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from filters import checks
 from filters.arrays import Scalar
 from filters.attribution import Attribution, Measure, shapley_values
 from filters.auto.effects import Strongest
@@ -132,21 +133,24 @@ class AutoLearner(eqx.Module):
         y: ArrayLike,
         mask: Bool[ArrayLike, " rows"] | None = None,
         served: AutoForecast | None = None,
+        weights: ArrayLike | None = None,
     ) -> tuple[AutoState, Bool[Array, ""]]:
         """The state after these labels, in order, and whether the stream has drifted.
 
         `served` is what was forecast for the rows, however long ago. By default it is made now.
-        A row whose label is NaN is passed over.
+        A row whose label is NaN is passed over. The others count as often as their `weights` say.
         """
         x, y = self._checked(x), jnp.asarray(y, float)
         if y.shape != x.shape[:1]:
             raise ValueError(f"expected {len(x)} labels, not an array of shape {y.shape}")
         forecasts = self.forecast(state, x, mask) if served is None else served
         is_real = ~jnp.isnan(y) if mask is None else ~jnp.isnan(y) & jnp.asarray(mask)
+        if weights is not None:
+            weights, is_real = map(jnp.asarray, checks.weights(weights, len(x), is_real))
         rows, count = _real_rows(is_real, len(x))
 
         def learn_row(turn: Array, carry: tuple[AutoState, Array]) -> tuple[AutoState, Array]:
-            row = jax.tree.map(lambda leaf: at(leaf, at(rows, turn)), (x, y, forecasts))
+            row = jax.tree.map(lambda leaf: at(leaf, at(rows, turn)), (x, y, forecasts, weights))
             state, drift = self.model.learn(carry[0], *row)
             return state, carry[1] | drift
 

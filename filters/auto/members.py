@@ -7,6 +7,7 @@ one of them suits every stream, and `blend` finds out which to believe.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Scalar, blocks
 from filters.auto.beliefs import Cells, Projection, Weights
-from filters.auto.labels import Labels
+from filters.auto.labels import Labels, relative, weighted
 from filters.auto.loops import summed_by, taken
 from filters.auto.memory import LABEL_RATES, RECENT, RESIDUAL_RATES, Recalled
 from filters.auto.rows import WAVES, Columns, Row
@@ -177,11 +178,20 @@ class Members:
         )
 
     def learn(
-        self, beliefs: Beliefs, table: Table, reading: Reading, labels: Labels, y: Array
+        self,
+        beliefs: Beliefs,
+        table: Table,
+        reading: Reading,
+        labels: Labels,
+        y: Array,
+        weight: Scalar | None = None,
     ) -> tuple[Beliefs, Table]:
         tuning, sparse = self._tuning, len(self._keeps)
-        gradient, curvature, suggested = labels.slopes(
-            y, reading.mean, reading.variance, beliefs.noise, jnp.asarray(self.multiplies)
+        multiplies = jnp.asarray(self.multiplies)
+        slopes_at = partial(labels.slopes, y, noise=beliefs.noise, multiplies=multiplies)
+        link = reading.mean, reading.variance
+        gradient, curvature, suggested = (
+            slopes_at(*link) if weight is None else weighted(slopes_at, *link, weight)
         )
         # While the scales still move, so do the weights that suit them.
         unsettled = jnp.where(labels.seen < tuning.settle, (labels.seen + 4) ** -2, 0.0)
@@ -204,7 +214,9 @@ class Members:
 
         # The first errors are far larger than the noise, and fade as 1/n⁴.
         rate = jnp.maximum(tuning.noise_rate, 4 / (labels.seen + 8))
-        noise = beliefs.noise + rate * (suggested - beliefs.noise)
+        noise = beliefs.noise + jnp.minimum(rate * relative(weight, labels), 0.5) * (
+            suggested - beliefs.noise
+        )
         learned = Beliefs(weights, units, noise, jnp.clip(log_priors, *_LOG_PRIOR_RANGE), slopes)
         return learned, table.written(reading.found, stored, reading.entries)
 

@@ -19,7 +19,7 @@ from filters.auto.blend import NAIVE, Blend
 from filters.auto.effects import Effects, Moments
 from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressionForecast, Workings
 from filters.auto.intervals import Band, Intervals
-from filters.auto.labels import Amounts, Classes, Labels
+from filters.auto.labels import Amounts, Classes, Labels, Weight, relative
 from filters.auto.loops import chosen, taken, when
 from filters.auto.members import Beliefs, Inputs, Members, Reading
 from filters.auto.memory import LAST, RECENT, USUAL, Nearby, Neighbours, Query, Recalled
@@ -177,17 +177,25 @@ class RowModel:
         return AutoRegressionForecast(point, std, lower, upper, rows_seen, workings), reading
 
     def learn(
-        self, state: AutoState, x: Float[Array, " width"], y: Scalar, served: AutoForecast
+        self,
+        state: AutoState,
+        x: Float[Array, " width"],
+        y: Scalar,
+        served: AutoForecast,
+        weight: Scalar | None = None,
     ) -> tuple[AutoState, Bool[Array, ""]]:
         """The state after one label, and whether the stream has drifted."""
         row, y = self.columns.read(x), jnp.maximum(y, self._floor)
         state = state._replace(wiring=state.wiring.advanced())
         state, surprised = self._alarmed(state, y, served)
-        state, y, rescaled = self._rescaled(state, row, y, served)
+        state, y, rescaled = self._rescaled(
+            state, row, y, served, 1.0 if weight is None else weight
+        )
         gist = (self._mean(served) * np.arange(1.0, self.outputs + 1)).sum()
         sample = state.sample.observe(x, gist, afresh=rescaled)
-        state = state._replace(knowledge=self._judged(state, y, served), sample=sample)
-        return self._taught(state, row, y, served), surprised | rescaled
+        knowledge = self._judged(state, y, served, relative(weight, state.labels))
+        state = state._replace(knowledge=knowledge, sample=sample)
+        return self._taught(state, row, y, served, weight), surprised | rescaled
 
     def _alarmed(
         self, state: AutoState, y: Scalar, served: AutoForecast
@@ -207,14 +215,14 @@ class RowModel:
         return state._replace(alarm=jnp.where(sounds, -jnp.round(delay), evidence)), sounds
 
     def _rescaled(
-        self, state: AutoState, row: Row, y: Scalar, served: AutoForecast
+        self, state: AutoState, row: Row, y: Scalar, served: AutoForecast, weight: Weight
     ) -> tuple[AutoState, Scalar, Array]:
         """The state in this row's units, the label to learn, and whether settled units changed."""
         settle, old = self.tuning.settle, state.labels
         was_informed = served.workings.step > state.epoch
         expected = jnp.where(was_informed, self._mean(served), old.base)[0]
         y = old.credible(y, expected)
-        labels, is_void = old.observe(y, expected, settle)
+        labels, is_void = old.observe(y, expected, settle, weight)
         scales, jumped = state.scales.observe(row.numbers, settle)
 
         known = when(is_void, lambda _: self._ignorance(labels), state.knowledge)
@@ -232,7 +240,9 @@ class RowModel:
         )
         return state, y, drift
 
-    def _judged(self, state: AutoState, y: Scalar, served: AutoForecast) -> Knowledge:
+    def _judged(
+        self, state: AutoState, y: Scalar, served: AutoForecast, weight: Weight
+    ) -> Knowledge:
         known, labels, workings = state.knowledge, state.labels, served.workings
         behind = jnp.where(labels.is_informative, workings.step - state.epoch, 0.0)
         blend = known.blend.learn(
@@ -243,6 +253,7 @@ class RowModel:
             labels.outputs(y),
             labels,
             self.tuning,
+            weight,
         )
         known = known._replace(blend=chosen(behind >= _WORTH_BLENDING, blend, known.blend))
         if known.intervals is None:
@@ -251,7 +262,7 @@ class RowModel:
         assert isinstance(served, AutoRegressionForecast)
         band = Band(served.std, served.lower, served.upper)
         intervals = known.intervals.learn(
-            workings.size_columns, served.mean, band, y, blend.lateness.delay, labels
+            workings.size_columns, served.mean, band, y, blend.lateness.delay, labels, weight
         )
         if self.columns.series:
             intervals = intervals.with_series(workings.recalled, labels)
@@ -259,7 +270,9 @@ class RowModel:
         is_typical = behind >= jnp.maximum(_WORTH_MEASURING, labels.seen / 3)
         return known._replace(intervals=chosen(is_typical, intervals, known.intervals))
 
-    def _taught(self, state: AutoState, row: Row, y: Scalar, served: AutoForecast) -> AutoState:
+    def _taught(
+        self, state: AutoState, row: Row, y: Scalar, served: AutoForecast, weight: Scalar | None
+    ) -> AutoState:
         known, labels, workings = state.knowledge, state.labels, served.workings
         outputs, recalled, similar = labels.outputs(y), workings.recalled, workings.similar
         # A memory from before the label's units changed would be nonsense in the new ones.
@@ -273,7 +286,9 @@ class RowModel:
         moments = self.effects.observe(
             known.moments, row, known.beliefs, reading, labels.seen, state.credits
         )
-        beliefs, cells = self.members.learn(known.beliefs, state.cells, reading, labels, outputs)
+        beliefs, cells = self.members.learn(
+            known.beliefs, state.cells, reading, labels, outputs, weight
+        )
         groups = self._groups(state, row)
         if self.members.usual:
             # They share the table of cells, whose slots are smaller than the memory's.

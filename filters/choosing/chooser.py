@@ -36,7 +36,9 @@ class RewardModel(Protocol):
     def learner(self) -> Any: ...
     def first_state(self, copy: Scalar) -> Any: ...
     def appraise(self, state: Any, x: Array, mask: Array | None) -> tuple[Any, PerRow]: ...
-    def learn(self, state: Any, x: Array, y: Array, mask: Array, served: Any) -> Any: ...
+    def learn(
+        self, state: Any, x: Array, y: Array, mask: Array, served: Any, weights: Array | None
+    ) -> Any: ...
 
 
 class Choices(NamedTuple):
@@ -66,11 +68,13 @@ class Rewards(NamedTuple):
     most: Scalar
 
     def observe(self, y: PerRow, taken: ByAction, served: Choices) -> "Rewards":
-        """`taken` is 1 where a row has that action, and 0 all along a row of padding."""
+        """`taken` is a row's weight where it has that action, and 0 all along a row of padding."""
         real, new, is_first = taken.sum(1), taken.sum(0), self.rows.sum() == 0
         rows = self.rows + new
         mean = self.mean + (real * (y - self.mean)).sum() / jnp.maximum(rows.sum(), 1.0)
-        expected = jnp.where(served.is_informed > 0, (taken * served.expected).sum(1), mean)
+        expected = jnp.where(
+            served.is_informed > 0, jnp.where(taken > 0, served.expected, 0.0).sum(1), mean
+        )
         squares = (y - expected) ** 2
         # The first errors are far larger than the noise, so they fade faster than in a plain mean.
         earlier = jnp.minimum(self.rows / 2, _MEMORY)
@@ -150,23 +154,31 @@ class Chooser:
         return done._replace(propensity=jnp.where(jnp.isnan(propensity), likely, propensity))
 
     def learn(
-        self, state: ChoiceState, x: Array, y: PerRow, mask: Mask, served: Choices
+        self,
+        state: ChoiceState,
+        x: Array,
+        y: PerRow,
+        mask: Mask,
+        served: Choices,
+        weights: PerRow | None = None,
     ) -> tuple[ChoiceState, Flag]:
         """Each reward `y` is for the `action` of its row in `served`. Also tells of a shock."""
-        taken = served.taken & mask[:, None]
+        counts = jnp.where(mask, 1.0 if weights is None else weights, 0.0)
+        taken = served.taken & (counts > 0)[:, None]
 
         def teach(carry: tuple[Any, Array, Flag]) -> tuple[Any, Array, Flag]:
             models, is_due, drift = carry
             action = is_due.argmax()
             forecast = jax.tree.map(lambda leaf: at(leaf.swapaxes(0, 1), action), served.forecasts)
             own = self.own(models, action)
-            own, shock = self.model.learn(own, x, y, at(taken.T, action), forecast)
+            own, shock = self.model.learn(own, x, y, at(taken.T, action), forecast, weights)
             models = self._by_field(lambda stack, one: put(stack, action, one), models, own)
             return models, put(is_due, action, jnp.array(False)), drift | shock
 
         start = state.models, taken.any(0), jnp.array(False)
         models, _, drift = lax.while_loop(lambda carry: carry[1].any(), teach, start)
-        return ChoiceState(models, state.rewards.observe(y, taken.astype(float), served)), drift
+        rewards = state.rewards.observe(y, jnp.where(taken, counts[:, None], 0.0), served)
+        return ChoiceState(models, rewards), drift
 
     def each(self, function: Callable[[Any], Any], state: ChoiceState, axis: int = 0) -> Any:
         """The results for every action's model, stacked along the `axis`."""

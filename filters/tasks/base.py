@@ -71,6 +71,12 @@ class LabelledRows(NamedTuple):
     draft: Float[Array, "n d"] | None  # as in `WeightedRows`
     weights: PerMember | None = None  # the mixture's now, which a late label was not served by
     scatter: Float[Array, "members n c c"] | None = None  # as in `WeightedRows`, for `update`
+    copies: PerRow | None = None  # how many rows each counts as
+
+    def counts(self, chosen: Mask | None = None) -> PerRow:
+        """Each row's weight. It is 0 for padding, and for a row that is not `chosen`."""
+        mask = self.mask if chosen is None else self.mask & chosen
+        return mask.astype(float) if self.copies is None else jnp.where(mask, self.copies, 0.0)
 
     def scatter_of(self, beliefs: AbstractBelief) -> Float[Array, "members n c c"]:
         """With none given, no feature is missing."""

@@ -45,6 +45,15 @@ class RewardForecast(Forecast):
     member_mean: Float[Array, "n members"]
     step: PerRow
 
+    @property
+    def lower(self) -> PerRow:
+        """Of a 90% interval, were the errors normal."""
+        return self.mean - 1.645 * self.std
+
+    @property
+    def upper(self) -> PerRow:
+        return 2 * self.mean - self.lower
+
     def _label_nll(self, y: Array) -> PerRow:
         return jnp.log(self.std * jnp.sqrt(2 * jnp.pi)) + _half_square(y - self.mean, self.std)
 
@@ -97,9 +106,9 @@ class Reward(AbstractTask[RewardTarget]):
     ) -> tuple[RewardTarget, Rescaling]:
         scaler = self.units.observe(target.scaler, message.y[:, None], message.mask)
         (stretch,), _ = self.units.to_user(scaler)
-        counted = message.mask & (message.served.step > 0) & self.units.known(scaler)[0]
-        squares = jnp.where(counted, 2 * _half_square(message.y - message.served.mean, stretch), 0)
-        rows = counted.astype(float).sum()
+        counts = message.counts((message.served.step > 0) & self.units.known(scaler)[0])
+        squares = 2 * _half_square(message.y - message.served.mean, stretch)
+        squares, rows = jnp.where(counts > 0, counts * squares, 0), counts.sum()
         earlier = jnp.clip(scaler.seen[0] / 2, 5.0, _MEMORY)
         error = jnp.clip((earlier * target.error + squares.sum()) / (earlier + rows), 1e-12, 1e100)
         return RewardTarget(scaler, error), self.units.change(target.scaler, scaler)
@@ -116,7 +125,7 @@ class Reward(AbstractTask[RewardTarget]):
         y = jnp.clip(y, -_LARGEST_SCORE, _LARGEST_SCORE)
 
         def teach(belief: AbstractBelief, scatter: Array) -> AbstractBelief:
-            precision = message.mask.astype(float) / (1 + scatter[:, 0, 0])
+            precision = message.counts() / (1 + scatter[:, 0, 0])
             return self.filter(model).update_on(belief, WeightedRows(message.x, y, precision))
 
         return target, across(teach, message.work(beliefs))(beliefs, message.scatter_of(beliefs))

@@ -121,7 +121,7 @@ class Classification(AbstractTask[Dormant | None]):
         message: LabelledRows,
         shock: Flag,
     ) -> tuple[Dormant | None, AbstractBelief]:
-        rows = WeightedRows(message.x, message.y, message.mask.astype(float), message.draft)
+        rows = WeightedRows(message.x, message.y, message.counts(), message.draft)
 
         def teach(belief: AbstractBelief, scatter: Array) -> AbstractBelief:
             return self.filter(model).update_on(belief, rows._replace(scatter=scatter))

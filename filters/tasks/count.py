@@ -183,24 +183,26 @@ class Site(NamedTuple):
     precision: PerRow
 
     @staticmethod
-    def solve(mean: PerRow, variance: PerRow, y: PerRow, dispersion: Scalar) -> "Site":
+    def solve(
+        mean: PerRow, variance: PerRow, y: PerRow, dispersion: Scalar, copies: PerRow | float = 1.0
+    ) -> "Site":
         """What a count teaches about a log rate that is believed to be N(mean, variance)."""
 
         def at(log_expected: PerRow) -> tuple[PerRow, PerRow, PerRow]:
             """The new mean that expects this count, and the curvature and Newton step there."""
             expected = jnp.exp(log_expected)
             precision = expected / (1 + dispersion * expected)
-            lift = jnp.log1p(variance / (1 + variance * precision)) / 2
+            lift = jnp.log1p(variance / (1 + variance * precision * copies)) / 2
             return log_expected - lift, precision, y / expected - 1
 
         def halve(_: Array, ends: tuple[PerRow, PerRow]) -> tuple[PerRow, PerRow]:
             middle = (ends[0] + ends[1]) / 2
             new_mean, precision, step = at(middle)
-            too_high = new_mean > mean + variance * precision * step
+            too_high = new_mean > mean + variance * precision * copies * step
             return jnp.where(too_high, ends[0], middle), jnp.where(too_high, middle, ends[1])
 
         mean = jnp.clip(mean, *_LOG_RATE_LIMITS)
-        lowest = jnp.minimum(mean, -jnp.log(variance)) - 1
+        lowest = jnp.minimum(mean, -jnp.log(variance * jnp.maximum(copies, 1.0))) - 1
         highest = jnp.maximum(mean + jnp.log1p(variance) / 2, jnp.log(y))
         new_mean, precision, step = at(
             jax.lax.fori_loop(0, _BISECTIONS, halve, (lowest, highest))[1]
@@ -304,7 +306,7 @@ class Count(AbstractTask[CountTarget]):
         )
         if self.fixed_dispersion is not None:
             return target, beliefs
-        rows = message.mask.astype(float).sum()
+        rows = message.counts().sum()
         evidence = self.dispersion.observe(target.evidence, losses, rows, shock)
         return target._replace(evidence=evidence), beliefs
 
@@ -318,7 +320,8 @@ class Count(AbstractTask[CountTarget]):
         scatter: Float[Array, "n 1 1"],
     ) -> tuple[AbstractBelief, Evidence]:
         """One member's posterior, and the loss that it would have had with each dispersion."""
-        kalman, y, present = self.filter(model), message.y, message.mask.astype(float)
+        kalman, y, present = self.filter(model), message.y, message.counts()
+        copies = 1.0 if message.copies is None else message.copies
         gaps = scatter[:, 0, 0]  # missing features blur a row's log rate, and so its site
 
         def log_rates(belief: AbstractBelief) -> tuple[PerRow, PerRow]:
@@ -335,15 +338,15 @@ class Count(AbstractTask[CountTarget]):
         def refine(_: Array, site: Site) -> Site:
             mean, variance = log_rates(posterior(site))
             # Take back the row's own pull, or it would count twice.
-            mean -= jnp.minimum(variance * blurred(site), 1.0) * (site.value - mean)
-            return Site.solve(mean, variance + gaps, y, dispersion).unless(
-                wild | (present.sum() < 2), site
+            mean -= jnp.minimum(variance * blurred(site) * copies, 1.0) * (site.value - mean)
+            return Site.solve(mean, variance + gaps, y, dispersion, copies).unless(
+                wild | (message.mask.sum() < 2), site
             )
 
         mean, variance = log_rates(prior)
         variance += gaps
         wild, muted = self._screen(mean, variance, y, dispersion)
-        site = Site.solve(mean, variance, y, dispersion).unless(wild, muted)
+        site = Site.solve(mean, variance, y, dispersion, copies).unless(wild, muted)
         if len(y) > 1:
             site = jax.lax.fori_loop(0, self.refinements, refine, site)
 

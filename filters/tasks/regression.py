@@ -255,7 +255,7 @@ class Regression(AbstractTask[Target]):
         # Otherwise it would go on correcting what has been corrected already.
         std = message.served.std_under(message.weights)
         missed = jnp.abs(message.y - message.served.mean) > target.width * std
-        present = (message.mask & (message.served.step > 0)).astype(float)
+        present = message.counts(message.served.step > 0)
         return Target(scaler, noise, self.interval.observe(target.width, missed, present)), change
 
     def update(
@@ -269,7 +269,7 @@ class Regression(AbstractTask[Target]):
         y = self.units.to_model(target.scaler, message.y[:, None])[:, 0]
         y = jnp.clip(y, -_LARGEST_SCORE, _LARGEST_SCORE)
         credible = self.units.credible(target.scaler, y[:, None])[:, 0]
-        present = (message.mask & credible).astype(float)
+        present = message.counts(credible)
         teach = partial(self._teach, model, rows=WeightedRows(message.x, y, present))
         beliefs, squares, informative, scores = across(teach, message.work(beliefs))(
             beliefs, self._noise(target), message.scatter_of(beliefs)
@@ -278,7 +278,7 @@ class Regression(AbstractTask[Target]):
             return target, beliefs
         # A label that has never varied says nothing about its noise.
         known = self.units.known(target.scaler)[0].astype(float)
-        ratio = squares / jnp.maximum(present.sum(), 1.0)
+        ratio = squares / jnp.where(present.sum() > 0, present.sum(), 1.0)
         rows = known * present.sum()
         noise = target.noise
         if not self.units.robust:

@@ -190,6 +190,18 @@ class FixedShare:
         )
 
 
+def mean_weight_after(mean: Scalar, weights: PerRow | None, mask: Mask, step: Scalar) -> Scalar:
+    """Members are judged by weights relative to it.
+
+    Where only some negatives are sent, positives come in runs that are no news of the world. At
+    their face value those would hand the lead to the vaguest member.
+    """
+    if weights is None:
+        return mean
+    rows = mask.astype(float).sum()
+    return mean + jnp.where(mask, weights - mean, 0.0).sum() / (rows + jnp.clip(step, 0.01, 1000.0))
+
+
 class Alarm(NamedTuple):
     """The `evidence` of a change, and the mixture's `weights` before the surprises began."""
 

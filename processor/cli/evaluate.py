@@ -60,6 +60,9 @@ def evaluate(
     holidays: Annotated[str | None, _for_auto("COUNTRY", "A code, such as US or DE.")] = None,
     action: Annotated[str | None, _for_choice("The action that was taken.")] = None,
     propensity: Annotated[str | None, _for_choice("The chance with which it was.")] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="How many rows each row counts as.")
+    ] = None,
     hidden: Annotated[
         list[str] | None,
         typer.Option(metavar="16,16", help="Widths of hidden layers (default: a linear model)."),
@@ -110,7 +113,9 @@ def evaluate(
     if explain and not predictions:
         raise DriftlineError("--explain writes to the file of --predictions, which is missing")
     _check_outputs([path, config], plot, write_config, export, predictions)
-    options = table_options(target, reading | {"action": action, "propensity": propensity})
+    options = table_options(
+        target, reading | {"action": action, "propensity": propensity, "weight": weight}
+    )
     auto = AutoOptions(split_commas(text), split_commas(series), timezone, holidays)
     implies_auto = any(auto) or options.time is not None
     extra = {"quantiles": _levels(quantiles)} if quantiles else {}

@@ -96,7 +96,9 @@ class Join:
     ) -> None:
         """There is no job yet where every label is a copy, is early or is held."""
         if self._settings.actions:
-            rows = picks.with_actions(rows, tickets_of(key, rows.ids), shard, self._settings)
+            picks.require_actions(rows, tickets_of(key, rows.ids), shard, self._settings)
+        if rows.asides:
+            rows = _with_asides(rows, tickets_of(key, rows.ids), shard)
         inputs: Any = rows.inputs
         served: Sequence[Any] = ()
         labels, ids = rows.labels, None
@@ -250,6 +252,15 @@ class Join:
                 why = RefusalError(Reason.ORPHAN_LABEL, f"id {quoted(row_id)}: {cause}")
                 self.agenda.append(Refused(label.record, key, why, label.is_cut))
         return True
+
+
+def _with_asides(rows: Examples, tickets: list[Any], shard: Shard) -> Examples:
+    """Late labels with their events' features, and with the weight or action that they name."""
+    inputs = list(rows.inputs)
+    for row, said in (rows.asides or {}).items():
+        if event := shard.waiting.events.get(tickets[row]):
+            inputs[row] = (*event.inputs[: -len(said)], *said)
+    return Examples(inputs, rows.labels, rows.ids)
 
 
 def _only(kept: list[bool], tickets: list[Any], rows: Examples) -> tuple[list[Any], Examples]:

@@ -150,14 +150,10 @@ class Journal(StateSection):
         return chosen
 
     def _encode(self, trail: _Trail) -> bytes:
-        kinds = self._blueprint.parts.features.values()
         messages = [
             [
                 job.labels,
-                [
-                    [kind.dump(value) for kind, value in zip(kinds, row, strict=True)]
-                    for row in job.inputs
-                ],
+                [*map(self._blueprint.listed, job.inputs)],
                 [len(served or b"") for served in job.served],
             ]
             for job in trail.unwritten
@@ -168,11 +164,9 @@ class Journal(StateSection):
 
 
 def jobs_in(blueprint: Blueprint, key: str | None, model: Resident, entry: Entry) -> Iterator[Job]:
-    kinds, at = blueprint.parts.features.values(), 0
+    at = 0
     for labels, rows, sizes in entry.facts["messages"]:
-        inputs = [
-            tuple(kind.load(value) for kind, value in zip(kinds, row, strict=True)) for row in rows
-        ]
+        inputs = [*map(blueprint.unlisted, rows)]
         served = [blueprint.usable(entry.body[at : (at := at + size)]) for size in sizes]
         yield Job(_NOWHERE, key, model, inputs, labels, served=served)
 

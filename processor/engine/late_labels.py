@@ -24,6 +24,7 @@ from jaxtyping import Float
 
 from processor.engine.clocks import Clock, Timeline
 from processor.engine.runner import Job, Pending, ServedEarlier
+from processor.features.weights import WEIGHT
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples, Inputs
 from processor.refusals import Reason, RefusalError, quoted
@@ -359,9 +360,8 @@ def dump_row(blueprint: Blueprint, inputs: Inputs, served: ServedEarlier) -> dic
 def load_row(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
     if facts["shape"] != blueprint.row_meaning:
         raise ValueError("it arrived when the stream had other features, classes or keys")
-    return tuple(
-        kind.load(facts["inputs"][name]) for name, kind in blueprint.parts.features.items()
-    )
+    values = {WEIGHT: None} | facts["inputs"]
+    return tuple(kind.load(values[name]) for name, kind in blueprint.parts.features.items())
 
 
 def _without_value(record: Record) -> Record:

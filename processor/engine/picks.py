@@ -23,25 +23,22 @@ def repeat_answers(job: Job, tickets: Sequence[Any], events: Mapping[Ticket, Wai
     }
 
 
-def with_actions(
+def require_actions(
     rows: Examples, tickets: Sequence[Any], shard: Shard, settings: StreamSettings
-) -> Examples:
-    """Late labels with the actions that they name. Any other label must name one."""
-    inputs, field = list(rows.inputs), settings.action_field
+) -> None:
+    """A label must name one, unless its event waits."""
+    inputs, field = rows.inputs, settings.action_field
     for row, ticket in enumerate(tickets or [None] * len(inputs)):
         own, said = inputs[row], (rows.asides or {}).get(row)
-        if event := shard.waiting.events.get(ticket):
-            inputs[row] = (*event.inputs[: -len(said)], *said) if said else own
-        elif ticket in shard.seen.tickets:
+        if ticket in shard.waiting.events or ticket in shard.seen.tickets:
             continue
-        elif said and said[-1][0] is not None and not shard.waiting.knows(ticket):
+        if said and said[-1][0] is not None and not shard.waiting.knows(ticket):
             # As an early label it would lose its action, and be credited to a pick made later.
             raise _orphan(ticket, f"a reward that names its {field!r} does not wait for one")
-        elif own and own[-1][0] is None:
+        if own and own[-1][0] is None:
             if ticket and settings.label_timeout and not shard.waiting.knows(ticket):
                 raise _orphan(ticket, f"it has a reward but no {field!r}")
             raise RefusalError(Reason.INVALID_LABEL, f"it has a reward but no {field!r}")
-    return Examples(inputs, rows.labels, rows.ids)
 
 
 def _orphan(ticket: Ticket, cause: str) -> RefusalError:

@@ -106,8 +106,16 @@ class Auto(Estimator):
     def forecast(self, state: Any, x: "Array", mask: "Array | None") -> Any:
         return self.learner.forecast(state, x, mask)
 
-    def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
-        return self.learner.learn(state, x, y, mask, served)
+    def learn(
+        self,
+        state: Any,
+        x: "Array",
+        y: "Array",
+        mask: "Array",
+        served: Any,
+        weights: "Array | None",
+    ) -> Any:
+        return self.learner.learn(state, x, y, mask, served, weights)
 
     def explainer(self, state: Any, players: int) -> Any:
         return self.learner.explainer(state, players)

@@ -19,7 +19,7 @@ STATE: ArrayNames = {
     **_group("label_memory", "memory", _TABLE),
     **_group("feature_scales", "scales", _SCALE),
     **_group("label_scale", "labels.scale", _SCALE),
-    **_group("labels", "labels", "awake counts largest mean reach seen smallest"),
+    **_group("labels", "labels", "awake counts largest mass mean reach seen smallest"),
     **_group("wiring", "wiring", "axes bins columns crossed gains salts shifts"),
     **_group("places", "places", "signs slots usual"),
     **_group("credits", "credits", "fields heirs owners"),

@@ -29,6 +29,7 @@ _ARRAYS = scaler_arrays("feature_scaler", "features") | {
     "mixture.weights": "mixture.weights",
     "mixture.step": "mixture.step",
     "mixture.delay": "mixture.delay",
+    "mean_weight": "mean_weight",
     "alarm.evidence": "alarm.evidence",
     "alarm.weights": "alarm.weights",
     "feature_runs.length": "runs.length",
@@ -119,8 +120,16 @@ class FilterBank(Estimator):
     def forecast(self, state: Any, x: "Array", mask: "Array | None") -> Any:
         return self.learner.forecast(state, self._one_hot(x))
 
-    def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
-        return self.learner.learn(state, self._one_hot(x), y, mask, served, checked=True)
+    def learn(
+        self,
+        state: Any,
+        x: "Array",
+        y: "Array",
+        mask: "Array",
+        served: Any,
+        weights: "Array | None",
+    ) -> Any:
+        return self.learner.learn(state, self._one_hot(x), y, mask, served, True, weights)
 
     def explainer(self, state: Any, players: int) -> Any:
         import jax

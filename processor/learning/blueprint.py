@@ -39,9 +39,11 @@ _WHAT_A_ROW_MEANS = ("task", "features", "categorical", "classes", "keyed", "key
 
 # Streams that learn alike share their compiled code.
 @lru_cache(maxsize=64)
-def _program(estimator: Estimator, width: int, scoreboard: Any, quantiles: Any) -> Program:
+def _program(
+    estimator: Estimator, width: int, scoreboard: Any, quantiles: Any, weight_at: int | None
+) -> Program:
     kind = InPlaceProgram if estimator.journal_rows else FlatProgram
-    return kind(estimator, width, scoreboard, quantiles)
+    return kind(estimator, width, scoreboard, quantiles, weight_at)
 
 
 @lru_cache(maxsize=256)
@@ -64,6 +66,8 @@ class Blueprint:
     def __init__(self, settings: StreamSettings) -> None:
         self.settings, self.parts = settings, settings.parts()
         self._features = list(self.parts.features.values())
+        proper = [kind for kind in self._features if not kind.is_aside]
+        self._first_aside = len(proper)
         self.empty_memory: Memory = tuple(kind.empty_memory for kind in self._features)
         self.is_journaled = self.parts.estimator.journal_rows > 0
         self.has_memory = any(memory is not None for memory in self.empty_memory)
@@ -71,7 +75,10 @@ class Blueprint:
             width = sum(feature.width for feature in self._features)
             task = self.parts.task
             quantiles = (task.quantiles, task.least == 0) if task.quantiles else None
-            self.program = _program(self.parts.estimator, width, task.scoreboard, quantiles)
+            weight_at = sum(kind.width for kind in proper) if settings.weight_field else None
+            self.program = _program(
+                self.parts.estimator, width, task.scoreboard, quantiles, weight_at
+            )
         except ValueError as error:
             raise DriftlineError(str(error)) from None
         self.model_bytes = 8 * self.program.state.size
@@ -123,6 +130,19 @@ class Blueprint:
         kinds = zip(self._features, inputs, earlier, strict=True)
         return tuple(kind.completed(value, other) for kind, value, other in kinds)
 
+    def listed(self, inputs: Inputs) -> list[Any]:
+        """A row as JSON. Any weight comes last, so that `weight_field` may come and go."""
+        values = [kind.dump(value) for kind, value in zip(self._features, inputs, strict=True)]
+        if self.settings.weight_field:
+            values.append(values.pop(self._first_aside))
+        return values
+
+    def unlisted(self, values: list[Any]) -> Inputs:
+        count, at = len(self._features) - bool(self.settings.weight_field), self._first_aside
+        weight = [*values[count:], None][: bool(self.settings.weight_field)]
+        values = [*values[:at], *weight, *values[at:count]]
+        return tuple(kind.load(value) for kind, value in zip(self._features, values, strict=True))
+
     def featurize(
         self, inputs: Sequence[Inputs], memories: Sequence[Memory]
     ) -> Float[np.ndarray, "rows width"]:
@@ -171,6 +191,8 @@ class Blueprint:
             named: dict[str, Any] = dict(zip(scoreboard.fields, columns, strict=True))
             return self.parts.task.Metrics.model_construct(**named)
 
+        if self._first_aside < len(self._features):
+            memories = [memory[: self._first_aside] for memory in memories]
         baselines = np.take(scoreboard.baselines, summary.scores.baseline_index.astype(int))
         actions = {
             name: Action.of(summary.scores.actions[:, :, at])

@@ -147,7 +147,9 @@ def _compiled(program: Program, players: int, measures: Callable[[Any], Any]) ->
         explain = program.estimator.explainer(program.tree(state).learner, players)
 
         def add_row(row: Array, results: Array) -> Array:
-            parts = explain(x[row], owners[row], Measure(measures, subjects[row]))
+            parts = explain(
+                program.unweighted(x[row]), owners[row], Measure(measures, subjects[row])
+            )
             return jax.lax.dynamic_update_index_in_dim(results, jnp.append(*parts), row, 0)
 
         return jax.lax.fori_loop(0, count, add_row, jnp.zeros((len(x), 1 + players)))

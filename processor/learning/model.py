@@ -102,7 +102,8 @@ class Model:
         require_shape(self.blueprint, blueprint, ignoring)
         old, new = self.blueprint.program, blueprint.program
         state = self.state if old is new else new.adopt(old.arrays(self.state))
-        return Model(self.key, blueprint, state, self.memory)
+        memories = dict(zip(self.blueprint.parts.features, self.memory, strict=True))
+        return Model(self.key, blueprint, state, (*map(memories.get, blueprint.parts.features),))
 
     def without_scores(self) -> "Model":
         """The same model, with metrics that start from the next row."""

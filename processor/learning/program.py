@@ -35,6 +35,7 @@ class ModelState(NamedTuple):
     step: _Scalar
     rows_seen: _Scalar
     drift: _Scalar  # since the last report
+    rows: _Scalar  # likewise
     quantiles: Calibrated | None = None
 
 
@@ -49,6 +50,7 @@ _ARRAYS = {
     "step": "step",
     "rows_seen": "rows_seen",
     "drift": "drift",
+    "rows": "rows",
 }
 
 
@@ -127,12 +129,14 @@ class Program(ABC):
         width: int,
         scoreboard: Callable[[Any], Any],
         quantiles: tuple[tuple[float, ...], bool] | None = None,  # the arguments of `Calibration`
+        weight_at: int | None = None,  # a column that the estimator does not get
     ) -> None:
+        self._weight_at = weight_at
         self.estimator, self.learner, self.width = estimator, estimator.learner, width
         self.scoreboard = scoreboard(estimator.scoreboard)
         self.calibration = Calibration(*quantiles) if quantiles else None
         kinds = type(estimator), type(self.scoreboard)
-        self._identity = *kinds, estimator.signature, width, quantiles
+        self._identity = *kinds, estimator.signature, width, quantiles, weight_at
         names = _ARRAYS | under("learner", estimator.arrays)
         names |= under("quantiles", self.calibration.arrays) if self.calibration else {}
         self.state = Layout(jax.eval_shape(self._initial_state), names)
@@ -155,13 +159,17 @@ class Program(ABC):
     def summary(self) -> Layout:
         return Layout(jax.eval_shape(self.kept(lambda: self.summarize(self._initial_state()))))
 
+    def unweighted(self, x: Float[Array, "*rows width"]) -> Array:
+        at = self._weight_at
+        return x if at is None else jnp.concatenate([x[..., :at], x[..., at + 1 :]], axis=-1)
+
     def serve(
         self,
         state: ModelState,
         x: Float[Array, "rows width"],
         mask: Bool[Array, " rows"] | None = None,
     ) -> Served:
-        forecast = self.estimator.forecast(state.learner, x, mask)
+        forecast = self.estimator.forecast(state.learner, self.unweighted(x), mask)
         rows_seen = getattr(forecast, "rows_seen", jnp.full(len(x), state.rows_seen))
         naive = self.scoreboard.naive(state.tally, len(x))
         served = Served(forecast, naive, rows_seen, jnp.full(len(x), state.step))
@@ -180,18 +188,21 @@ class Program(ABC):
     ) -> ModelState:
         reported = state.step % report_every == 0
         tally = self.scoreboard.start_batch(state.tally, when=reported)
+        weights = None if self._weight_at is None else x[:, self._weight_at]
+        x, count = self.unweighted(x), mask.astype(float).sum()
         forecast = self.estimator.as_labelled(state.learner, x, served.forecast)
-        learned, drift = self.estimator.learn(state.learner, x, y, mask, forecast)
+        learned, drift = self.estimator.learn(state.learner, x, y, mask, forecast, weights)
         quantiles = state.quantiles
         if self.calibration and quantiles and served.quantiles is not None:
-            rows = forecast, served.quantiles, y, mask, None
+            rows = forecast, served.quantiles, y, mask, weights
             quantiles = self.calibration.learn(quantiles, *rows, starts_batch=reported)
         return ModelState(
             learner=learned,
-            tally=self.scoreboard.add(tally, forecast, y, mask, served.naive, checked=True),
+            tally=self.scoreboard.add(tally, forecast, y, mask, served.naive, True, weights),
             step=state.step + 1,
-            rows_seen=state.rows_seen + mask.astype(float).sum(),
+            rows_seen=state.rows_seen + count,
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),
+            rows=jnp.where(reported, 0.0, state.rows) + count,
             quantiles=quantiles,
         )
 
@@ -200,7 +211,7 @@ class Program(ABC):
         return jnp.stack([self.learner.is_finite(state.learner), *scores]).all()
 
     def summarize(self, state: ModelState, in_full: Any = True) -> Summary:
-        counts = state.step, state.tally.weights[0], state.rows_seen, state.drift
+        counts = state.step, state.rows, state.rows_seen, state.drift
         posterior = self.estimator.summarize(state.learner)
         scores = self.scoreboard.scores(state.tally, in_full)
         return Summary(*counts, posterior, scores, state.quantiles.sums if state.quantiles else {})
@@ -212,6 +223,8 @@ class Program(ABC):
         """
         shapes = self.state.shapes
         arrays = {n: a for n, a in arrays.items() if n in shapes or not n.startswith(PREFIX)}
+        if "rows" not in arrays and "scores.weights" in arrays:  # Format 1 had no weights.
+            arrays["rows"] = arrays["scores.weights"][0, ...]
         if added := self.state.shapes.keys() - arrays.keys():
             prior = self.arrays(self.prior)
             arrays = arrays | {name: prior[name] for name in added}
@@ -251,7 +264,9 @@ class Program(ABC):
     def _initial_state(self) -> ModelState:
         zero = jnp.zeros(())
         quantiles = self.calibration.init() if self.calibration else None
-        return ModelState(self.learner.init(), self.scoreboard.init(), zero, zero, zero, quantiles)
+        return ModelState(
+            self.learner.init(), self.scoreboard.init(), zero, zero, zero, zero, quantiles
+        )
 
 
 @final

@@ -83,7 +83,15 @@ class Estimator(Part, ABC):
         return served
 
     @abstractmethod
-    def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
+    def learn(
+        self,
+        state: Any,
+        x: "Array",
+        y: "Array",
+        mask: "Array",
+        served: Any,
+        weights: "Array | None",
+    ) -> Any:
         """The next state, and whether the labels of the forecast `served` came as a shock."""
 
     @abstractmethod

@@ -11,6 +11,7 @@ from processor.codecs.keys import KEY_FORMATS
 from processor.estimators import ESTIMATORS
 from processor.features import FEATURES, UNCLAIMED
 from processor.features.times import Moments
+from processor.features.weights import WEIGHT, Weights
 from processor.keys import SHAPE, FieldName, Natural, NonNegative, Positive
 from processor.parts import Part, Parts
 from processor.refusals import MAX_PARAMETERS, TOO_MANY_PARAMETERS, RefusalError
@@ -45,6 +46,7 @@ class _InputKeys(keys.Keys):
         SHAPE,
     ] = ()
     target: FieldName = "y"
+    weight_field: FieldName | None = None
     model: Annotated[str, SHAPE] = "filter"
     format: str = "json"
     root: FieldName | None = None
@@ -202,7 +204,8 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         features = dict(sorted(made, key=lambda item: bool(item[1].levels)))  # amounts, then codes
         task = TASKS[self.task](self)
         estimator = task.around(ESTIMATORS[self.model](self, task, features))
-        return Parts({**features, **task.asides}, task, estimator)
+        weights = {WEIGHT: Weights(self, [self.weight_field])} if self.weight_field else {}
+        return Parts({**features, **weights, **task.asides}, task, estimator)
 
     def shape(self) -> dict[str, Any]:
         """The settings that a stored model must share with this stream, in a canonical form."""
@@ -243,6 +246,9 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
             raise ValueError(f"the target {self.target!r} cannot also be the `key_field`")
         if self.label_timeout and self.id_field in (*fields, self.target):
             raise ValueError(f"the `id_field` {self.id_field!r} cannot be a feature or the target")
+        others = (*fields, self.target, self.id_field, *self.key_fields, *self.aside_fields)
+        if others.count(self.weight_field) > 1:
+            raise ValueError(f"the `weight_field` {self.weight_field!r} can have no other part")
         if self.learn_after > (self.label_timeout or 0):
             raise ValueError("`learn_after` needs a `label_timeout` that is at least as long")
         if self.default_label is not None:

@@ -162,8 +162,10 @@ def feed_for_stream(
 ) -> Feed:
     """A file of labels is for the `label_topic`, unless `topic` is that of the events."""
     options = replace(options, default_target=stream.target, id_field=stream.id_field)
-    if stream.actions:
-        options = with_logged(path, options, stream.action_field, stream.propensity_field)
+    logged = {"action": stream.action_field, "propensity": stream.propensity_field}
+    options = with_asides(
+        path, options, weight=stream.weight_field, **(logged if stream.actions else {})
+    )
     if stream.label_timeout and (feed := _label_feed(path, options, stream, topic)):
         return feed
     if stream.uses_kafka_key and not options.key:
@@ -189,15 +191,15 @@ def feed_for_stream(
     return _with_examples(feed, stream, stream.id_field, stream.fields)
 
 
-def with_logged(path: Path, options: TableOptions, action: str, propensity: str) -> TableOptions:
-    """Columns of these names say what was done, unless the options have another use for them."""
+def with_asides(path: Path, options: TableOptions, **names: str | None) -> TableOptions:
+    """Columns of these names have those parts, unless the options have another use for them."""
+    wanted = {part: name for part, name in names.items() if name and not getattr(options, part)}
+    if not wanted:
+        return options
     others = {fold(name) for name in (*options.wanted, *options.exclude)}
     free = set(map(fold, read_header(path, options))) - others
-    return replace(
-        options,
-        action=options.action or (action if fold(action) in free else None),
-        propensity=options.propensity or (propensity if fold(propensity) in free else None),
-    )
+    found: dict[str, Any] = {part: name for part, name in wanted.items() if fold(name) in free}
+    return replace(options, **found)
 
 
 def _label_feed(

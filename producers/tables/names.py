@@ -26,6 +26,7 @@ class TableOptions:
     time: str | None = None
     action: str | None = None  # with `propensity`, what a log says was done
     propensity: str | None = None
+    weight: str | None = None  # how many rows each counts as
     dates: str | None = None  # the order of day, month and year in that column
     missing: tuple[str, ...] = ()
     decimal: str | None = None
@@ -54,7 +55,7 @@ class TableOptions:
     @property
     def asides(self) -> tuple[str, ...]:
         """Those that are read, and are no features."""
-        return tuple(filter(None, (self.action, self.propensity)))
+        return tuple(filter(None, (self.action, self.propensity, self.weight)))
 
 
 class Roles(NamedTuple):
@@ -85,7 +86,7 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
     for column in asides:
         if asides.count(column) > 1 or column in (*named, *excluded, *time, key, target):
             raise DriftlineError(
-                f"column {column!r} says what was done, and can have no other part"
+                f"column {column!r} tells of the label, and can have no other part"
             )
     categorical += asides[: bool(options.action)]
 

@@ -24,7 +24,8 @@ _REMEMBERED_POINTS = 10_000
 
 def has_surface(settings: StreamSettings) -> bool:
     parts = settings.parts()
-    columns = [bool(kind.levels) for kind in parts.features.values() for _ in range(kind.width)]
+    kinds = (kind for kind in parts.features.values() if not kind.is_aside)
+    columns = [bool(kind.levels) for kind in kinds for _ in range(kind.width)]
     is_stored_whole = not parts.estimator.journal_rows  # at every commit
     return (
         is_stored_whole
@@ -95,7 +96,7 @@ class Plane:
                     self._unlabelled.popitem(last=False)
 
     def _point(self, inputs: Inputs) -> Any:
-        (row,) = self._blueprint.featurize([inputs], [self._blueprint.empty_memory])
+        (row,) = self._blueprint.featurize([inputs], [self._blueprint.empty_memory])[:, :2]
         return tuple(row.tolist())
 
     def _framed(self) -> Float[np.ndarray, "2 2"]:

@@ -72,8 +72,16 @@ class ByAction(Estimator):
     def as_labelled(self, state: Any, x: "Array", served: Any) -> Any:
         return self.learner.as_taken(state, served, x[:, ACTION], x[:, PROPENSITY])
 
-    def learn(self, state: Any, x: "Array", y: "Array", mask: "Array", served: Any) -> Any:
-        return self.learner.learn(state, x[:, :ACTION], y, mask, served)
+    def learn(
+        self,
+        state: Any,
+        x: "Array",
+        y: "Array",
+        mask: "Array",
+        served: Any,
+        weights: "Array | None",
+    ) -> Any:
+        return self.learner.learn(state, x[:, :ACTION], y, mask, served, weights)
 
     def explainer(self, state: Any, players: int) -> Any:
         """The chosen action's model says why it expects what it does."""
@@ -126,4 +134,4 @@ class ByAction(Estimator):
         return self._each.merged(self.learner.each(self._each.summarize, state))
 
     def describe(self, summaries: Any, memories: Sequence[Any], brief: bool) -> Document:
-        return self._each.describe(summaries, [memory[:-1] for memory in memories], brief)
+        return self._each.describe(summaries, memories, brief)

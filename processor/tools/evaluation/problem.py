@@ -16,7 +16,7 @@ from processor.tasks.classes import USUAL_PAIRS
 from processor.tools.evaluation import roles
 from processor.tools.evaluation.roles import Roles
 from processor.tools.evaluation.written import keys_of
-from processor.tools.feeding import feed_for_stream, with_logged
+from processor.tools.feeding import feed_for_stream, with_asides
 from producers.errors import DriftlineError
 from producers.tables import Column, Kind, Table, TableOptions, read_header, read_table
 from producers.tables.names import listing
@@ -97,7 +97,7 @@ def infer_problem(
     path: Path, options: TableOptions, task: str | None = None, auto: AutoOptions | None = None
 ) -> Problem:
     """Read the table. `task` and the options override what its columns suggest."""
-    if task == "choice" or options.asides:
+    if task == "choice" or options.action or options.propensity:
         task, options = task or "choice", _of_a_log(path, options, task)
     if auto:
         options = replace(options, categorical=(*options.categorical, *auto.series, *auto.text))
@@ -126,7 +126,12 @@ def infer_problem(
         "task": chosen,
         "target": target.name,
         "classes": None if is_usual else list(classes),
-        **(_choice_keys(table, notes) if table.asides else {}),
+        **(
+            _choice_keys(table.asides[: 1 + bool(options.propensity)], notes)
+            if options.action
+            else {}
+        ),
+        "weight_field": options.weight and table.asides[-1].name,
         "features": table.feature_names,
         **inputs,
         "key_field": list(key_fields) or (table.key and table.key.name),
@@ -139,13 +144,13 @@ def infer_problem(
 def _of_a_log(path: Path, options: TableOptions, task: str | None) -> TableOptions:
     if task not in (None, "choice"):
         raise DriftlineError(f"--action and --propensity are for --task choice, not {task}")
-    if not (options := with_logged(path, options, "action", "propensity")).action:
+    if not (options := with_asides(path, options, action="action", propensity="propensity")).action:
         raise DriftlineError("name the column of the actions that were taken with --action")
     return options
 
 
-def _choice_keys(table: Table, notes: list[str]) -> dict[str, Any]:
-    action, *propensity = table.asides
+def _choice_keys(logged: Sequence[Column], notes: list[str]) -> dict[str, Any]:
+    action, *propensity = logged
     if not 2 <= len(action.values or ()) <= Choice.most_actions:
         found = "has more" if action.values is None else f"has {len(action.values):,}"
         raise DriftlineError(
@@ -158,7 +163,7 @@ def _choice_keys(table: Table, notes: list[str]) -> dict[str, Any]:
         )
     elif propensity[0].kind is not Kind.NUMBER:
         raise DriftlineError(f"the propensity {propensity[0].name!r} must hold numbers")
-    fields = zip(("action", "propensity"), table.asides, strict=False)
+    fields = zip(("action", "propensity"), logged, strict=False)
     keys = {f"{role}_field": column.name for role, column in fields if column.name != role}
     return {"actions": [plain_value(name) for name in action.values or ()], **keys}
 

@@ -177,3 +177,14 @@ def test_a_warm_up_leaves_out_the_first_rows_of_every_binary_score(tmp_path):
     assert result["rows"] == 1000
     assert result["metrics"]["nll"] == pytest.approx(log_loss(labels, chances))
     assert result["metrics"]["auc"] == pytest.approx(roc_auc_score(labels, chances), abs=1e-3)
+
+
+def test_a_column_of_weights_is_no_feature_and_weighs_the_scores(tmp_path):
+    path, config = tmp_path / "rates.csv", tmp_path / "rates.toml"
+    path.write_text("x,Exposure,y\n" + "1,9,0\n1,1,10\n" * 200)
+    options = "--task", "regression", "--weight", "exposure", "--write-config", config
+    result = json.loads(evaluate(path, "--target", "y", "--json", *options).stdout)
+    (stream,) = load_settings(config).streams.values()
+    assert (stream.fields, stream.weight_field, result["rows"]) == (("x",), "exposure", 400)
+    assert result["baseline"]["rmse"] == pytest.approx(3, abs=0.1)  # It would be 5.
+    assert json.loads(evaluate(path, "--config", config, "--json").stdout) == result

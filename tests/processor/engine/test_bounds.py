@@ -203,4 +203,6 @@ def test_keys_that_have_gone_leave_nothing_behind(stream, monkeypatch):
     assert driver.statistics.duplicates > 0
     assert driver.statistics.expired_models > 20
     assert left[1] == left[0]
-    assert left[0][1] == 60 + len(["settings", "progress"])  # and the fates of the latest ids
+    assert left[0][1] == 60 + len(
+        ["settings", "progress", "history"]
+    )  # and the fates of the latest ids

@@ -43,7 +43,12 @@ def driver():
 def test_a_commit_writes_the_new_messages_and_not_the_model(driver):
     driver.send(*map(sale, range(5)), sale(5, y=None), b"junk")
     written = driver.commit()
-    assert [record.key for record in written] == [b"journal/0/", b"settings", b"progress"]
+    assert [record.key for record in written] == [
+        b"journal/0/",
+        b"history",
+        b"settings",
+        b"progress",
+    ]
     assert len(written[0].value) < 500
     assert_restores(driver)
 

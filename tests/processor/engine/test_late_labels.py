@@ -176,7 +176,7 @@ def test_a_commit_writes_only_the_events_that_changed_and_the_topic_stays_bounde
     driver.send(*(event(n) for n in range(500)))
     driver.commit()
     driver.one(label(499))
-    assert len(driver.commit()) == 5  # the event, the oldest trace, model, settings and offsets
+    assert len(driver.commit()) == 6  # event, oldest trace, model, history, settings, offsets
     compacted = {record.key: record.value for record in driver.state_log}
     assert sum(value is not None for value in compacted.values()) <= 2 * 50 + 3
 

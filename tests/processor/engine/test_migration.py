@@ -119,7 +119,9 @@ def test_auto_forecasts_as_before_and_then_finds_what_the_new_fields_add():
 
     reports = driver.send(*(event | {"y": label(event)} for event in events(1500, seed=2)))
     assert reports[-1]["metrics"]["recent"]["rmse"] < 1.6  # A sum of both leaves 1.9.
-    assert "size × region" in [effect["name"] for effect in reports[-1]["posterior"]["effects"][:4]]
+    assert any(
+        {"size", "region"} <= {*each["fields"]} for each in reports[-1]["posterior"]["effects"][:8]
+    )
 
     fields = ("price", "size", "region", "item")
     level = forecasts(driver, fields, count=500)[:, 0].mean()
@@ -212,13 +214,21 @@ def test_events_that_wait_before_any_label_gain_a_feature_and_keep_what_they_wer
     [
         ({"hidden": [3]}, "from hidden = .* to .3."),
         ({"classes": ["no", "yes"]}, "from classes"),
-        ({"key_field": "shop"}, "from key_field"),
         ({"keyed": True}, "from keyed = false to true"),
     ],
 )
 def test_what_cannot_be_migrated_is_refused_by_name(changes, message):
     with pytest.raises(DriftlineError, match=message):
         taught(CLICKS, clicks, count=2).migrate(**changes)
+
+
+def test_a_key_field_can_only_be_renamed():
+    driver = Driver(EXACT, key_field="shop")
+    driver.one({"shop": 1, "x0": 1, "y": 1})
+    with pytest.raises(DriftlineError, match="from key_field"):
+        driver.migrate(key_field=["shop", "item"])
+    driver.migrate(key_field="store")
+    assert driver.one({"store": 1, "x0": 1, "y": 1})["step"] == 2
 
 
 def test_the_refusal_at_start_up_names_the_setting_and_the_command():

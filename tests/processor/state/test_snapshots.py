@@ -51,7 +51,7 @@ def rewritten(snapshot, **shape):
 def test_a_later_versions_new_setting_stops_nobody_unless_it_is_part_of_the_shape():
     driver, reader = Driver(EXACT), ModelReader()
     driver.one(batch(1))
-    snapshot, settings, _ = (record.value for record in driver.commit())
+    snapshot, _, settings, _ = (record.value for record in driver.commit())
     overwrite(driver, b"settings", settings.replace(b'"q":', b'"novelty":3,"q":'))
     overwrite(driver, b"model", rewritten(snapshot))
     driver.restart()
@@ -81,7 +81,7 @@ def test_only_what_changed_is_written():
     assert (driver.engine.snapshot_bytes(), driver.commit()) == (0, [])
     driver.one(batch(1), key="b")
     estimate, written = driver.engine.snapshot_bytes(), driver.commit()
-    assert [record.key for record in written] == [b"model/b", b"settings", b"progress"]
+    assert [record.key for record in written] == [b"model/b", b"history", b"settings", b"progress"]
     assert estimate == pytest.approx(len(written[0].value), rel=0.1)
 
 
@@ -160,7 +160,7 @@ def test_a_large_model_travels_in_parts_that_survive_compaction():
     for seed in range(2):
         driver.one(batch(1, seed, width=600))
         written = driver.commit()
-    assert len(written) == 6
+    assert len(written) == 7
     assert max(len(record.value) for record in written) <= 1_000_000
     expected = driver.models()[None].state
     driver.state_log = written
@@ -183,4 +183,8 @@ def test_an_expired_large_model_leaves_no_part_behind():
     driver.one(b"time passes", time=5000)
     driver.commit()
     compacted = {record.key: record.value for record in driver.state_log}
-    assert [key for key, value in compacted.items() if value] == [b"settings", b"progress"]
+    assert [key for key, value in compacted.items() if value] == [
+        b"history",
+        b"settings",
+        b"progress",
+    ]
