@@ -87,7 +87,7 @@ def test_the_largest_finite_numbers_leave_it_finite(trained):
     learner, state, x, y = trained
     x, y = x.copy(), y.copy()
     x[::7, 1, 0], x[0, :, 1] = 1e308, -1e308
-    if state.target is not None:
+    if "mae" in learner.scoreboard.fields:
         y[::5, 2] = -1e100
     for start in (learner.init(), state):
         results = learner.scan(start, x, y)
