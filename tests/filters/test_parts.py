@@ -44,7 +44,20 @@ def correlated(name, parameters=5):
     )
 
 
-@pytest.fixture(scope="module", params=list(itertools.product(*TABLES)), ids="-".join)
+def every_pair():
+    """Few combinations in which each part still meets each other, since each has to compile."""
+    pairs = {
+        parts: {*itertools.combinations(enumerate(parts), 2)}
+        for parts in itertools.product(*TABLES)
+    }
+    unmet = set().union(*pairs.values())
+    while unmet:
+        best = max(pairs, key=lambda parts: len(pairs[parts] & unmet))
+        unmet.difference_update(pairs[best])
+        yield best
+
+
+@pytest.fixture(scope="module", params=list(every_pair()), ids="-".join)
 def trained(request):
     model, likelihood, belief, drift = (
         table[name] for table, name in zip(TABLES, request.param, strict=True)

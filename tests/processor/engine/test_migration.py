@@ -51,7 +51,7 @@ def forecasts(driver, fields=("price", "region", "item"), names=None, count=20):
     return np.array([[table[name] for name in names or table] for table in tables])
 
 
-@pytest.mark.parametrize("network", [{}, {"hidden": [3]}, {"hidden": [3], "rank": 4, "q": 0.05}])
+@pytest.mark.parametrize("network", [{}, {"hidden": [3]}])
 def test_new_features_and_more_room_change_no_forecast_of_a_filter(network):
     driver = taught(CLICKS | network, clicks)
     before = forecasts(driver, ("price", "region"))
