@@ -59,8 +59,10 @@ class Fleet:
         self.workers.remove(worker)
 
     def stop(self, worker: WorkerProcess) -> None:
+        """If Kafka holds it up it ends as in a crash, which it is allowed to."""
         worker.terminate()
-        worker.finish()
+        if not (worker.wait(600) == 1 and "Could not stop in good order" in worker.log):
+            worker.finish()
         self.workers.remove(worker)
 
     def __enter__(self) -> Self:

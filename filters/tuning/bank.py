@@ -26,6 +26,9 @@ PerParameter = Float[Array, "members p"]
 
 # A coefficient's variance, as a multiple of the prior's: in one member, and in the mixture.
 _WANDERED, _UNREADABLE = 100.0, 2.0
+# With next to no noise, as where most labels are 0, Σ would shrink into its own rounding errors
+# and turn negative. So below this drift unit, each step adds a little more than those.
+_NO_NOISE, _ROUNDING = 1e-4, 1e-14
 
 
 class Member(NamedTuple):
@@ -76,12 +79,13 @@ class Bank(eqx.Module):
     ) -> AbstractBelief:
         """The beliefs `horizon` messages on. The part `doubt` of each Σ returns to its prior."""
         beliefs = jax.vmap(Deferred.of)(beliefs)
+        rounding = jnp.where(unit < _NO_NOISE, _ROUNDING * self.prior_variance, 0.0)
         if len(self) == 1:
-            return jax.vmap(RandomWalk(self.members[0].q))(beliefs)
+            return jax.vmap(RandomWalk(jnp.sqrt(self.members[0].q ** 2 + rounding[0])))(beliefs)
         steps = self.q(unit) ** 2
         levels = (self._column("level") * unit)[:, None] ** 2 * self.model.intercepts()[None]
         resets = jnp.where(shock, self._column("reset") * self.prior_variance, 0.0)
-        variances = horizon * (steps[:, None] + levels) + resets[:, None]
+        variances = horizon * (steps[:, None] + levels) + (resets + rounding)[:, None]
 
         # Where the data are silent, a slow member settles at the prior and a fast one at 1000q².
         rates = jnp.minimum(steps / self.prior_variance, self.fastest_reversion)
