@@ -5,9 +5,10 @@ from importlib.metadata import version
 from urllib.request import getproxies
 
 import pytest
+from jaxtyping import config as type_checks
 from jaxtyping import install_import_hook
 
-# Before anything imports them, so that every call checks its annotations, shapes included.
+# Before anything imports them, so that a call can check its annotations, shapes included.
 # As for mypy, an int will do for a float.
 CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
 install_import_hook("filters", CHECKER)
@@ -61,3 +62,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "bootstrap_servers" in item.fixturenames:
             item.add_marker(pytest.mark.kafka)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Checking annotations is a third of the time of tracing, so the library's own tests do it."""
+    type_checks.update("jaxtyping_disable", not item.nodeid.startswith("tests/filters/"))

@@ -84,7 +84,7 @@ class TestEveryTaskUnderEveryEstimator:
 
     @pytest.fixture
     def compiles_again(self, task, model):
-        if model == "auto" and task not in ("regression", "multiclass"):
+        if model == "auto" and task != "multiclass":
             pytest.skip("slow to compile, and each of the two is checked with other partners")
 
     def test_it_learns_and_its_outputs_fit_their_schemas(self, driver, task):

@@ -1,9 +1,10 @@
 """Three real brokers, among which leaders, coordinators and the controller move."""
 
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+from kafka.errors import CoordinatorNotAvailableError
 
 from benchmarks.kills.ordeal import Ordeal, run
 from benchmarks.kills.site import Site
@@ -55,8 +56,12 @@ def test_a_new_topic_can_be_used_at_once(site, unique_name):
 def test_a_worker_follows_its_coordinator_and_a_broker_that_comes_back(site, unique_name, tmp_path):
     app = Application(unique_name, site.direct.bootstrap_servers, tmp_path)
     app.send(8)
-    app.members()  # which has the cluster set up its groups
-    node = site.holder_of("coordinator", app.name)
+
+    def coordinator():
+        with suppress(CoordinatorNotAvailableError):  # The first question sets up the groups.
+            return site.holder_of("coordinator", app.name)
+
+    node = wait_until(coordinator)
     # The one broker that its settings name is the one that fails.
     app.configure(worker_name="a", **{"kafka.bootstrap_servers": node.bootstrap_servers})
     with closing(app.admin), app.running() as worker:

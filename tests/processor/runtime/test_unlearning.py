@@ -12,7 +12,7 @@ from producers.records import TopicPartition
 from tests.support.engines import CLICKS, SALES, Driver, arrays
 
 HOUR = 3_600_000
-START = (int(time.time()) // 3600 - 48) * HOUR
+START = (int(time.time()) // 7200 - 24) * 2 * HOUR  # where a period of two hours begins
 
 
 def hour(number):
