@@ -94,7 +94,7 @@ function thresholds(columns) {
 
 export function showPortrait(portrait) {
   const panels = portrait?.shapes.map(shape) ?? [];
-  const of = portrait?.shapes[0]?.curves.length === 1 ? `Mean forecast of ${portrait.shapes[0].curves[0][0]}` : "Mean forecasts";
+  const of = portrait?.shapes[0]?.curves.length === 1 ? `Mean forecast (${portrait.shapes[0].curves[0][0]})` : "Mean forecasts";
   drawPanels("shapes", `${of}, as one field changes`, panels);
   draw("calibration", calibration(portrait?.calibration));
   showTable("thresholds", thresholds(portrait?.thresholds));
