@@ -39,20 +39,17 @@ def late_labels(blueprint: Blueprint, results: Results, chosen: Sequence[int]) -
     return trails
 
 
-def last_rows(blueprint: Blueprint, results: Results, chosen: Sequence[int]) -> LastRow | None:
+def last_rows(blueprint: Blueprint, results: Results, chosen: list[int]) -> LastRow | None:
     """For `documents.render`. They are for drawing, so half their digits will do."""
     if blueprint.parts.task.outputs or blueprint.parts.task.classes:
         return None
-    jobs: list[Any] = [results.learned[n] for n in chosen]
-    places = [
-        results.first_rows[n] + len(job.labels) - 1 for n, job in zip(chosen, jobs, strict=True)
-    ]
+    places = results.last_rows[chosen]
     forecast = blueprint.program.served.unflatten(results.forecasts[places]).forecast
     with np.errstate(over="ignore"):
         short: Any = {
             n: getattr(forecast, n).astype(np.float32) for n in ("mean", "lower", "upper")
         }
-    labels: Any = np.array([job.labels[-1] for job in jobs], float)
+    labels: Any = results.labels[places]
     return LastRow.model_construct(label=labels, **short)
 
 

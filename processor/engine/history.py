@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, astuple, dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, final
 
 from processor.engine.clocks import Clock
@@ -92,11 +93,12 @@ class History(StateSection):
         if not taken:
             return
         era, self.has_changed = self.eras[-1] if self.eras else self.before_eras, True
-        for place, offset in {each[:2]: each.offset for each in reversed(taken)}.items():
-            era.firsts.setdefault(TopicPartition(*place), offset)
-        for place, offset in {each[:2]: each.offset for each in taken}.items():
-            self.ends[TopicPartition(*place)] = offset + 1
-        times = [each.timestamp for each in taken]
+        places = [*map(attrgetter("topic", "partition"), taken)]
+        offsets, times = [each.offset for each in taken], [each.timestamp for each in taken]
+        for place, last_offset in dict(zip(places, offsets, strict=True)).items():
+            self.ends[TopicPartition(*place)] = last_offset + 1
+            if place not in era.firsts:
+                era.firsts[TopicPartition(*place)] = offsets[places.index(place)]
         first, last = min(times), max(times)
         era.cover([[first, last]] if last - first <= _GAP else [[t, t] for t in set(times)])
 

@@ -59,6 +59,8 @@ class Results(NamedTuple):
     forecasts: Float[np.ndarray, "stored served"]  # for each of them, and then spare room
     fresh_rows: Int[np.ndarray, " fresh"]  # those that were not answered before, and waiting
     first_rows: list[int]  # of each job that was `learned`
+    last_rows: Int[np.ndarray, " learned"]
+    labels: Float[np.ndarray, " room"]  # by row
     explanations: dict[Job, list[dict[str, Any]]]  # by row
 
 
@@ -220,8 +222,8 @@ class Runner:
         (fresh,) = (call.served_at[: len(plan.inputs)] == FRESH).nonzero()
         outcomes = learned, summaries, memories, overflowed, answered, served
         explanations = self._explain(plan, call) if self._blueprint.settings.explain else {}
-        first_rows = firsts[kept].tolist()
-        return Results(*outcomes, plan.inputs, result.served, fresh, first_rows, explanations)
+        by_row = plan.inputs, result.served, fresh, firsts[kept].tolist()
+        return Results(*outcomes, *by_row, (firsts + rows - 1)[kept], call.y, explanations)
 
     def _explain(self, plan: CallPlan, call: Call) -> dict[Job, list[dict[str, Any]]]:
         explain, most = self._blueprint.explainer.explain, self._blueprint.settings.explain

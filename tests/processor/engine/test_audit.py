@@ -55,3 +55,10 @@ def test_a_trail_too_long_for_a_record_gives_way():
     assert [(each["id"], each["served"]) for each in without_served] == [
         (each, None) for each in ids
     ]
+
+
+def test_a_report_has_its_last_label_beside_the_forecast_that_it_was_scored_on():
+    driver, rows = Driver(EXACT), batch(8, seed=1)
+    _, answer, report, _ = driver.send(batch(8), {"X": rows["X"]}, rows, batch(8, seed=2))
+    expected = {part: answer["predictions"][-1][part] for part in ("mean", "lower", "upper")}
+    assert report["last_row"] == pytest.approx(expected | {"label": rows["y"][-1]}, rel=1e-6)
