@@ -178,10 +178,12 @@ class Neighbours(NamedTuple):
         distance = weights[-1] * age
         distance = lax.fori_loop(0, fields, add_field, distance) if fields else distance
         closeness = jnp.where(visible, 1 / (1 + distance), 0)
-        total = (closeness**4).sum() + _BASE_WEIGHT
-        kernel = closeness**4 / total
-        means = (self.values * kernel[None]).sum(1).astype(float)
-        return Nearby(kernel, closeness, age, means + base * (_BASE_WEIGHT / total).astype(float))
+        # Sums are in float64: their order is the compiler's, and a replica must answer alike.
+        nearness = (closeness**4).astype(float)
+        total = nearness.sum() + _BASE_WEIGHT
+        sums = (self.values.astype(float) * nearness[None]).sum(1)
+        kernel = (nearness / total).astype(jnp.float32)
+        return Nearby(kernel, closeness, age, (sums + base * _BASE_WEIGHT) / total)
 
     def learned(
         self,
