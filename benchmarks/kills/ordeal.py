@@ -68,9 +68,9 @@ def run(
     feeder = Feeder(site.direct, folder.name, ordeal.seed)
     with Fleet(rough, command) as fleet:
         recoveries = _Tormentor(ordeal, site, fleet, load_settings(rough)).run(feeder)
-        feeder.finish()
         for worker in list(fleet.workers):
             fleet.stop(worker)
+        feeder.finish()  # Its leap in time could overtake the last labels at a running worker.
         fleet.start("--until-idle").finish()
     with Fleet(calm) as fleet:
         fleet.start("--until-idle").finish()
