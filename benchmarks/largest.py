@@ -66,6 +66,8 @@ def _events(blueprint: Blueprint, count: int) -> list[dict[str, Any]]:
         )
         if "text" in event:
             event["text"] = " ".join(f"w{word}" for word in random.integers(10**5, size=48))
+        if "time" in event:
+            event["time"] += 1_700_000_000
         events.append(event | {"id": number})
     return events
 

@@ -6,7 +6,7 @@ A row's value is the seconds since 1970 by the local wall clock, and whether tha
 import math
 from collections.abc import Container, Iterable, Sequence
 from datetime import UTC, date, datetime
-from typing import Annotated, Any, Literal, final
+from typing import Annotated, Any, final
 from zoneinfo import ZoneInfo
 
 from processor import keys
@@ -14,7 +14,7 @@ from processor.features.categories import is_gap
 from processor.features.numbers import Packed
 from processor.parts import Feature
 from processor.refusals import Reason, RefusalError, quoted
-from producers.values import number
+from producers.times import TimeError, Unit, read_time
 
 
 @final
@@ -25,8 +25,8 @@ class Time(Packed):
 
     class Keys(keys.Keys):
         time: Annotated[keys.FieldName | None, keys.SHAPE] = None
-        time_unit: Literal["s", "ms"] = "s"
-        timezone: str = "UTC"
+        time_unit: Unit | None = None
+        timezone: str | None = None
         holidays: str | None = None
 
     def __init__(self, settings: Keys, fields: Sequence[str]) -> None:
@@ -62,12 +62,12 @@ class Time(Packed):
 
 @final
 class Moments:
-    """Reads the values of a field of times, each as the stream's `timezone` would show it."""
+    """Reads the values of a field of times, by the stream's `time_unit` and `timezone`."""
 
     def __init__(self, settings: Time.Keys, field: str) -> None:
         self._field, self._unit = field, settings.time_unit
         try:
-            self._zone = ZoneInfo(settings.timezone)
+            self._zone = None if settings.timezone is None else ZoneInfo(settings.timezone)
         except (LookupError, ValueError, OSError):
             example = 'such as "Europe/Berlin"'
             raise ValueError(f"`timezone` must name an IANA zone, {example}") from None
@@ -76,25 +76,10 @@ class Moments:
         if is_gap(raw):
             return None
         try:
-            return self._local(raw)
-        except (ValueError, OverflowError, OSError):
-            epoch = "seconds" if self._unit == "s" else "milliseconds"
-            hint = '; for milliseconds set time_unit = "ms"' * (self._unit == "s")
-            detail = f"{self._field!r} is {quoted(raw)}, not ISO 8601 or epoch {epoch}{hint}"
+            return read_time(raw, self._unit, self._zone)
+        except TimeError as error:
+            detail = f"{self._field!r} is {quoted(raw)}, {error}"
             raise RefusalError(Reason.INVALID_FEATURE, detail) from None
-
-    def _local(self, raw: Any) -> datetime:
-        if isinstance(raw, bool):
-            raise ValueError
-        # Eight digits are a date. Python would take some longer epochs for dates too.
-        if isinstance(raw, str) and (len(raw := raw.strip()) == 8 or "-" in raw[1:] or "T" in raw):
-            moment = datetime.fromisoformat(f"{raw}-01" if len(raw) == len("2025-03") else raw)
-            return (
-                moment.astimezone(self._zone)
-                if moment.tzinfo
-                else moment.replace(tzinfo=self._zone)
-            )
-        return datetime.fromtimestamp(number(raw) / (1000 if self._unit == "ms" else 1), self._zone)
 
 
 def _holidays(place: str) -> Container[date]:

@@ -11,10 +11,15 @@ from datetime import datetime
 
 from dateutil import parser
 
+from producers.times import TimeError, from_digits, read_time
+
 ORDERS = ("dmy", "mdy", "ymd")
 # A day, a month and a year in some order. One that starts with a whole year is in no doubt.
 _THREE_NUMBERS = re.compile(r"(?<![\d:./-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
-_ALL_DIGITS = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?")
+# From a month to a second. A year alone is more often a feature than the time.
+_ALL_DIGITS = re.compile(r"(?:19|20)\d\d(?:\d\d){1,5}")
+# Microseconds or nanoseconds, which a table keeps as text because a float would round them.
+_LONG_EPOCH = re.compile(r"\d{16,19}")
 # In GMT+0100 dateutil would follow POSIX, and take the offset for one west of Greenwich.
 _ZONE_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)")
 _NO_YEAR = datetime(1, 1, 1)
@@ -23,11 +28,9 @@ _NO_YEAR = datetime(1, 1, 1)
 def iso(cell: str, order: str | None = None) -> str | None:
     """None where the cell is no date, or none in this order of day, month and year."""
     if _is_number(cell):
-        if not _ALL_DIGITS.fullmatch(cell):
-            return None
-    else:
-        with suppress(ValueError):
-            return datetime.fromisoformat(cell).isoformat()
+        return _iso_of_number(cell)
+    with suppress(ValueError):
+        return datetime.fromisoformat(cell).isoformat()
     if not _THREE_NUMBERS.search(cell):
         order = None
     elif order not in orders_of(cell):
@@ -68,6 +71,14 @@ def depends_on_order(cell: str) -> bool:
 
 def _is_number(cell: str) -> bool:
     return cell.removeprefix("-").replace(".", "", 1).isdecimal()
+
+
+def _iso_of_number(cell: str) -> str | None:
+    with suppress(TimeError):
+        if _LONG_EPOCH.fullmatch(cell):
+            return read_time(cell).isoformat()
+    moment = from_digits(cell) if _ALL_DIGITS.fullmatch(cell) else None
+    return moment.isoformat() if moment else None
 
 
 def _only_offsets(name: str | None, offset: int | None) -> int | None:

@@ -96,19 +96,22 @@ def test_timeouts_follow_the_events_own_time(stream):
 
 def test_a_batch_has_its_time_in_its_rows():
     driver = Driver(SALES, time="at", clock="event")
-    assert driver.engine.timer("s")(driver.record({"X": [[1, "a", 5], [1, "a", 7]]})) == 7000
+    rows = [[1, "a", NOW], [1, "a", NOW + 2000]]
+    assert driver.engine.timer("s")(driver.record({"X": rows})) == NOW + 2000
 
 
 def test_a_stream_may_change_its_clock_and_keep_its_models_and_waiting_events():
     driver = Driver(CLICKS)
     driver.send(event(None, y=1), event(1), event(2), time=NOW)
     driver.restart(**BY_EVENT)
-    assert driver.one(label(1, at=100))["step"] == 2
-    assert driver.one(label(2, at=111))["reason"] == "late_label"
+    assert driver.one(label(1, at=NOW))["step"] == 2
+    assert driver.one(label(2, at=NOW + 11_000))["reason"] == "late_label"
 
 
 def test_labels_with_no_time_wait_for_a_backfill_however_long():
     driver = Driver(BY_EVENT, label_topic="labels")
     driver.send(label(1), label(2), topic="labels")
-    outputs = driver.send(event(1, at=0), event(None, at=100), event(2, at=200))
+    outputs = driver.send(
+        event(1, at=NOW), event(None, at=NOW + 10**5), event(2, at=NOW + 2 * 10**5)
+    )
     assert outcomes(outputs).count("report") == 2

@@ -49,9 +49,15 @@ def test_winter_dates_months_and_milliseconds():
     assert in_ms == [1_701_011_200, 0]
 
 
-@pytest.mark.parametrize("written", ["01/02/2025", "soon", True, [1], 1_751_639_400_000, "inf"])
+def test_a_time_has_the_calendar_of_its_offset_unless_a_zone_is_set():
+    event, japan = {"t": "2018-01-01T00:00+09:00"}, {"time": "t", "holidays": "JP"}
+    assert columns(event, "time", **japan) == [wall_clock(2018, 1, 1), 1]
+    assert columns(event, "time", **japan, timezone="UTC")[0] == wall_clock(2017, 12, 31, 15)
+
+
+@pytest.mark.parametrize("written", ["01/02/2025", "soon", True, [1], 3, 44_562, "inf"])
 def test_a_time_that_would_need_a_guess_is_refused(written):
-    with pytest.raises(RefusalError, match=r"'t' is .* not ISO 8601 .*time_unit"):
+    with pytest.raises(RefusalError, match=r"'t' is .*, which is .*time_unit"):
         columns({"t": written}, "time", time="t")
 
 
