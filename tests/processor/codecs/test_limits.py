@@ -27,7 +27,8 @@ for case, (name, text, body) in cases.items():
     try:
         codec.decode(framed(1, base64.b64decode(body)))
     except RefusalError as refusal:
-        print(case, refusal.reason, flush=True)
+        ran_out = isinstance(refusal.__context__, MemoryError | RecursionError)
+        print(case, "ran_out" if ran_out else refusal.reason, flush=True)
 """
 
 
@@ -91,6 +92,8 @@ CUT = {
     "many-indexes": ("protobuf", LINK, VAST + bytes(10**6)),
     "very-deep": ("protobuf", LINK, b"\0" + nest(inside, b"", 5000)),
 }
+# A library may have a check of its own that comes before Driftline's, and either is right.
+RIGHT_REASONS = {"too_large", "invalid_schema", "invalid_encoding"}
 
 
 def test_each_is_refused_within_the_caps():
@@ -100,8 +103,11 @@ def test_each_is_refused_within_the_caps():
     done = subprocess.run(
         [sys.executable, "-c", CAPPED], input=json.dumps(cases), capture_output=True, text=True
     )
-    expected = dict.fromkeys(bombs, "too_large") | dict.fromkeys(CUT, "invalid_encoding")
-    assert dict(map(str.split, done.stdout.splitlines())) == expected, done.stderr
+    reasons = dict(map(str.split, done.stdout.splitlines()))
+    assert reasons.keys() == cases.keys(), done.stderr
+    assert {case: why for case, why in reasons.items() if why not in RIGHT_REASONS} == {}
+    # These are sound in schema and bytes, and are past no limit but Driftline's.
+    assert {reasons[case] for case in ("long-decimal", "wide-rows", "defaults")} == {"too_large"}
 
 
 def test_the_deepest_message_that_is_allowed(registry, read):
