@@ -28,7 +28,7 @@ from tests.support import protos
 from tests.support.registry import LocalRegistry
 from tests.support.samples import logical, record
 
-STREAM = {"task": "regression", "features": 4, "keyed": True}
+STREAM = {"task": "regression", "features": 4, "keyed": True, "unset_label": "learn"}
 # The types in Avro and in Protobuf.
 NUMBER, TEXT = (["null", "double"], "optional double"), ("string", "string")
 TIME = logical("long", "timestamp-millis"), "google.protobuf.Timestamp"

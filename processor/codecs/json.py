@@ -10,7 +10,7 @@ from typing import Any, final
 
 import orjson
 
-from processor.codecs.registered import Reader, Registered, Writer
+from processor.codecs.registered import FormatKeys, Reader, Registered, Writer
 from processor.codecs.schemas import VALUE_HEADER, Schema, unframed
 from processor.parts import Codec
 from processor.refusals import Reason, RefusalError
@@ -22,6 +22,8 @@ _STRING_OR_LITERAL = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.D
 
 @final
 class Json(Codec):
+    Keys = FormatKeys
+
     def decode(self, value: bytes, headers: Headers = ()) -> Any:
         try:
             return _read(value)

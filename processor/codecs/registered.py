@@ -6,25 +6,36 @@ schema is, so that settings and stored models open without it.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import orjson
 
+from processor import keys
 from processor.codecs.schemas import VALUE_HEADER, Schema, unframed
 from processor.parts import Codec
 from processor.refusals import Reason, RefusalError
 from producers.records import Headers
+from producers.values import fold
 
 Reader = Callable[[bytes], Any]
 Writer = Callable[[Any], bytes]
+Route = tuple[str, ...]  # the names that lead to a field, through any arrays
+Defaults = Callable[[bytes], Mapping[Route, Any]]
 
 _FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json_schema"}
 _READERS_KEPT = 256
 
 
+class FormatKeys(keys.Keys):
+    """JSON takes them too, so that a table can be tried under the settings of its topic."""
+
+    unset_label: Literal["learn", "missing"] | None = None
+
+
 class Registered(Codec):
+    Keys = FormatKeys
     schema_type: ClassVar[str]
     """The registry's word for its schemas."""
     modules: ClassVar[tuple[str, ...]] = ()
@@ -34,11 +45,17 @@ class Registered(Codec):
         super().__init__(schemas)
         self._header = header
         self._reader_or_fault = lru_cache(_READERS_KEPT)(self._compile)
+        self._finder = lru_cache(_READERS_KEPT)(self.finder)
 
     @staticmethod
     @abstractmethod
     def reader(schema: Schema) -> Reader:
         """From what follows a frame to plain values. Either step may raise anything."""
+
+    @staticmethod
+    def finder(schema: Schema, routes: Sequence[Route]) -> Defaults:
+        """From what follows a frame to its `defaults`."""
+        return lambda _: {}
 
     @staticmethod
     @abstractmethod
@@ -68,6 +85,19 @@ class Registered(Codec):
             detail = f"the bytes do not fit schema {schema_id}: {_brief(error)}"
             raise RefusalError(Reason.INVALID_ENCODING, detail) from None
 
+    def defaults(
+        self, value: bytes, headers: Headers, routes: tuple[Route, ...]
+    ) -> Mapping[Route, Any]:
+        """Of a record that decodes: for each field that may just have been left unset, the value
+        that it would then have. That is None where the record shows it to be unset.
+        """
+        schema_id, body = unframed(value, headers, self._header)
+        try:
+            return self._finder(self.schemas[schema_id], routes)(body)
+        except Exception as error:  # Reading passes over parts of a schema, which may be anything.
+            detail = f"schema {schema_id} cannot be used: {_brief(error)}"
+            raise RefusalError(Reason.INVALID_SCHEMA, detail) from None
+
     def _compile(self, schema: Schema) -> Reader | tuple[Reason, str]:
         """A fault is returned, and so cached: a bad schema costs its time once."""
         if schema.fault:
@@ -84,6 +114,12 @@ class Registered(Codec):
             return refusal.reason, f"cannot be used: {refusal}"
         except Exception as error:
             return Reason.INVALID_SCHEMA, f"cannot be used: {_brief(error)}"
+
+
+def named(fields: Mapping[str, Any], name: str) -> Any:
+    """The field that a stream finds under this name, in any spelling, or None."""
+    alike = (fields[each] for each in fields if fold(each) == fold(name))
+    return fields[name] if name in fields else next(alike, None)
 
 
 def _is_json(value: bytes) -> bool:

@@ -9,10 +9,12 @@ from typing import Any, final
 
 from processor.codecs import CODECS
 from processor.codecs.keys import KEY_FORMATS
+from processor.codecs.registered import Registered
 from processor.codecs.schemas import Schemas
 from processor.features.times import Moments
 from processor.messages import paths
 from processor.messages.fields import ABSENT, Fields, fields_of_events
+from processor.messages.unset import Unset
 from processor.refusals import MAX_MESSAGE_BYTES, Reason, RefusalError, identifier, quoted
 from processor.settings import StreamSettings
 from producers import values
@@ -33,6 +35,7 @@ class Decoder:
         self._prefix = "label_" * of_labels  # of the settings that messages name
         self._root, self._time = settings.root, settings.time or ""
         self._fields, its_format = fields_of_events(settings), settings.format
+        self._id_field = settings.id_field
         if of_labels:
             self._id_field = settings.label_id_field or settings.id_field
             self._time = settings.label_time or self._time
@@ -40,7 +43,10 @@ class Decoder:
             names = [self._id_field, settings.target, *settings.key_fields, self._time]
             self._fields = Fields(filter(None, names), [settings.target], settings.missing)
             its_format = settings.label_format or its_format
-        self._decode = CODECS[its_format](schemas).decode
+        codec = CODECS[its_format](schemas)
+        self._decode = codec.decode
+        self._defaults = codec.defaults if isinstance(codec, Registered) else None
+        self._unset = Unset(settings, self._root, self._id_field, self._time, of_labels)
         self.kafka_key = KEY_FORMATS[settings.key_format](schemas).text
         self._moments = Moments(settings, self._time) if self._time else None
 
@@ -60,7 +66,10 @@ class Decoder:
             raise RefusalError(refusal.reason, detail) from None
         if self._root and (message := self._unwrap(message, self._root)) is None:
             return SKIPPED
-        return self._fields.flatten(message)
+        message = self._fields.flatten(message)
+        if self._defaults and (found := self._defaults(value, record.headers, self._unset.routes)):
+            self._unset.settle(message, found)
+        return message
 
     def request(self, body: bytes) -> Any:
         """A message that came over HTTP, and so need not be in its envelope."""

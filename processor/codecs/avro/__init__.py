@@ -1,9 +1,9 @@
 """Avro from a schema registry, by way of fastavro."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, final
 
-from processor.codecs.registered import Reader, Registered, Writer
+from processor.codecs.registered import Defaults, Reader, Registered, Route, Writer
 from processor.codecs.schemas import Schema
 
 
@@ -17,6 +17,12 @@ class Avro(Registered):
         from processor.codecs.avro.reading import AvroReader
 
         return AvroReader(schema).read
+
+    @staticmethod
+    def finder(schema: Schema, routes: Sequence[Route]) -> Defaults:
+        from processor.codecs.avro.defaults import AvroDefaults
+
+        return AvroDefaults(schema, routes).find
 
     @staticmethod
     def writer(schema: Schema, spare: Collection[str] = ()) -> Writer:

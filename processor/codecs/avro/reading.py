@@ -109,7 +109,7 @@ class AvroReader:
         if inner := CONTENTS.get(kind):
             item = self._item(self._copy(node[inner], depth + 1))
             return _calling(self._count, kind) | {inner: item}
-        if meaning := _meaning(node):
+        if meaning := meaning_of(node):
             # A fixed type can be an item by its name alone.
             return copy | _calling(self._counting(meaning) if kind == "fixed" else meaning, kind)
         return copy | {"type": kind} if kind == "enum" else kind
@@ -159,7 +159,7 @@ def _calling(function: Callable[[Any], Any], kind: str) -> dict[str, Any]:
     return {"type": kind, "logicalType": _OURS, _OURS: function}
 
 
-def _meaning(node: dict[str, Any]) -> Callable[[Any], Any] | None:
+def meaning_of(node: dict[str, Any]) -> Callable[[Any], Any] | None:
     if ticks := ticks_of(node):
         return ticks.text
     if (scale := scale_of(node)) is not None:

@@ -1,9 +1,9 @@
 """Protobuf from a schema registry, by way of the protobuf library."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, final
 
-from processor.codecs.registered import Reader, Registered, Writer
+from processor.codecs.registered import Defaults, Reader, Registered, Route, Writer
 from processor.codecs.schemas import Schema
 
 
@@ -17,6 +17,12 @@ class Protobuf(Registered):
         from processor.codecs.protobuf.reading import ProtobufReader
 
         return ProtobufReader(schema).read
+
+    @staticmethod
+    def finder(schema: Schema, routes: Sequence[Route]) -> Defaults:
+        from processor.codecs.protobuf.defaults import ProtobufDefaults
+
+        return ProtobufDefaults(schema, routes).find
 
     @staticmethod
     def writer(schema: Schema, spare: Collection[str] = ()) -> Writer:

@@ -65,7 +65,7 @@ class ProtobufReader:
         self._message = cache(self._plan)
 
     def read(self, body: bytes) -> Any:
-        indexes, body = ((0,), body[1:]) if body[:1] == b"\0" else _split_indexes(body)
+        indexes, body = split_indexes(body)
         parse, meaning, widths, widest = self._root(indexes)
         if len(body) * widest > _MOST_SLOTS:
             _refuse_if_vast(body, widths)
@@ -110,20 +110,12 @@ class ProtobufReader:
     def _item(self, field: Any) -> Meaning | None:
         if kind := field.message_type:
             return lambda message: self._message(kind)(message)  # Late, as a type may hold itself.
-        if not field.enum_type:
-            return _SCALARS.get(field.type)
-        if field.enum_type.full_name == "google.protobuf.NullValue":
-            return lambda _: None
-        names = {value.number: value.name for value in reversed(field.enum_type.values)}
-        return lambda number: names.get(number, number)
+        return _scalar(field)
 
     def _unset(self, field: Any) -> Any:
         if field.is_repeated:
             return {} if is_map(field) else []
-        if field.has_presence and not field.has_default_value:
-            return None
-        meaning = self._item(field)
-        return meaning(field.default_value) if meaning else field.default_value
+        return None if field.has_presence and not field.has_default_value else default_of(field)
 
     def _list(self, meaning: Meaning | None, items: Any) -> list[Any]:
         self._allowance.spend(len(items), 1)
@@ -137,12 +129,28 @@ class ProtobufReader:
         return dict(zip(map(spelling, keys), values, strict=True))
 
 
+def _scalar(field: Any) -> Meaning | None:
+    if not field.enum_type:
+        return _SCALARS.get(field.type)
+    if field.enum_type.full_name == "google.protobuf.NullValue":
+        return lambda _: None
+    names = {value.number: value.name for value in reversed(field.enum_type.values)}
+    return lambda number: names.get(number, number)
+
+
+def default_of(field: Any) -> Any:
+    meaning = _scalar(field)
+    return meaning(field.default_value) if meaning else field.default_value
+
+
 def is_map(field: Any) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
-def _split_indexes(body: bytes) -> tuple[tuple[int, ...], bytes]:
+def split_indexes(body: bytes) -> tuple[tuple[int, ...], bytes]:
     """They are zigzag varints, after one that counts them."""
+    if body[:1] == b"\0":
+        return (0,), body[1:]
     numbers, number, shift = list[int](), 0, 0
     for end, byte in enumerate(body[:MAX_DEPTH], 1):
         number, shift = number | (byte & 0x7F) << shift, shift + 7
