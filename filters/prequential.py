@@ -3,6 +3,9 @@
 A score means little alone, so two naive forecasts are scored beside the model, and the better is
 reported as the baseline. Each is averaged over three windows: the "batch" since the last report,
 the "recent" rows, whose weights fade, and the "total". A `Tally` holds the sums.
+
+Before a model has seen how large its labels are it can only guess, and one such error may outweigh
+thousands of later ones. So a forecast that is not `informed` is in no score, nor in the baseline's.
 """
 
 import abc
@@ -21,6 +24,9 @@ from filters.arrays import Flag, Mask, PerRow
 HALF_LIFE = 200  # rows, of the window "recent"
 WINDOWS = ("batch", "recent", "total")
 _DECAY_RATE = math.log(2) / HALF_LIFE
+_TINY = 1e-300
+_FIRST_STEPS = 200  # in which a model may still be finding the size of its labels
+_WIDEST_STD = 3.0  # of a forecast that has found it, in ranges of the labels so far
 
 Sums = Float[Array, "windows forecasters fields"]
 History = Float[Array, " facts"]  # what the naive forecasts know of earlier labels
@@ -33,6 +39,8 @@ class Tally(NamedTuple):
     sums: Sums
     weights: Float[Array, " windows"]
     history: History
+    extremes: Float[Array, "2"] | None = None  # the least and the largest amount so far
+    excess: Float[Array, "windows forecasters 3"] | None = None  # as in `filters.choosing.scores`
 
 
 class Scores(NamedTuple):
@@ -43,6 +51,16 @@ class Scores(NamedTuple):
     baseline_index: Int[Array, ""]
     actions: Float[Array, "windows actions 3"] | None = None  # as in `filters.choosing.scores`
     thresholds: Float[Array, "4 recalls"] | None = None  # of two classes, as in `filters.ranking`
+
+
+class Added(NamedTuple):
+    """The rows of one message, as a tally takes them in."""
+
+    y: PerRow
+    weights: PerRow  # 0 for padding
+    scores: Float[Array, "n forecasters fields"]
+    kept: Float[Array, " windows"]  # of each window's sums
+    taken: Float[Array, "windows n"]  # of each row's scores
 
 
 def fading(mask: Mask) -> tuple[Float[Array, " windows"], Float[Array, "windows n"]]:
@@ -69,6 +87,10 @@ class Scoreboard(eqx.Module):
         forecast = self._naive(tally.history)
         return jnp.broadcast_to(forecast, (rows, *forecast.shape))
 
+    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
+        """Which rows were forecast when the size of the labels was known. A class has none."""
+        return jnp.ones(len(naive), bool)
+
     def add(
         self,
         tally: Tally,
@@ -78,11 +100,13 @@ class Scoreboard(eqx.Module):
         naive: Naive | None = None,
         checked: bool = False,
         weights: Any = None,
+        informed: Mask | None = None,
     ) -> Tally:
         """Score a learner's `forecast` against `y`. Rows of padding come last, masked out.
 
         When labels come late, pass the `naive` forecasts made together with `forecast`.
         Labels are `checked` as by `Learner.learn`. A row counts as often as its `weights` says.
+        Only the `informed` rows are scored, by default those that the method of that name gives.
         """
         mask = checks.per_row("mask", mask, len(y), bool)
         if not checked:
@@ -91,15 +115,19 @@ class Scoreboard(eqx.Module):
         naive = self.naive(tally, len(y)) if naive is None else naive
         real = mask.astype(float)
         kept, taken = fading(mask)
-        newest = (jnp.arange(1.0, len(y) + 1) == real.sum()).astype(float)
         if weights is not None:
             real = jnp.asarray(checks.weights(weights, len(y), mask)[0])
-            taken *= real[None]
-        scores = jnp.where((real > 0)[:, None, None], self._score(forecast, naive, y), 0.0)
-        return Tally(
-            kept[:, None, None] * tally.sums + (taken[:, :, None, None] * scores[None]).sum(1),
-            kept * tally.weights + taken.sum(1),
-            self._remember(tally.history, naive, y, real, newest),
+        informed = self.informed(tally, forecast, naive) if informed is None else informed
+        counts = jnp.where(informed, real, 0.0)
+        taken *= counts[None]
+        scores = jnp.where((counts > 0)[:, None, None], self._score(forecast, naive, y), 0.0)
+        places = jnp.where(real > 0, jnp.arange(len(y), dtype=float), -1.0)
+        newest = ((places == places.max(initial=0.0)) & (real > 0)).astype(float)
+        history = self._remember(tally.history, naive, y, real, newest)
+        return self._noted(tally, Added(y, real, scores, kept, taken))._replace(
+            sums=kept[:, None, None] * tally.sums + (taken[:, :, None, None] * scores[None]).sum(1),
+            weights=kept * tally.weights + taken.sum(1),
+            history=jnp.where((real > 0).any(), history, tally.history),
         )
 
     def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
@@ -143,6 +171,10 @@ class Scoreboard(eqx.Module):
     ) -> History:
         """`real` is each row's weight and 0 for padding, and `newest` is 1 on the last row."""
 
+    def _noted(self, tally: Tally, rows: Added) -> Tally:
+        """With these rows in whatever it keeps beside the sums, the weights and the history."""
+        return tally
+
     def _finish(self, means: Sums) -> Sums:
         return means
 
@@ -157,6 +189,30 @@ class RegressionScoreboard(Scoreboard):
 
     def __check_init__(self) -> None:
         checks.choice("loss", self.loss, ("mae", "rmse"))
+
+    def init(self) -> Tally:
+        return super().init()._replace(extremes=jnp.zeros(2))
+
+    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
+        """It takes two labels, and at first a forecast not far vaguer than all labels are apart.
+
+        A forecast that does not say its `step` is taken to be informed.
+        """
+        if not hasattr(forecast, "step") or tally.extremes is None:
+            return super().informed(tally, forecast, naive)
+        have_differed = ~jnp.isclose(naive[:, 0], naive[:, 1], rtol=1e-12, atol=0.0)
+        has_two = have_differed | ((forecast.step >= 2) & (tally.history[2] > 0))
+        least, largest = tally.extremes
+        is_vague = getattr(forecast, "std", 0.0) > _WIDEST_STD * (largest - least)
+        return has_two & ~(is_vague & (largest > least) & (forecast.step < _FIRST_STEPS))
+
+    def _noted(self, tally: Tally, rows: Added) -> Tally:
+        if tally.extremes is None:
+            return tally
+        earlier = jnp.where(tally.history[2] > 0, tally.extremes, jnp.nan)
+        labels = jnp.append(earlier, jnp.where(rows.weights > 0, rows.y, jnp.nan))
+        extremes = jnp.stack([jnp.nanmin(labels), jnp.nanmax(labels)])
+        return tally._replace(extremes=jnp.nan_to_num(extremes))
 
     def _empty_history(self) -> History:
         return jnp.zeros(3)  # the mean, the last label and the number of labels
@@ -176,7 +232,7 @@ class RegressionScoreboard(Scoreboard):
     ) -> History:
         mean, _, count = history
         count = count + real.sum()
-        mean += (real * (y - mean)).sum() / jnp.maximum(count, 1.0)
+        mean += (real * (y - mean)).sum() / jnp.maximum(count, _TINY)
         return jnp.stack([mean, (newest * y).sum(), count])
 
     def _finish(self, means: Sums) -> Sums:
@@ -209,7 +265,8 @@ class ClassScoreboard(Scoreboard):
 
     def reshaped(self, tally: Any, carry: Callable[..., Any]) -> Tally:
         (last, repeats), old = tally.history[:2], tally.history[2:]
-        last, counts = carry(np.arange(len(old)) == last, False).argmax(), carry(old, 1.0)
+        last = carry(np.arange(len(old)) == last, False).argmax()
+        counts = carry(old, min(1.0, float(old.min())))  # weights may be far below 1
         repeats *= counts.sum() / old.sum()
         return tally._replace(history=np.append([last, repeats], counts))
 
@@ -232,6 +289,9 @@ class ClassScoreboard(Scoreboard):
     def _remember(
         self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
     ) -> History:
+        # The imagined rows weigh what the first real ones do.
+        mean_weight = real.sum() / jnp.maximum((real > 0).astype(float).sum(), 1.0)
+        history *= jnp.where((history[1:] == 1).all(), mean_weight, 1.0)
         repeats = history[1] + jnp.where(y == naive[:, 0], real, 0.0).sum()
         counts = history[2:] + (real[:, None] * self._one_hot(y)).sum(0)
         return jnp.concatenate([jnp.stack([(newest * y).sum(), repeats]), counts])

@@ -63,7 +63,7 @@ class Bins(NamedTuple):
 
     def thresholds(self) -> Float[Any, "4 recalls"]:
         """For one window: the highest thresholds that reach the `RECALLS`, and then the precision,
-        the recall and the share of rows flagged at each. All are NaN without a positive row."""
+        the recall and the share of rows flagged at each. All are NaN without both classes."""
         xp = self.forecast.__array_namespace__()
         counts = xp.stack([self.positives, self.negatives + self.positives])
         sums = _sums_from(counts)
@@ -72,14 +72,15 @@ class Bins(NamedTuple):
         at = xp.maximum(reached.sum(1) - 1, 0)
         found, flagged = found[at], flagged[at]
         shares = found / (flagged + _TINY), found / (positives + _TINY), flagged / (rows + _TINY)
-        return xp.where(
-            positives > 0, xp.clip(xp.stack([self.forecast[at], *shares]), 0, 1), xp.nan
-        )
+        both = (positives > 0) & (self.negatives.sum() > 0)
+        return xp.where(both, xp.clip(xp.stack([self.forecast[at], *shares]), 0, 1), xp.nan)
 
     def _below(self) -> Float[Any, "*batch bins"]:
         """The part of each bin that lies below its forecast: none of tied rows, half of merged."""
         xp, rows = self.forecast.__array_namespace__(), self.negatives + self.positives
-        return xp.where(rows[..., :1] > 0, 0.5, 0.0) * (1 - 1 / xp.maximum(rows, 1.0))
+        # What one row weighs: 1, unless all of them add up to little, as small weights do.
+        single = xp.clip(rows.sum(-1, keepdims=True) / 1000, _TINY, 1.0)
+        return xp.where(rows[..., :1] > 0, 0.5, 0.0) * (1 - single / xp.maximum(rows, single))
 
     def faded(self, kept: Float[Any, "*#batch 1"]) -> "Bins":
         return Bins(self.forecast, kept * self.negatives, kept * self.positives)
@@ -97,8 +98,8 @@ class Bins(NamedTuple):
         mean = low.forecast + gap * (1 - low_rows / (negatives + positives + _TINY))
 
         # Each class weighs the same in all, so that a rare one is resolved as finely as the other.
-        share = negatives * (1 / (self.negatives.sum() + 1))
-        share += positives * (1 / (self.positives.sum() + 1))
+        share = negatives * (1 / (self.negatives.sum() + weight + _TINY))
+        share += positives * (1 / (self.positives.sum() + weight + _TINY))
         # The gap in logits has a small say, or a few stray forecasts would take the bins of a
         # tight bunch. Equal forecasts merge first, and then empty bins go.
         middle = low.forecast + gap / 2
@@ -151,10 +152,13 @@ class BinaryScoreboard:
 
     def init(self) -> Tally:
         bins = Bins(*jnp.zeros((3, len(WINDOWS), _BINS)))
-        return Tally(*self._board.init(), bins, jnp.zeros((3, len(WINDOWS), 2, 2)))
+        return Tally(*self._board.init()[:3], bins, jnp.zeros((3, len(WINDOWS), 2, 2)))
 
     def naive(self, tally: Tally, rows: int) -> Naive:
         return self._board.naive(ClassTally(*tally[:3]), rows)
+
+    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
+        return self._board.informed(ClassTally(*tally[:3]), forecast, naive)
 
     def add(
         self,
@@ -165,8 +169,9 @@ class BinaryScoreboard:
         naive: Naive,
         checked: bool = True,
         weights: PerRow | None = None,
+        informed: Mask | None = None,
     ) -> Tally:
-        """Labels are 0 or 1, and rows of padding come last."""
+        """Labels are 0 or 1, and rows of padding come last. Every row is `informed`."""
         ours = forecast.probabilities[:, 1]
         theirs = self._board.naive_probabilities(naive)[:, :, 1]
 
@@ -181,13 +186,13 @@ class BinaryScoreboard:
 
         both = jax.lax.fori_loop(0, mask.sum(), add_row, (tally.bins, tally.naive_bins))
         sums = self._board.add(ClassTally(*tally[:3]), forecast, y, mask, naive, checked, weights)
-        return Tally(*sums, *both)
+        return Tally(*sums[:3], *both)
 
     def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
         kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
         bins = Bins(*(kept[:, None] * part for part in tally.bins))
         sums = self._board.start_batch(ClassTally(*tally[:3]), when)
-        return Tally(*sums, bins, kept[None, :, None, None] * tally.naive_bins)
+        return Tally(*sums[:3], bins, kept[None, :, None, None] * tally.naive_bins)
 
     def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
         """The `FIELDS` and the thresholds take a while, so they are NaN unless wanted `in_full`."""

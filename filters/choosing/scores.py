@@ -7,6 +7,9 @@ rewards m that were forecast for it, the *doubly robust* score of a policy π on
 
 Its mean is the policy's value if either p or m is right. Each row is scored before it is learned,
 so the errors of the scores are uncorrelated, and their mean has the usual standard error.
+
+With weights w, that error needs the sums of w², w²·score and w²·score². A tally has their `excess`
+over the same sums with w in place of w², which is 0 where every weight is 1.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,9 +21,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, PerRow
+from filters.arrays import Flag, Mask, PerRow
 from filters.choosing.chooser import ByAction, Choices
-from filters.prequential import History, Naive, Scoreboard, Scores, Tally
+from filters.prequential import Added, History, Naive, Scoreboard, Scores, Tally
 
 LEAST_PROPENSITY = 1e-9  # so that the square of a score is finite
 
@@ -40,15 +43,31 @@ class ChoiceScoreboard(Scoreboard):
 
     def init(self) -> Tally:
         tally = super().init()
-        return tally._replace(sums=jnp.pad(tally.sums, ((0, 0), (0, 0), (0, 3 * self.actions))))
+        sums = jnp.pad(tally.sums, ((0, 0), (0, 0), (0, 3 * self.actions)))
+        return tally._replace(sums=sums, excess=jnp.zeros((*sums.shape[:2], 3)))
+
+    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
+        """No action is expected to pay outside the rewards so far, so one reward gives the size."""
+        return forecast.is_informed > 0
+
+    def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
+        kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
+        return (
+            super().start_batch(tally, when)._replace(excess=kept[:, None, None] * _excess(tally))
+        )
 
     def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
         means = tally.sums / tally.weights[:, None, None]
         reward, value, square, error = (means[..., at] for at in range(len(self.fields)))
         batch, recent, total = tally.weights
-        rows = jnp.stack([batch, jnp.minimum(2 * recent, total), total])  # as far as they count
-        spare = jnp.where(rows > 1, rows - 1, jnp.nan)[:, None]
-        value_error = jnp.sqrt(jnp.maximum(square - value**2, 0.0) / spare)
+        mass = jnp.stack([batch, jnp.minimum(2 * recent, total), total])  # as far as it counts
+        plain, by_value, by_square = (
+            jnp.moveaxis(_excess(tally), 2, 0) / tally.weights[None, :, None]
+        )
+        variance = square - value**2 + (by_square - 2 * value * by_value + value**2 * plain)
+        spare = mass[:, None] - (1 + plain)  # less one row's weight
+        spare = jnp.where(spare > 1e-6 * mass[:, None], spare, jnp.nan)
+        value_error = jnp.sqrt(jnp.maximum(variance, 0.0) / spare)
         reward = jnp.where(np.array([[True, False]]), reward, jnp.nan)
         table = jnp.stack([reward, value, value_error, jnp.sqrt(error)], axis=-1)
         shares, rewards, probabilities = jnp.split(means[:, 0, len(self.fields) :], 3, axis=1)
@@ -85,9 +104,20 @@ class ChoiceScoreboard(Scoreboard):
         both = of_policy(forecast.probabilities, error), of_policy(evenly, y - naive[:, 0])
         return jnp.stack(both, axis=1)
 
+    def _noted(self, tally: Tally, rows: Added) -> Tally:
+        powers = jnp.concatenate([jnp.ones_like(rows.scores[..., :1]), rows.scores[..., 1:3]], 2)
+        shares = rows.taken * (rows.weights - 1)[None]
+        added = (shares[:, :, None, None] * powers[None]).sum(1)
+        return tally._replace(excess=rows.kept[:, None, None] * _excess(tally) + added)
+
     def _remember(
         self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
     ) -> History:
         mean, count = history
         count = count + real.sum()
-        return jnp.stack([mean + (real * (y - mean)).sum() / jnp.maximum(count, 1.0), count])
+        return jnp.stack([mean + (real * (y - mean)).sum() / (count + 1e-300), count])
+
+
+def _excess(tally: Tally) -> Float[Array, "windows 2 3"]:
+    assert tally.excess is not None
+    return tally.excess

@@ -54,10 +54,11 @@ class Calibration:
         served: Pairs,
         y: PerRow,
         mask: Mask,
+        informed: Mask,
         weights: PerRow | None,
         starts_batch: Flag,
     ) -> Calibrated:
-        weights = jnp.where(mask, 1.0 if weights is None else weights, 0.0)
+        weights = jnp.where(mask & informed, 1.0 if weights is None else weights, 0.0)
         kept = jnp.where(starts_batch, jnp.array([[0.0], [1.0], [1.0]]), 1.0)
         sums = {
             name: scored(kept * state.sums[name], level, served[:, at, 0], y, mask, weights)

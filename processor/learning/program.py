@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from filters import Learner
 from filters.prequential import Scores, Tally
 from processor.learning import traces
 from processor.learning.calibration import PREFIX, Calibrated, Calibration, Pairs
@@ -43,6 +44,8 @@ _ARRAYS = {
     "scores.sums": "tally.sums",
     "scores.weights": "tally.weights",
     "scores.history": "tally.history",
+    "scores.extremes": "tally.extremes",
+    "scores.excess": "tally.excess",
     "scores.bins.forecast": "tally.bins.forecast",
     "scores.bins.negatives": "tally.bins.negatives",
     "scores.bins.positives": "tally.bins.positives",
@@ -134,6 +137,10 @@ class Program(ABC):
         self._weight_at = weight_at
         self.estimator, self.learner, self.width = estimator, estimator.learner, width
         self.scoreboard = scoreboard(estimator.scoreboard)
+        # A filter that does not standardise has the labels' size from its prior.
+        self._is_size_given = isinstance(self.learner, Learner) and (
+            not self.learner.inputs.units.standardize
+        )
         self.calibration = Calibration(*quantiles) if quantiles else None
         kinds = type(estimator), type(self.scoreboard)
         self._identity = *kinds, estimator.signature, width, quantiles, weight_at
@@ -192,13 +199,15 @@ class Program(ABC):
         x, count = self.unweighted(x), mask.astype(float).sum()
         forecast = self.estimator.as_labelled(state.learner, x, served.forecast)
         learned, drift = self.estimator.learn(state.learner, x, y, mask, forecast, weights)
+        informed = self.scoreboard.informed(tally, forecast, served.naive) | self._is_size_given
+        tally = self.scoreboard.add(tally, forecast, y, mask, served.naive, True, weights, informed)
         quantiles = state.quantiles
         if self.calibration and quantiles and served.quantiles is not None:
-            rows = forecast, served.quantiles, y, mask, weights
+            rows = forecast, served.quantiles, y, mask, informed, weights
             quantiles = self.calibration.learn(quantiles, *rows, starts_batch=reported)
         return ModelState(
             learner=learned,
-            tally=self.scoreboard.add(tally, forecast, y, mask, served.naive, True, weights),
+            tally=tally,
             step=state.step + 1,
             rows_seen=state.rows_seen + count,
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),

@@ -81,14 +81,17 @@ class Envelope(Document):
 
 
 class Metrics(Document):
-    """Scores of predictions that were made before their labels were used."""
+    """Scores of predictions that were made before their labels were used.
+
+    Those made before the label's size was known are left out, and with none left a score is null.
+    """
 
     batch: _Scores
     """The rows since the last report."""
     recent: _Scores
     """With a half-life of 200 rows."""
     total: _Scores
-    """Every row since the model was created."""
+    """Since the model was created."""
 
 
 class Baseline(Document):
@@ -125,7 +128,10 @@ class Action(Document):
 
 
 class Thresholds(Document):
-    """What flagging every row of at least some probability would have done, over all rows."""
+    """What flagging every row of at least some probability would have done, over all rows.
+
+    All are null until both classes have been scored.
+    """
 
     threshold: list[Share | None]
     """The highest that reach a recall of 0.1, 0.25, 0.5, 0.75 and 0.9."""

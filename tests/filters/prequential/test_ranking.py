@@ -91,7 +91,11 @@ def test_few_rows_give_the_highest_thresholds_that_reach_each_recall():
     highest = np.array([candidates[recalls[:-1] >= recall].max() for recall in RECALLS])
     expected = [highest, *at_thresholds(highest, p, y)]
     np.testing.assert_allclose(scores(add(p, y)).thresholds, expected)
-    assert np.isnan(scores(add(p, 0 * p)).thresholds).all()
+    for only in (0, 1):
+        tally = add(p, np.full(60, only))
+        assert np.isnan(scores(tally).thresholds).all()
+        assert np.isnan(BOARD.pooled_thresholds([tally, tally])).all()
+        assert np.isnan(scores(tally).baseline[:, 3:5]).all()
 
 
 def test_few_rows_are_exact_in_every_window():

@@ -79,3 +79,30 @@ def test_padding_changes_nothing():
     plain = board.add(board.init(), numbers(y[:2] / 2), y[:2])
     for ours, theirs in zip(padded, plain, strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_forecasts_without_two_labels_behind_them_are_left_out():
+    board, y = RegressionScoreboard(), 1e6 + np.array([0.0, 3.0, 5.0, -4.0])
+    tally = board.init()
+    for step, mean in enumerate([0.0, 0.0, 1e6, 1e6]):
+        assert np.isnan(board.scores(tally).model).all() == (step <= 2)
+        forecast = numbers(np.array([mean]))
+        forecast.step = np.array([step])
+        tally = board.add(tally, forecast, y[step : step + 1])
+    assert board.scores(tally).model[-1, 1] == 4.5
+    assert board.scores(tally).baseline[-1, 1] == pytest.approx((3.5 + 4 + 8 / 3) / 2)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e6])
+def test_the_scale_of_the_weights_changes_no_score(scale):
+    random = np.random.default_rng(0)
+    y, weights = (random.random(30) < 0.2) * 1.0, random.choice([1.0, 20.0], 30)
+    for board, forecast in [
+        (RegressionScoreboard(), numbers(np.zeros(1))),
+        (ClassScoreboard(), classes(np.full((1, 2), 0.5))),
+    ]:
+        plain = scaled = board.init()
+        for label, weight in zip(y[:, None], weights[:, None], strict=True):
+            plain = board.add(plain, forecast, label, weights=weight)
+            scaled = board.add(scaled, forecast, label, weights=scale * weight)
+        np.testing.assert_allclose(board.scores(scaled).baseline, board.scores(plain).baseline)
