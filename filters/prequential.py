@@ -40,7 +40,9 @@ class Tally(NamedTuple):
     weights: Float[Array, " windows"]
     history: History
     extremes: Float[Array, "2"] | None = None  # the least and the largest amount so far
-    excess: Float[Array, "windows forecasters 3"] | None = None  # as in `filters.choosing.scores`
+    # These two are explained in `filters.choosing.scores`.
+    unscored: Float[Array, " windows"] | None = None
+    excess: Float[Array, "windows forecasters 3"] | None = None
 
 
 class Scores(NamedTuple):
@@ -56,6 +58,7 @@ class Scores(NamedTuple):
 class Added(NamedTuple):
     """The rows of one message, as a tally takes them in."""
 
+    forecast: Any
     y: PerRow
     weights: PerRow  # 0 for padding
     scores: Float[Array, "n forecasters fields"]
@@ -124,7 +127,7 @@ class Scoreboard(eqx.Module):
         places = jnp.where(real > 0, jnp.arange(len(y), dtype=float), -1.0)
         newest = ((places == places.max(initial=0.0)) & (real > 0)).astype(float)
         history = self._remember(tally.history, naive, y, real, newest)
-        return self._noted(tally, Added(y, real, scores, kept, taken))._replace(
+        return self._noted(tally, Added(forecast, y, real, scores, kept, taken))._replace(
             sums=kept[:, None, None] * tally.sums + (taken[:, :, None, None] * scores[None]).sum(1),
             weights=kept * tally.weights + taken.sum(1),
             history=jnp.where((real > 0).any(), history, tally.history),

@@ -8,8 +8,11 @@ rewards m that were forecast for it, the *doubly robust* score of a policy π on
 Its mean is the policy's value if either p or m is right. Each row is scored before it is learned,
 so the errors of the scores are uncorrelated, and their mean has the usual standard error.
 
-With weights w, that error needs the sums of w², w²·score and w²·score². A tally has their `excess`
-over the same sums with w in place of w², which is 0 where every weight is 1.
+Before the first reward, m is a blind guess. Such a row counts for what was done and what it paid,
+but for no score that rests on m. A tally has the weight of those rows as `unscored`.
+
+With weights w, the standard error needs the sums of w², w²·score and w²·score². A tally has their
+`excess` over the same sums with w in place of w², which is 0 where every weight is 1.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,11 +24,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, Mask, PerRow
+from filters.arrays import Flag, PerRow
 from filters.choosing.chooser import ByAction, Choices
 from filters.prequential import Added, History, Naive, Scoreboard, Scores, Tally
 
 LEAST_PROPENSITY = 1e-9  # so that the square of a score is finite
+_ROUNDING = 1e-9  # of a difference of two sums, as a share of either
 
 
 @final
@@ -44,31 +48,27 @@ class ChoiceScoreboard(Scoreboard):
     def init(self) -> Tally:
         tally = super().init()
         sums = jnp.pad(tally.sums, ((0, 0), (0, 0), (0, 3 * self.actions)))
-        return tally._replace(sums=sums, excess=jnp.zeros((*sums.shape[:2], 3)))
-
-    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
-        """No action is expected to pay outside the rewards so far, so one reward gives the size."""
-        return forecast.is_informed > 0
+        excess = jnp.zeros((*sums.shape[:2], 3))
+        return tally._replace(sums=sums, unscored=jnp.zeros(len(sums)), excess=excess)
 
     def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
         kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
-        return (
-            super().start_batch(tally, when)._replace(excess=kept[:, None, None] * _excess(tally))
-        )
+        return _faded(super().start_batch(tally, when), kept)
 
     def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
-        means = tally.sums / tally.weights[:, None, None]
-        reward, value, square, error = (means[..., at] for at in range(len(self.fields)))
-        batch, recent, total = tally.weights
+        assert tally.unscored is not None
+        assert tally.excess is not None
+        means, scored = tally.sums / tally.weights[:, None, None], tally.weights - tally.unscored
+        scored = jnp.where(scored > _ROUNDING * tally.weights, scored, jnp.nan)
+        sums = jnp.concatenate([tally.sums[..., 1:4], tally.excess], axis=2)
+        value, square, error, *excess = jnp.moveaxis(sums / scored[:, None, None], 2, 0)
+        variance = square - value**2 + (excess[2] - 2 * value * excess[1] + value**2 * excess[0])
+        batch, recent, total = scored
         mass = jnp.stack([batch, jnp.minimum(2 * recent, total), total])  # as far as it counts
-        plain, by_value, by_square = (
-            jnp.moveaxis(_excess(tally), 2, 0) / tally.weights[None, :, None]
-        )
-        variance = square - value**2 + (by_square - 2 * value * by_value + value**2 * plain)
-        spare = mass[:, None] - (1 + plain)  # less one row's weight
-        spare = jnp.where(spare > 1e-6 * mass[:, None], spare, jnp.nan)
+        spare = mass[:, None] - (1 + excess[0])  # less one row's weight
+        spare = jnp.where(spare > _ROUNDING * mass[:, None], spare, jnp.nan)
         value_error = jnp.sqrt(jnp.maximum(variance, 0.0) / spare)
-        reward = jnp.where(np.array([[True, False]]), reward, jnp.nan)
+        reward = jnp.where(np.array([[True, False]]), means[..., 0], jnp.nan)
         table = jnp.stack([reward, value, value_error, jnp.sqrt(error)], axis=-1)
         shares, rewards, probabilities = jnp.split(means[:, 0, len(self.fields) :], 3, axis=1)
         actions = jnp.stack([shares, rewards / shares, probabilities], axis=-1)
@@ -90,13 +90,13 @@ class ChoiceScoreboard(Scoreboard):
         return history[:1]
 
     def _score(self, forecast: Choices, naive: Naive, y: PerRow) -> Float[Array, "n 2 sums"]:
-        taken = forecast.taken.astype(float)
+        taken, informed = forecast.taken.astype(float), forecast.is_informed
         error = y - (taken * forecast.expected).sum(1)
         correction = error / jnp.maximum(forecast.propensity, LEAST_PROPENSITY)
         rewards = forecast.expected + taken * correction[:, None]
 
         def of_policy(policy: ByAction, error: PerRow) -> Float[Array, "n sums"]:
-            value = (policy * rewards).sum(1)
+            value, error = ((policy * rewards).sum(1) * informed, error * informed)
             by_action = taken, taken * y[:, None], policy
             return jnp.column_stack([y, value, value**2, error**2, *by_action])
 
@@ -105,10 +105,13 @@ class ChoiceScoreboard(Scoreboard):
         return jnp.stack(both, axis=1)
 
     def _noted(self, tally: Tally, rows: Added) -> Tally:
+        tally, informed = _faded(tally, rows.kept), rows.forecast.is_informed
         powers = jnp.concatenate([jnp.ones_like(rows.scores[..., :1]), rows.scores[..., 1:3]], 2)
-        shares = rows.taken * (rows.weights - 1)[None]
-        added = (shares[:, :, None, None] * powers[None]).sum(1)
-        return tally._replace(excess=rows.kept[:, None, None] * _excess(tally) + added)
+        shares = rows.taken * (informed * (rows.weights - 1))[None]
+        return tally._replace(
+            unscored=tally.unscored + (rows.taken * (1 - informed)[None]).sum(1),
+            excess=tally.excess + (shares[:, :, None, None] * powers[None]).sum(1),
+        )
 
     def _remember(
         self, history: History, naive: Naive, y: PerRow, real: PerRow, newest: PerRow
@@ -118,6 +121,5 @@ class ChoiceScoreboard(Scoreboard):
         return jnp.stack([mean + (real * (y - mean)).sum() / (count + 1e-300), count])
 
 
-def _excess(tally: Tally) -> Float[Array, "windows 2 3"]:
-    assert tally.excess is not None
-    return tally.excess
+def _faded(tally: Any, kept: Float[Array, " windows"]) -> Tally:
+    return tally._replace(unscored=kept * tally.unscored, excess=kept[:, None, None] * tally.excess)

@@ -45,6 +45,7 @@ _ARRAYS = {
     "scores.weights": "tally.weights",
     "scores.history": "tally.history",
     "scores.extremes": "tally.extremes",
+    "scores.unscored": "tally.unscored",
     "scores.excess": "tally.excess",
     "scores.bins.forecast": "tally.bins.forecast",
     "scores.bins.negatives": "tally.bins.negatives",

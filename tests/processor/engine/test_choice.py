@@ -113,18 +113,23 @@ class TestARewardGoesTo:
         assert rewarded(driver.one({"id": 1, "y": 1})) == "right"
 
 
-def test_the_value_is_the_mean_of_the_doubly_robust_scores():
-    driver, random, scores = Driver(OFFERS), np.random.default_rng(0), []
+@pytest.mark.parametrize("weights", [[1], [1e-3], [1e6], [1, 20]], ids=str)
+def test_the_value_is_the_mean_of_the_doubly_robust_scores(weights):
+    driver, random, scores = Driver(OFFERS, weight_field="w"), np.random.default_rng(0), []
+    weights = np.resize(np.array(weights, float), 40)
+    driver.send(visit(40, action="left", y=0, w=weights[0]))  # what is expected of it is a guess
     for n in range(40):
         action, reward = random.choice(["left", "right"]), random.normal()
         logged = {"action": action, "propensity": random.uniform(0.2, 0.8), "y": reward}
-        answer, report = driver.send(visit(n, id=None), visit(n, **logged))
+        answer, report = driver.send(visit(n, id=None), visit(n, **logged, w=weights[n]))
         chances, expected = (items([answer])[0][part] for part in ("probabilities", "expected"))
         correction = chances[action] / logged["propensity"] * (reward - expected[action])
         scores.append(sum(chances[each] * expected[each] for each in chances) + correction)
     total = report["metrics"]["total"]
-    assert total["value"] == pytest.approx(np.mean(scores))
-    assert total["value_error"] == pytest.approx(np.std(scores, ddof=1) / np.sqrt(40))
+    value, shares = np.average(scores, weights=weights), weights / weights.sum()
+    assert total["value"] == pytest.approx(value)
+    variance = shares**2 @ (scores - value) ** 2 / (1 - shares @ shares)
+    assert total["value_error"] == pytest.approx(np.sqrt(variance))
 
 
 @pytest.mark.parametrize(

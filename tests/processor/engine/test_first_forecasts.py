@@ -35,7 +35,8 @@ def assert_near_the_noise(report):
 def assert_unscored(report):
     parts = [report["metrics"], report["baseline"], *(report.get("quantiles") or {}).values()]
     windows = [scores for part in parts for name, scores in part.items() if name != "name"]
-    assert {score for scores in windows for score in scores.values()} == {None}
+    # What was paid is no forecast.
+    assert {v for scores in windows for name, v in scores.items() if name != "reward"} == {None}
 
 
 @pytest.mark.parametrize("name", STREAMS)

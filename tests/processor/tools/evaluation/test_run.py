@@ -159,9 +159,11 @@ def test_a_delayed_row_is_scored_on_what_was_known_when_it_came(problem_of, sale
     timeline += [(e["id"] + delay, 1, {"id": e["id"], "y": e["y"]}) for e in events]
     outputs = live(evaluation, [event for *_, event in sorted(timeline)])
     served = [output["predictions"][0]["mean"] for output in outputs if "predictions" in output]
-    errors = np.subtract(served, [event["y"] for event in events])
+    errors = np.abs(np.subtract(served, [event["y"] for event in events]))
+    is_scored = [o["metrics"]["batch"]["mae"] is not None for o in outputs if "metrics" in o]
     assert evaluation.scores.rows == 294
-    assert evaluation.scores.metrics["total"]["mae"] == pytest.approx(np.abs(errors).mean())
+    expected = errors[is_scored].mean() if delay < 294 else None
+    assert evaluation.scores.metrics["total"]["mae"] == pytest.approx(expected)
 
 
 def test_a_whole_block_of_rows_may_lack_labels(problem_of, sales):
