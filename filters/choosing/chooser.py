@@ -134,7 +134,7 @@ class Chooser:
             probabilities=probabilities,
             expected=jnp.clip(mean, rewards.least, rewards.most),
             is_binding=jnp.isnan(named).astype(float),
-            is_informed=jnp.minimum(rows.sum(1), 1.0),
+            is_informed=jnp.sign(rows.sum(1)),
             forecasts=forecasts,
         )
         return choices._replace(propensity=jnp.where(choices.taken, probabilities, 0.0).sum(1))

@@ -90,7 +90,7 @@ class ChoiceScoreboard(Scoreboard):
         return history[:1]
 
     def _score(self, forecast: Choices, naive: Naive, y: PerRow) -> Float[Array, "n 2 sums"]:
-        taken, informed = forecast.taken.astype(float), forecast.is_informed
+        taken, informed = forecast.taken.astype(float), jnp.sign(forecast.is_informed)
         error = y - (taken * forecast.expected).sum(1)
         correction = error / jnp.maximum(forecast.propensity, LEAST_PROPENSITY)
         rewards = forecast.expected + taken * correction[:, None]
@@ -105,7 +105,7 @@ class ChoiceScoreboard(Scoreboard):
         return jnp.stack(both, axis=1)
 
     def _noted(self, tally: Tally, rows: Added) -> Tally:
-        tally, informed = _faded(tally, rows.kept), rows.forecast.is_informed
+        tally, informed = _faded(tally, rows.kept), jnp.sign(rows.forecast.is_informed)
         powers = jnp.concatenate([jnp.ones_like(rows.scores[..., :1]), rows.scores[..., 1:3]], 2)
         shares = rows.taken * (informed * (rows.weights - 1))[None]
         return tally._replace(

@@ -143,7 +143,7 @@ def test_keyed_scores_weigh_every_row_equally(problem_of, sales):
     problem = problem_of(sales, key="shop")
     evaluation = Evaluator(problem).run()
     batches = [report["metrics"]["batch"] for report in live(evaluation, labelled_events(problem))]
-    errors = np.array([batch["mae"] for batch in batches])
+    errors = np.array([batch["mae"] for batch in batches if batch["mae"] is not None])
     total = evaluation.scores.metrics["total"]
     assert {model.key for model in evaluation.models} == {"north", "south"}
     assert total["mae"] == pytest.approx(errors.mean())
@@ -189,11 +189,16 @@ def test_the_predictions_are_those_that_were_scored(problem_of, sales, options, 
     assert items[0].keys() - {"rows_seen"} == {"row", "mean", "std", "lower", "upper"}
     labels = np.array([row.label for row in rows(problem.table)], float)
     errors = np.abs(labels - [item["mean"] for item in items])
-    assert evaluation.scores.metrics["total"]["mae"] == pytest.approx(np.nanmean(errors))
+    errors[[item["rows_seen"] < 2 for item in items]] = np.nan  # the label's size was not known
+
+    def mean(errors):
+        return pytest.approx(np.nanmean(errors)) if delay < 300 else None
+
+    assert evaluation.scores.metrics["total"]["mae"] == mean(errors)
 
     warm = Evaluator(problem, delay=delay, warm_up=40).run().scores
     assert warm.rows == 255
-    assert warm.metrics["total"]["mae"] == pytest.approx(np.nanmean(errors[40:]))
+    assert warm.metrics["total"]["mae"] == mean(errors[40:])
 
 
 def test_a_refused_row_has_no_prediction_and_is_counted_once(problem_of):
