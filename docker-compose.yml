@@ -1,5 +1,6 @@
-# `docker compose up`, then open http://localhost:8050. Programs on this machine find Kafka at
-# 127.0.0.1:9092. `docker compose down --volumes` also removes the topics, and so the models.
+# `docker compose up`, then open http://localhost:8050 and sign in with the token "demo", or with your
+# own DRIFTLINE_HTTP__TOKEN. Programs on this machine find Kafka at 127.0.0.1:9092.
+# `docker compose down --volumes` also removes the topics, and so the models.
 name: driftline
 
 x-driftline: &driftline
@@ -8,6 +9,9 @@ x-driftline: &driftline
   restart: unless-stopped
   environment:
     DRIFTLINE_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
+    # Everybody knows "demo", so it is taken only under the names of loopback, which keeps other web
+    # sites out. Set your own before you publish a port beyond 127.0.0.1.
+    DRIFTLINE_HTTP__TOKEN: ${DRIFTLINE_HTTP__TOKEN:-demo}
   depends_on:
     kafka: { condition: service_healthy }
   logging: &logging
@@ -68,10 +72,6 @@ services:
     <<: *driftline
     command: [serve, settings.toml, --host, 0.0.0.0, --port, "8060"]
     ports: ["127.0.0.1:8060:8060"]
-    environment:
-      DRIFTLINE_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
-      # Set your own before you publish the port beyond loopback.
-      DRIFTLINE_HTTP__TOKEN: ${DRIFTLINE_HTTP__TOKEN:-demo}
     healthcheck:
       test: [CMD, python, -c, *fetch, "http://127.0.0.1:8060/readyz"]
       interval: 5s

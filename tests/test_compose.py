@@ -19,6 +19,7 @@ from processor.http.server import free_port
 from processor.tools.jars import KAFKA_VERSION
 from tests.support.brokers import COMPOSE_FILE, local_broker, skip_unless_ci
 from tests.support.commands import start_driftline
+from tests.support.web import call
 
 ROOT = COMPOSE_FILE.parent
 SERVICES = yaml.safe_load(COMPOSE_FILE.read_text())["services"]
@@ -127,10 +128,14 @@ def test_each_services_own_command_does_its_part(tmp_path):
         consumer = running["metrics-consumer"]
         consumer.wait_until(lambda: "linear step=3 " in consumer.output)
         consumer.wait_until(lambda: "moons step=3 " in consumer.output)
-        surface = machine.translate("http://127.0.0.1:8050/api/surface?stream=moons")
+        address = machine.translate("http://127.0.0.1:8050")
+        assert call(address, "/api/view")[0] == 401
+        token = {"Authorization": "Bearer demo"}
+        assert call(address, "/api/view", **token, Host="example.com")[0] == 400
+        surface = Request(f"{address}/api/surface?stream=moons", headers=token)
         running["dashboard"].wait_until(lambda: orjson.loads(urlopen(surface).read()))
         ask = machine.translate("http://127.0.0.1:8060/v1/streams/moons/predict")
-        asking = Request(ask, b'{"x0": 0.5, "x1": 1}', {"Authorization": "Bearer demo"})
+        asking = Request(ask, b'{"x0": 0.5, "x1": 1}', token)
         running["server"].wait_until(lambda: orjson.loads(urlopen(asking).read())["step"] >= 3)
 
         for name, process in reversed(running.items()):

@@ -44,7 +44,7 @@ def dashboard(
     bootstrap_servers: BootstrapServers = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. The page asks for no password.")
+        str, typer.Option(help="The address to listen on. Off loopback it needs a token.")
     ] = "127.0.0.1",
     history: Annotated[
         int, typer.Option(min=0, help="How far back to start in each partition, in offsets.")
@@ -52,6 +52,7 @@ def dashboard(
 ) -> None:
     """Serve live charts of an application's models, and print the page's address."""
     from processor.board import Board, output_topics
+    from processor.http.access import Access
     from processor.http.dashboard.server import serve_dashboard
     from processor.http.server import listen
     from processor.runtime import TopicReader
@@ -60,13 +61,13 @@ def dashboard(
     configure_logging()
     settings = load_settings(config, bootstrap_servers, name)
     board, open_reader = Board(settings), partial(TopicReader, settings.kafka)
-    with (
-        until_interrupted(),
-        listen(host, port) as listener,
-        open_reader(output_topics(settings), history) as reader,
-        Pulses(settings) as pulses,
-        serve_dashboard(board, open_reader, listener, pulses) as address,
-    ):
-        print(address, flush=True)
-        while True:
-            board.follow(reader)
+    with until_interrupted(), listen(host, port) as listener:
+        Access(settings.http, listener).require_protection()
+        with (
+            open_reader(output_topics(settings), history) as reader,
+            Pulses(settings) as pulses,
+            serve_dashboard(board, open_reader, listener, pulses) as address,
+        ):
+            print(address, flush=True)
+            while True:
+                board.follow(reader)

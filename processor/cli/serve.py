@@ -23,12 +23,13 @@ def serve(
     configure_logging(json_logs)
     settings = load_settings(config, bootstrap_servers)
     with until_interrupted():
+        from processor.http.access import Access
         from processor.http.server import listen
-        from processor.http.serving.routes import require_protection, serve_predictions
+        from processor.http.serving.routes import serve_predictions
         from processor.runtime.replicas import following
 
         with listen(host, port) as listener:
-            require_protection(settings, listener)
+            Access(settings.http, listener).require_protection()
             with (
                 following(settings) as (desks, failure),
                 serve_predictions(settings, desks, listener) as address,

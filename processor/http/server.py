@@ -8,7 +8,7 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from processor.http.access import Access
+from processor.settings.application import HttpSettings
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
@@ -49,15 +51,6 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
     return listener
 
 
-def is_loopback(listener: socket.socket) -> bool:
-    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-
-
-def own_names(listener: socket.socket) -> list[str]:
-    """On loopback, a request under any other name is some web site's doing (DNS rebinding)."""
-    return ["localhost", _host_of(listener)] if is_loopback(listener) else ["*"]
-
-
 def address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     is_any = ipaddress.ip_address(host).is_unspecified
@@ -71,14 +64,18 @@ def _host_of(listener: socket.socket) -> str:
 
 @contextmanager
 def serving(
-    routes: Sequence[Any], listener: socket.socket, hosts: Sequence[str], **options: Any
+    routes: Sequence[Any],
+    listener: socket.socket,
+    hosts: Sequence[str],
+    middleware: Sequence[Any] = (),
+    **options: Any,
 ) -> Iterator[None]:
     """Answer while the block runs, under these Host headers ("*": any). `options` are uvicorn's."""
     import uvicorn  # Only here, since the local broker needs ports and no web server.
     from starlette.applications import Starlette
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-    app = TrustedHostMiddleware(Starlette(routes=routes), hosts)
+    app = TrustedHostMiddleware(Starlette(routes=routes, middleware=middleware), hosts)
     # Pages and probes ask every few seconds, and would drown the log.
     options |= {"log_config": None, "access_log": False}
     server = uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=1, **options))
@@ -92,15 +89,17 @@ def serving(
 
 
 @contextmanager
-def serve_status(status: "Status", host: str, port: int) -> Iterator[int]:
+def serve_status(
+    status: "Status", host: str, port: int, settings: HttpSettings | None = None
+) -> Iterator[int]:
     """Answer in the background until the block ends. Yields the port, for when 0 was asked for."""
+    listener = listen(host, port, "--http-port")
     routes = [
-        metrics_route(status.registry),
+        metrics_route(status.registry, Access(settings or HttpSettings(), listener)),
         Route("/healthz", lambda _: text("alive") if status.is_alive else text("stuck", 503)),
         Route("/readyz", lambda _: text(status.summary, 200 if status.is_ready else 503)),
         Route("/{other:path}", lambda _: text("Try /metrics, /healthz or /readyz.", 404)),
     ]
-    listener = listen(host, port, "--http-port")
     # Probes and Prometheus send host names of their own, and a stray request is not worth a line.
     with listener, serving(routes, listener, ["*"], log_level="error"):
         port = listener.getsockname()[1]
@@ -108,12 +107,25 @@ def serve_status(status: "Status", host: str, port: int) -> Iterator[int]:
         yield port
 
 
-def metrics_route(registry: CollectorRegistry) -> Route:
-    async def metrics(request: Request) -> Response:
+def metrics_route(registry: CollectorRegistry, access: Access) -> Route:
+    def metrics(request: Request) -> Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(registry), media_type=content_type)
 
-    return Route("/metrics", metrics)
+    return scraped_route("/metrics", metrics, access)
+
+
+def scraped_route(path: str, answer: Callable[[Request], Response], access: Access) -> Route:
+    """One that needs no token, and that no web site may read."""
+
+    async def guarded(request: Request) -> Response:
+        if access.may_scrape(request):
+            return answer(request)
+        return text(
+            "Ask under an IP address or localhost, or have your proxy send that as Host.", 400
+        )
+
+    return Route(path, guarded)
 
 
 def text(line: str, code: int = 200) -> Response:

@@ -61,12 +61,18 @@ class RegistrySettings(Keys):
 
 
 class HttpSettings(Keys):
-    """Who may ask `driftline serve`, and for how much: the `[http]` table."""
+    """Who may ask `driftline serve` and the dashboard, and for how much: the `[http]` table."""
 
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
     max_body_bytes: Annotated[Natural, Field(le=MAX_MESSAGE_BYTES)] = 2**20
     max_requests: Natural = 256
     hand_over_timeout: Positive = 1.0
+
+    @field_validator("token")
+    @classmethod
+    def _drop_a_masked_token(cls, token: SecretStr | None) -> SecretStr | None:
+        """A secret is shown as asterisks. Saved in a file, they would be a token that all know."""
+        return token if token and token.get_secret_value().strip("*") else None
 
 
 class Settings(Keys):

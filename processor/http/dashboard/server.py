@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from processor.board import Board, OpenReader
+from processor.http.access import Access
 from processor.http.dashboard import views
+from processor.http.dashboard.sign_in import SignIn
 from processor.http.dashboard.tracking import Trackers
-from processor.http.server import address_of, own_names, serving
+from processor.http.server import address_of, serving
+from processor.http.serving.gate import Gate
 from processor.runtime.pulse import Pulses
 
 DEFAULT_PORT = 8050
@@ -27,7 +31,7 @@ _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' 
 _HEADERS = [
     ("Content-Security-Policy", _POLICY),
     ("X-Content-Type-Options", "nosniff"),
-    ("Cache-Control", "no-cache"),
+    ("Cache-Control", "private, no-cache"),
 ]
 
 
@@ -37,10 +41,9 @@ def serve_dashboard(
 ) -> Iterator[str]:
     """Serve from a thread while the block runs, and give the address. The caller feeds `board`."""
     trackers = Trackers(board.settings, open_reader)
-    with (
-        trackers,
-        serving(_routes(board, trackers, pulses), listener, own_names(listener), headers=_HEADERS),
-    ):
+    routes, access = _routes(board, trackers, pulses), Access(board.settings.http, listener)
+    guards = [Middleware(SignIn, access, Gate(board.settings.http, access))] if access.token else []
+    with trackers, serving(routes, listener, access.hosts, guards, headers=_HEADERS):
         yield address_of(listener)
 
 

@@ -1,13 +1,13 @@
 """What a request must get past before a model sees it."""
 
 import asyncio
-import hmac
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import final
 
 from starlette.requests import ClientDisconnect, Request
 
+from processor.http.access import Access
 from processor.settings.application import HttpSettings
 
 
@@ -25,9 +25,8 @@ class Gate:
 
     seconds_for_body = 10.0  # or a few slow clients could take every place
 
-    def __init__(self, settings: HttpSettings) -> None:
-        self._settings, self._inside = settings, 0
-        self._token = settings.token.get_secret_value().encode() if settings.token else None
+    def __init__(self, settings: HttpSettings, access: Access) -> None:
+        self._settings, self._access, self._inside = settings, access, 0
 
     @contextmanager
     def admitting(self, request: Request) -> Iterator[None]:
@@ -55,10 +54,11 @@ class Gate:
         return bytes(body)
 
     def _identify(self, request: Request) -> None:
-        if self._token:
-            scheme, _, given = request.headers.get("authorization", "").partition(" ")
-            is_right = hmac.compare_digest(given.strip().encode("latin-1"), self._token)
-            if not is_right or scheme.lower() != "bearer":
+        if not self._access.token_holds_for(request):
+            detail = "ask it as localhost, or set your own DRIFTLINE_HTTP__TOKEN"
+            raise TurnedAwayError(403, "forbidden", detail)
+        if self._access.token:
+            if not self._access.has_bearer(request):
                 detail = "send the `token` of [http] as the header 'Authorization: Bearer TOKEN'"
                 raise TurnedAwayError(401, "unauthorized", detail)
         elif "origin" in request.headers:  # Any web site can have a browser post to loopback.

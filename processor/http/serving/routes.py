@@ -20,6 +20,7 @@ from starlette.routing import Route
 
 from processor.engine.replica import Reply
 from processor.http import server
+from processor.http.access import Access
 from processor.http.serving import openapi
 from processor.http.serving.gate import Gate, TurnedAwayError
 from processor.http.serving.meters import Meters
@@ -27,7 +28,6 @@ from processor.messages.schemas import SCHEMA
 from processor.refusals import RefusalError, quoted
 from processor.runtime.replicas import Desk
 from processor.settings import Settings
-from producers.errors import DriftlineError
 
 DEFAULT_PORT = 8060
 
@@ -41,31 +41,23 @@ _ADVICE = {
 _Handler = Callable[[Request, str, Desk], Awaitable[dict[str, Any]]]
 
 
-def require_protection(settings: Settings, listener: socket.socket) -> None:
-    if not settings.http.token and not server.is_loopback(listener):
-        raise DriftlineError(
-            f"other machines can reach {listener.getsockname()[0]}, so it needs `token` under "
-            "[http]. Give it as DRIFTLINE_HTTP__TOKEN"
-        )
-
-
 @contextmanager
 def serve_predictions(
     settings: Settings, desks: Mapping[str, Desk], listener: socket.socket
 ) -> Iterator[str]:
     """Answer from a thread while the block runs, and give the address."""
-    hosts = ["*"] if settings.http.token else server.own_names(listener)
+    access = Access(settings.http, listener)
     # Longer than a load balancer's usual minute, so that it never reuses a closed connection.
-    options = {"log_level": "error", "timeout_keep_alive": 75}
-    with server.serving(_Routes(settings, desks).all(), listener, hosts, **options):
+    options: dict[str, Any] = {"log_level": "error", "timeout_keep_alive": 75}
+    with server.serving(_Routes(settings, desks, access).all(), listener, access.hosts, **options):
         yield server.address_of(listener)
 
 
 @final
 class _Routes:
-    def __init__(self, settings: Settings, desks: Mapping[str, Desk]) -> None:
-        self._desks, self._limits = desks, settings.http
-        self._gate, self._meters = Gate(settings.http), Meters(desks)
+    def __init__(self, settings: Settings, desks: Mapping[str, Desk], access: Access) -> None:
+        self._desks, self._limits, self._access = desks, settings.http, access
+        self._gate, self._meters = Gate(settings.http, access), Meters(desks)
 
     def all(self) -> list[Route]:
         description = openapi.describe(self._desks)
@@ -82,8 +74,8 @@ class _Routes:
             Route(openapi.MODEL, self._guarded(self._model)),
             Route("/healthz", alive),
             Route("/readyz", self._readiness),
-            server.metrics_route(self._meters.registry),
-            Route("/openapi.json", lambda _: _json(description)),
+            server.metrics_route(self._meters.registry, self._access),
+            server.scraped_route("/openapi.json", lambda _: _json(description), self._access),
             Route("/{other:path}", lost, methods=["GET", "POST"]),
         ]
 

@@ -129,6 +129,16 @@ def test_a_token_guards_the_models_and_replaces_the_check_of_the_host(running):
         assert call(address, "/readyz")[0] == 200
 
 
+def test_no_web_site_can_use_the_token_that_everybody_knows_or_read_the_metrics():
+    with server(token="demo") as (address, _):
+        for host, status in [("localhost:8060", 200), ("example.com", 403)]:
+            headers = {"Authorization": "Bearer demo", "Host": host}
+            assert call(address, f"{PREDICT}?key=a", ROW, **headers)[0] == status
+        for path in ("/metrics", "/openapi.json"):
+            assert call(address, path, Host="example.com")[0] == 400
+            assert call(address, path, Host="server:8060")[0] == 200
+
+
 def test_off_loopback_it_needs_a_token(tmp_path):
     (config := tmp_path / "s.toml").write_text('[streams.s]\ntask = "binary"\nfeatures = 1\n')
     done = run_driftline("serve", config, "--host", "0.0.0.0", "--port", 0, status=2)

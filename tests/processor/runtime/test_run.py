@@ -86,6 +86,15 @@ def test_probes_are_answered_under_any_host_name_and_in_the_format_they_ask_for(
         assert get(port, "/metrics", Accept="application/openmetrics-text")[1].endswith("# EOF\n")
 
 
+def test_on_loopback_a_scraper_reads_the_metrics_and_a_web_site_does_not():
+    with serve_status(Status([], 300), "127.0.0.1", 0) as port:
+        for host in ("10.1.2.3:9100", "[::1]:9464", "processor:9464", "host.docker.internal"):
+            assert get(port, "/metrics", Host=host)[0] == 200
+        for host in ("example.com:9464", "127.0.0.1.example.com", "localhost.example.com"):
+            assert get(port, "/metrics", Host=host)[0] == 400
+            assert get(port, "/healthz", Host=host)[0] == 200
+
+
 def test_without_a_port_it_imports_no_web_server(app):
     ran = run_driftline("run", app.config, "--until-idle", env={"PYTHONPROFILEIMPORTTIME": "1"})
     packages = set(re.findall(r"(?m)\| +(\w+)$", ran.stderr))
