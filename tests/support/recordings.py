@@ -2,7 +2,9 @@
 
 Each `format_N/application` was recorded by `make_fixture.py` with that format's own code, on a real
 broker: a linear model, an exact one, a network, a low-rank network and keyed models, all with
-events that wait for their labels. They are never made again.
+events that wait for their labels. From format 2 on there are also `auto` models with journals,
+quantiles, weights, a choice, held and early labels, seen ids and checkpoints. They are never made
+again.
 """
 
 import gzip

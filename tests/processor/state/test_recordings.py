@@ -3,6 +3,8 @@
 import base64
 import json
 
+from xopen import xopen
+
 import driftline
 from processor.engine import Engine, Record
 from processor.settings import load_settings
@@ -12,10 +14,12 @@ from tests.support.recordings import RECORDINGS, assert_same_outputs, every_form
 
 
 @every_format
-def test_exports_say_what_they_said(folder):
+def test_exports_say_what_they_said(folder, tmp_path):
     recording = RECORDINGS[folder]
     for name, said in recording["said"].items():
-        models = driftline.read_models(folder / f"{name}.safetensors").values()
+        with xopen(next(folder.glob(f"{name}.safetensors*")), "rb") as stored:
+            (tmp_path / name).write_bytes(stored.read())
+        models = driftline.read_models(tmp_path / name).values()
         probe = recording["probe"]
         assert_keeps(
             [{"summary": m.summary(), "predictions": m.predict(probe)} for m in models], said
