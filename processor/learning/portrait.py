@@ -41,7 +41,8 @@ def portrait(model: Model) -> dict[str, Any]:
     program, summary = model.blueprint.program, model.summary()
     state, posterior = program.tree(model.state), summary["posterior"]
     columns = (posterior[part] or () for part in ("names", "mean", "std"))
-    effects = program.estimator.effects(state.learner)
+    # Streams of one shape share a program, whose estimator has the names of the first of them.
+    effects = model.blueprint.parts.estimator.effects(state.learner)
     # A linear model's shapes are its coefficients.
     is_linear = posterior["names"] is not None
     return {

@@ -17,6 +17,14 @@ def test_a_linear_model_shows_its_coefficients_and_no_shapes():
     assert (found["effects"], found["shapes"], found["calibration"]) == ([], [], None)
 
 
+def test_streams_of_one_shape_each_have_their_own_names():
+    for number, series in (("price", "item"), ("size", "shop")):
+        driver = Driver(SALES, features=[number], series=series)
+        driver.send(*({number: n % 7, series: n % 3, "y": n % 7 + n % 3} for n in range(60)))
+        names = [name.split(" × ") for name, *_ in portrait(driver.models()[None])["effects"]]
+        assert {field for name in names for field in name} == {number, series}
+
+
 def test_auto_shows_every_effect_and_the_shapes_of_a_number_and_the_week():
     random = np.random.default_rng(0)
     days, prices = np.arange(1500), random.uniform(-2, 2, 1500)
