@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from processor.engine.runner import Results
+from processor.engine.runner import Results, Revised
 from processor.learning.blueprint import Blueprint
 from processor.messages.schemas import LastRow
 
 Trail = list[dict[str, Any]]  # a report's `late_labels`
+
+NOT_KEPT = {"step": None, "served": None}  # Such a row is forecast only when its label comes.
 
 
 def late_labels(blueprint: Blueprint, results: Results, chosen: Sequence[int]) -> list[Trail]:
@@ -23,20 +26,22 @@ def late_labels(blueprint: Blueprint, results: Results, chosen: Sequence[int]) -
     ]
     if not rows:
         return trails
-    served = results.forecasts[[place for *_, place in rows]]
-    answers = zip(blueprint.predictions(served), blueprint.steps(served), strict=True)
-    for (trail, job, row, _), (item, step) in zip(rows, answers, strict=True):
-        is_kept = job.served[row] is not None  # or else this forecast was made just now
-        trail.append(
-            {
-                "id": job.ids[row],
-                "label": blueprint.parts.task.as_sent(job.labels[row]),
-                "is_default": job.is_defaulted,
-                "step": step if is_kept else None,
-                "served": item if is_kept else None,
-            }
-        )
+    answers = as_served(blueprint, results.forecasts[[place for *_, place in rows]])
+    for (trail, job, row, _), answer in zip(rows, answers, strict=True):
+        if isinstance(served := job.served[row], Revised):
+            answer = served.told
+        label = blueprint.parts.task.as_sent(job.labels[row])
+        about = {"id": job.ids[row], "label": label, "is_default": job.is_defaulted}
+        trail.append(about | (NOT_KEPT if served is None else answer))
     return trails
+
+
+def as_served(
+    blueprint: Blueprint, served: Float[np.ndarray, "rows served"]
+) -> list[dict[str, Any]]:
+    """For each forecast, the `step` of the model that made it and the item that was `served`."""
+    pairs = zip(blueprint.steps(served), blueprint.predictions(served), strict=True)
+    return [{"step": step, "served": item} for step, item in pairs]
 
 
 def last_rows(blueprint: Blueprint, results: Results, chosen: list[int]) -> LastRow | None:

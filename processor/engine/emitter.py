@@ -130,8 +130,9 @@ class Emitter:
         program, topic = self._blueprint.program, self._settings.metrics_topic
         summary = program.summary.unflatten(results.summaries)
         loss = program.scoreboard.fields.index(program.scoreboard.loss)
-        recent = (float(scores[:, 1, loss].mean()) for scores in summary.scores[:2])
-        self.statistics.note_losses(len(results.learned), *recent)
+        recent = np.array([scores[:, 1, loss] for scores in summary.scores[:2]])
+        if len(scored := recent.T[np.isfinite(recent).all(axis=0)]):
+            self.statistics.note_losses(len(scored), *scored.mean(axis=0).tolist())
         self.statistics.rows += sum(map(len, map(attrgetter("inputs"), results.learned)))
 
         def write(chosen: list[int], brief: bool, late_labels: Any) -> list[bytes]:

@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import Float
 
 from processor.engine import routing
-from processor.engine.late_labels import dump_row, load_row
+from processor.engine.digests import digested_rows
+from processor.engine.stored_rows import dump_row, load_forecast, load_row
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples
 from processor.refusals import Reason, RefusalError
@@ -31,20 +32,26 @@ class HandOver(NamedTuple):
     row: Examples
     served: bytes | None
     time: int | None  # what its `time` field says, where the clock goes by that
+    digests: dict[str, Any] | None  # of all its fields, by which `models unlearn` can find it
 
 
 def pack(
     blueprint: Blueprint,
     key: str | None,
+    message: Any,
     rows: Examples,
     served: Float[np.ndarray, "rows served"],
     time: int | None,
 ) -> Iterator[bytes]:
     """The value of a record for each row that has an id."""
-    for row_id, inputs, forecast in zip(rows.ids or (), rows.inputs, served, strict=False):
+    digested = digested_rows(message, blueprint.settings.fields)
+    for row_id, inputs, forecast, digests in zip(
+        rows.ids or (), rows.inputs, served, digested, strict=False
+    ):
         if inputs and row_id is not None:
-            row = dump_row(blueprint, inputs, stored := forecast.tobytes())
-            yield entries.pack({"key": key, "id": row_id, "time": time, **row}, stored)
+            facts = {"key": key, "id": row_id, "time": time, "digests": digests}
+            stored = forecast.tobytes()
+            yield entries.pack(facts | dump_row(blueprint, inputs, stored), stored)
 
 
 def addressed(value: bytes, key: str | None, topic: str, homes: int) -> Output:
@@ -70,7 +77,8 @@ def unpack(blueprint: Blueprint, record: Record, homes: int) -> HandOver:
         row = Examples([load_row(blueprint, facts)], None, [facts["id"]])
         if routing.home(facts["key"], homes) != record.partition:
             raise ValueError("to another partition than that of its model; compare their settings")
-        return HandOver(facts["key"], row, blueprint.usable(served), facts["time"])
+        forecast = load_forecast(blueprint, facts, served)
+        return HandOver(facts["key"], row, forecast, facts["time"], facts.get("digests"))
     except entries.DAMAGE as error:
         detail = f"`driftline serve` handed this event over, but {error}"
         raise RefusalError(Reason.INVALID_SHAPE, detail) from None

@@ -26,6 +26,8 @@ from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError, quoted
 from producers.records import Output, Record
 from producers.values import spelling
 
+AFRESH = b""  # in place of a forecast that a server made: the row is to get one from its model
+
 
 class Refused(NamedTuple):
     record: Record
@@ -76,6 +78,7 @@ class Join:
     ) -> None:
         """Rows that a server has `served` only wait."""
         inputs: Any = rows.inputs
+        served = () if AFRESH in served else served
         job = Job(record, key, shard.models.for_predicting(key), inputs, None, rows.ids, served)
         job.sent = rows.sent
         answering = [] if served else [job]

@@ -15,6 +15,7 @@ from typing import Any, final
 
 from processor.engine.residents import Resident
 from processor.engine.runner import Job, Runner
+from processor.engine.stored_rows import describe_forecasts, load_forecast
 from processor.learning.blueprint import Blueprint
 from processor.state import entries
 from processor.state.entries import Entry, StateSection
@@ -159,7 +160,8 @@ class Journal(StateSection):
             for job in trail.unwritten
         ]
         facts = {"step": trail.step, "active": trail.model.active, "messages": messages}
-        served = (each for job in trail.unwritten for each in job.served if each)
+        if served := [each for job in trail.unwritten for each in job.served if each]:
+            facts |= describe_forecasts(self._blueprint)
         return entries.pack(facts, *served)
 
 
@@ -167,7 +169,8 @@ def jobs_in(blueprint: Blueprint, key: str | None, model: Resident, entry: Entry
     at = 0
     for labels, rows, sizes in entry.facts["messages"]:
         inputs = [*map(blueprint.unlisted, rows)]
-        served = [blueprint.usable(entry.body[at : (at := at + size)]) for size in sizes]
+        stored = [entry.body[at : (at := at + size)] for size in sizes]
+        served = [load_forecast(blueprint, entry.facts, each) for each in stored]
         yield Job(_NOWHERE, key, model, inputs, labels, served=served)
 
 

@@ -23,14 +23,13 @@ import orjson
 from jaxtyping import Float
 
 from processor.engine.clocks import Clock, Timeline
-from processor.engine.runner import Job, Pending, ServedEarlier
-from processor.features.weights import WEIGHT
+from processor.engine.runner import Job, Pending, Revised, ServedEarlier
+from processor.engine.stored_rows import dump_row, load_forecast, load_row
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples, Inputs
 from processor.refusals import Reason, RefusalError, quoted
 from processor.state import entries, format_1
 from processor.state.entries import Entry, StateSection
-from processor.tasks.choice import decisions
 from producers.records import Record
 from producers.values import spelling
 
@@ -314,25 +313,30 @@ class WaitingEvents(StateSection):
         return orjson.dumps(ticket), entries.pack({"sequence": sequence, "fate": fate})
 
     def _encode(self, event: WaitingEvent) -> bytes:
+        served: Any = event.served
+        served, told = served if isinstance(served, Revised) else (served, None)
         facts = {
             "sequence": event.sequence,
             "source": event.source[:4],
             "since": event.since,
-            **dump_row(self._blueprint, event.inputs, event.served),
+            **dump_row(self._blueprint, event.inputs, served),
         }
+        if told:
+            facts["told"] = told
         if not isinstance(event.id, str):
             facts["id"] = event.id
         if event.clock != self._blueprint.settings.source_of(event.source.partition):
             facts["clock"] = event.clock  # It has moved.
         if event.label:
             facts |= {"label": event.label.value, "label_source": event.label.source[:4]}
-        return entries.pack(facts, event.served or b"")
+        return entries.pack(facts, served or b"")
 
     def _decode(self, event_id: str, entry: Entry) -> WaitingEvent:
         (_, facts, served), kinds = entry, self._blueprint.parts.features
         if entry.format == 1 and facts["shape"] == self._blueprint.row_meaning:
             numbers = kinds["number"].width if "number" in kinds else 0
             facts, served = format_1.event(facts, served, numbers)
+        forecast = load_forecast(self._blueprint, facts, served)
         return WaitingEvent(
             facts["sequence"],
             facts.get("id", event_id),
@@ -340,28 +344,11 @@ class WaitingEvents(StateSection):
             self._blueprint.settings.source_of(facts.get("clock", source.partition)),
             facts["since"],
             load_row(self._blueprint, facts),
-            self._blueprint.usable(served),
+            Revised(forecast, facts["told"]) if forecast and "told" in facts else forecast,
             HeldLabel(float(facts["label"]), _stored_source(facts["label_source"]))
             if "label" in facts
             else None,
         )
-
-
-def dump_row(blueprint: Blueprint, inputs: Inputs, served: ServedEarlier) -> dict[str, Any]:
-    if blueprint.settings.actions and isinstance(served, bytes):
-        # Other settings may have no use for the forecast, and the pick must outlast it.
-        forecast = blueprint.program.served.unflatten(np.frombuffer(served)).forecast
-        inputs = decisions.with_pick(inputs, forecast)
-    kinds = zip(blueprint.parts.features.items(), inputs, strict=True)
-    values = {name: kind.dump(value) for (name, kind), value in kinds}
-    return {"shape": blueprint.row_meaning, "inputs": values}
-
-
-def load_row(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
-    if facts["shape"] != blueprint.row_meaning:
-        raise ValueError("it arrived when the stream had other features, classes or keys")
-    values = {WEIGHT: None} | facts["inputs"]
-    return tuple(kind.load(values[name]) for name, kind in blueprint.parts.features.items())
 
 
 def _without_value(record: Record) -> Record:

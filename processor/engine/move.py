@@ -16,8 +16,8 @@ from processor.codecs.schemas import Schemas
 from processor.engine import hand_overs, routing
 from processor.engine.clocks import Clock
 from processor.engine.history import CHECKPOINT, HISTORY
-from processor.engine.late_labels import dump_row, load_row
 from processor.engine.shard import Shard
+from processor.engine.stored_rows import dump_row, load_forecast, load_row
 from processor.engine.stream import Stream
 from processor.learning.blueprint import Blueprint
 from processor.learning.migration import Migration
@@ -121,13 +121,15 @@ class Move:
 
     def _row(self, facts: dict[str, Any], served: Any) -> tuple[dict[str, Any], bytes] | None:
         migration = self.migration
-        inputs, served = load_row(migration.old, facts), migration.served(served)
+        inputs = load_row(migration.old, facts)
+        served = migration.served(load_forecast(migration.old, facts, served))
         try:
             inputs = migration.inputs(inputs)
         except ValueError:
             self.discarded["event(s) whose action is gone"] += 1
             return None
-        return facts | dump_row(migration.new, inputs, served), served or b""
+        facts = facts | dump_row(migration.new, inputs, served) | {"format": entries.FORMAT}
+        return facts, served or b""
 
     def _is_relabelled(self, facts: dict[str, Any]) -> bool:
         if "label" in facts:

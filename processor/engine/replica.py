@@ -20,6 +20,7 @@ from processor.engine.runner import Job, Runner
 from processor.learning.blueprint import Blueprint
 from processor.learning.kernel import in_jax
 from processor.learning.model import Model
+from processor.learning.redo import RedoLog
 from processor.messages.decoder import Decoder
 from processor.messages.parser import Examples
 from processor.refusals import Reason, RefusalError, identifier, quoted
@@ -122,7 +123,7 @@ class Replica:
         waiting: list[bytes] = []
         if self.settings.label_timeout:
             time = self._decoder.time(message) if self.settings.clock == "event" else None
-            waiting += hand_overs.pack(blueprint, key, rows, served, time)
+            waiting += hand_overs.pack(blueprint, key, message, rows, served, time)
         return Reply(key, blueprint.steps(served[:1])[0], items, waiting)
 
     def _key(self, message: Any, given: str | None) -> str | None:
@@ -148,7 +149,7 @@ class Replica:
         """With those entries of its journal that follow on. Compaction may have left a gap."""
         if not stored:
             return model
-        pupil = Resident(_copy(model.state), model.memory)
+        pupil = Resident(_copy(model.state), model.memory, redo=RedoLog(model.state))
         step = journal.step_of(pupil)
         jobs: list[Job] = []
         for entry in map(entries.unpack, stored):

@@ -8,6 +8,7 @@ from typing import Any, final
 from processor.engine.clocks import Clock, Timeline
 from processor.learning.blueprint import Blueprint, Memory
 from processor.learning.model import Model
+from processor.learning.redo import RedoLog
 from processor.refusals import Reason, RefusalError
 from processor.state import snapshots
 from processor.state.entries import Entry, StateSection
@@ -20,6 +21,7 @@ class Resident:
     state: Any
     memory: Memory
     active: snapshots.Active = None
+    redo: RedoLog | None = None  # where it is updated in place
 
 
 @final

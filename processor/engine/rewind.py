@@ -10,10 +10,14 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, final
 
+import numpy as np
+
 from processor.codecs.schemas import Schemas
-from processor.engine import history, routing
+from processor.engine import audit, history, routing
+from processor.engine.hand_overs import HandOver
 from processor.engine.history import CHECKPOINT, PRIOR
-from processor.engine.join import Refused
+from processor.engine.join import AFRESH, Refused
+from processor.engine.runner import Revised, ServedEarlier
 from processor.engine.shard import Shard
 from processor.engine.stream import Stream
 from processor.engine.unwanted import GONE, Unwanted
@@ -101,7 +105,7 @@ class Rewind:
         shard.progress.topic_ids = live.progress.topic_ids
         for ticket, event in shard.waiting.events.items():
             if as_served := live.waiting.events.get(ticket):
-                event.served = as_served.served  # What a caller was told cannot be taken back.
+                event.served = self._revised(event.served, as_served.served)
         ends = [(*place, span.stop) for place, span in self._taken[partition].items()]
         shard.history.unlearned.append({"rows": asdict(self._unwanted), "before": ends})
         return shard.all_records()
@@ -128,6 +132,16 @@ class Rewind:
                 f"{before:,} rows to {after:,}. Nothing was changed. If `target`, `root` or "
                 "`format` has changed, today's no longer read the earlier input; try a later --from"
             )
+
+    def _revised(self, anew: Any, as_served: Any) -> ServedEarlier:
+        """A label is learned with its forecast, which must therefore know nothing of those rows."""
+        if anew is None or anew == as_served:
+            return anew
+        forecast = anew.forecast if isinstance(anew, Revised) else anew
+        if isinstance(as_served, bytes):
+            (told,) = audit.as_served(self._stream.blueprint, np.frombuffer(as_served)[None])
+            return Revised(forecast, told)
+        return Revised(forecast, as_served.told if as_served else audit.NOT_KEPT)
 
     def _reader_of(self, place: TopicPartition) -> Shard:
         is_label = place.topic == self._live.settings.label_topic
@@ -196,7 +210,13 @@ class Rewind:
             self.records_found += left is not message
             self.records_kept += left is message
             self._rows_found += _rows_in(message) - _rows_in(left)
+        if type(left) is HandOver and self._may_be_touched(key, home):
+            return left._replace(served=AFRESH)  # The server's model may have had those rows.
         return SKIPPED if left is GONE else left
+
+    def _may_be_touched(self, key: str | None, home: Shard) -> bool:
+        removals = self._unwanted, *(unwanted for unwanted, _ in self._earlier[home.partition])
+        return any(each.may_touch(key, self._stream.blueprint) for each in removals)
 
 
 def _rows_in(message: Any) -> int:

@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 from processor.engine.residents import Resident
 from processor.learning.blueprint import Blueprint, Memory
 from processor.learning.kernel import FRESH, LEARN, PREDICT, Call, CallResult, Kernel
+from processor.learning.redo import RedoLog
 from processor.messages.parser import Inputs, Sent
 from processor.tasks.choice import decisions
 from producers.records import Record
@@ -27,7 +28,14 @@ class Pending(NamedTuple):
     row: int
 
 
-ServedEarlier = bytes | Pending | None
+class Revised(NamedTuple):
+    """A forecast that unlearning has made anew. The audit trail keeps what the caller was told."""
+
+    forecast: bytes
+    told: dict[str, Any]  # as `audit.as_served` gives it
+
+
+ServedEarlier = bytes | Pending | Revised | None
 
 
 @dataclass(slots=True, eq=False)
@@ -105,7 +113,7 @@ class Runner:
         finished: list[Results] = []
         for plan in self._plans(jobs):
             call = self._call(plan)
-            wait = plan.kernel.start(call, [model.state for model in plan.models])
+            wait = plan.kernel.start(call, [model.state for model in plan.models], self._redo(plan))
             yield from finished
             finished = [self._settle(plan, call, wait())]
         yield from finished
@@ -133,12 +141,10 @@ class Runner:
             return job
         return replace(job, served=[served and self._bytes(served) for served in job.served])
 
-    def _bytes(self, served: bytes | Pending) -> bytes:
-        return (
-            self.forecasts[served.job][served.row].tobytes()
-            if isinstance(served, Pending)
-            else served
-        )
+    def _bytes(self, served: bytes | Pending | Revised) -> bytes:
+        if isinstance(served, Pending):
+            return self.forecasts[served.job][served.row].tobytes()
+        return served.forecast if isinstance(served, Revised) else served
 
     def _plans(self, jobs: Iterable[Job]) -> Iterator[CallPlan]:
         """Each must have been run before the next is asked for."""
@@ -165,6 +171,13 @@ class Runner:
                 plan.add(job, memory)
             latest[job.key] = lane, plan, memory is not job.model.memory, job.sent
         yield from plans.values()
+
+    def _redo(self, plan: CallPlan) -> RedoLog | None:
+        if not self._blueprint.is_journaled:
+            return None
+        (model,) = plan.models
+        model.redo = model.redo or RedoLog()
+        return model.redo
 
     def _empty_call(self, kernel: Kernel) -> Call:
         call = kernel.empty_call()

@@ -1,17 +1,16 @@
 """Which rows `models unlearn` is to take back."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from processor.engine.digests import MOST_VALUES, digest
 from processor.engine.hand_overs import HandOver
 from processor.learning.blueprint import Blueprint
 from processor.messages import paths
 from processor.refusals import RefusalError
-from producers import values
 from producers.errors import DriftlineError
 
 GONE: Any = object()
@@ -43,8 +42,8 @@ class Unwanted:
         if place := _place(blueprint, field):
             kind = list(blueprint.parts.features.values())[place[0]]
             read = kind.read([[value if name == field else None for name in kind.fields]])
-            as_feature = _digest(kind.watched(read)[0, place[1]].item())
-        return cls(start, end, field, _digest(value), as_feature)
+            as_feature = digest(kind.watched(read)[0, place[1]].item())
+        return cls(start, end, field, digest(value), as_feature)
 
     @property
     def times(self) -> tuple[float, float]:
@@ -67,6 +66,10 @@ class Unwanted:
             return self._from_batch(message, self.field, blueprint.settings.fields)
         return GONE if self._is_in(message, self.field) else message
 
+    def may_touch(self, key: str | None, blueprint: Blueprint) -> bool:
+        """Whether the model of this key can have had any of the rows."""
+        return not self._is_the_key(blueprint) or self._is(key)
+
     def _names_the_model(self, key: str | None, blueprint: Blueprint) -> bool:
         return self._is_the_key(blueprint) and self._is(key)
 
@@ -77,7 +80,7 @@ class Unwanted:
         return settings.key_fields == (self.field,)
 
     def _is(self, raw: Any) -> bool:
-        return isinstance(raw, str | int | float) and _digest(raw) == self.digest
+        return isinstance(raw, str | int | float) and digest(raw) == self.digest
 
     def _is_in(self, event: Any, field: str) -> bool:
         return self._is(_find(event, field))
@@ -95,17 +98,20 @@ class Unwanted:
         return batch | {name: [batch[name][at] for at in kept] for name in by_row}
 
     def _was_served(self, event: HandOver, field: str, blueprint: Blueprint) -> bool:
+        if event.digests is not None:
+            return _find(event.digests, field) == self.digest
         if field == blueprint.settings.id_field:
             return any(map(self._is, event.row.ids or ()))
         if place := _place(blueprint, field):
             kind, row = list(blueprint.parts.features.values())[place[0]], event.row.inputs[0]
             watched = kind.watched([row[place[0]]] if row else [])[:, place[1]]
-            return self.as_feature in {*map(_digest, watched[~np.isnan(watched)].tolist())}
+            return self.as_feature in {*map(digest, watched[~np.isnan(watched)].tolist())}
         if self._is_the_key(blueprint):
             return False
         raise DriftlineError(
-            f"`driftline serve` keeps only an event's key, id, numbers and categories, so there is "
-            f"no telling which of its events had this {field!r}. Nothing was changed"
+            f"there is no telling whether an event that `driftline serve` answered had this "
+            f"{field!r}: of one with over {MOST_VALUES} values, or from before format 3, only the "
+            "key, id, numbers and categories are known. Nothing was changed"
         )
 
 
@@ -122,7 +128,3 @@ def _find(event: Any, field: str) -> Any:
         return paths.find(event, field)
     except RefusalError:  # Two spellings of it, neither of which is the one that was given.
         return None
-
-
-def _digest(raw: str | float) -> str:
-    return hashlib.sha256(values.category(values.spelling(raw)).encode()).hexdigest()[:32]

@@ -14,8 +14,9 @@ from jaxtyping import Float
 from filters.beliefs import MOST_DENSE_PARAMETERS
 from filters.prequential import WINDOWS
 from processor.documents import Each
-from processor.learning.calibration import means, with_levels
+from processor.learning.calibration import means
 from processor.learning.explanations import Explainer
+from processor.learning.forecasts import ForecastFormat
 from processor.learning.kernel import FlatKernel, InPlaceKernel, Kernel
 from processor.learning.program import FlatProgram, InPlaceProgram, Program
 from processor.messages.parser import Inputs, Parser
@@ -107,6 +108,10 @@ class Blueprint:
         return zlib.crc32(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS))
 
     @cached_property
+    def forecasts(self) -> ForecastFormat:
+        return ForecastFormat(self.program.served, self.parts.task.quantiles)
+
+    @cached_property
     def explainer(self) -> Explainer:
         return Explainer(self.settings.fields, self.parts, self.program)
 
@@ -162,13 +167,6 @@ class Blueprint:
         for item, count in zip(items, np.nan_to_num(rows_seen).astype(int).tolist(), strict=True):
             item["rows_seen"] = count
         return items
-
-    def usable(self, served: Any) -> bytes | None:
-        """A row's stored forecast, unless other settings served one of another kind."""
-        size = 8 * self.program.served.size
-        if self.parts.task.quantiles or len(served) != size:
-            served = with_levels(served, self.parts.task.quantiles)
-        return bytes(served) if len(served) == size else None
 
     def steps(self, served: Float[np.ndarray, "rows served"]) -> list[int | None]:
         """The model's `step` when it made each forecast, where that was stored."""

@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from filters.beliefs import MOST_DENSE_PARAMETERS
 from processor.learning.program import Arrays, FlatProgram, InPlaceProgram, ModelState, Served
+from processor.learning.redo import RedoLog
 
 END, LEARN, PREDICT = 0, 1, 2  # bits
 FRESH = -1  # in `served_at`: score this row on a forecast made now
@@ -96,8 +97,14 @@ class Kernel(ABC):
         )
 
     @abstractmethod
-    def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
-        """JAX works on another thread, and what is returned waits for it."""
+    def start(
+        self, call: Call, states: Sequence[Any], redo: RedoLog | None = None
+    ) -> Callable[[], CallResult]:
+        """JAX works on another thread, and what is returned waits for it.
+
+        A job whose update is not finite is left out, as if it had not been in the call. A model
+        that is updated in place should bring its `redo` log, or it is copied for that.
+        """
 
     def _may_go_on(self, state: ModelState) -> Bool[Array, ""]:
         return self._program.is_finite(state)
@@ -163,16 +170,17 @@ class FlatKernel(Kernel):
         run = program.kept(self._run, padded, late_labels)
         self._compiled = jax.jit(run, compiler_options=self._options)
 
-    def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
+    def start(
+        self, call: Call, states: Sequence[Any], redo: RedoLog | None = None
+    ) -> Callable[[], CallResult]:
         table = np.empty((self.max_models, self._program.state.size))
         np.concatenate(states, out=table[: len(states)].reshape(-1))
         return partial(self._finish, call, table, len(states), self._compiled(call, 0, table))
 
     def _finish(self, call: Call, table: np.ndarray, models: int, started: Any) -> CallResult:
-        """Leave out any job whose update is not finite.
+        """Keeping each old state in case of an overflow would double the cost of an update.
 
-        Keeping a model's old state in case of that would double the cost of each update. It is
-        rare, so the jobs before the bad one are done again instead, and then those after it.
+        That is rare, so the jobs before the bad one are done again instead, and then those after.
         """
         first = 0
         while True:
@@ -180,12 +188,11 @@ class FlatKernel(Kernel):
             if cursor.goes_on:
                 states = [row.copy() for row in after[:models]] if len(after) > 1 else after
                 return CallResult(states, cursor.summaries, cursor.served)
-            earlier, following = call.jobs.copy(), int(cursor.job)
-            earlier[following - 1] = END
+            following = int(cursor.job)
             cursor, table = jax.device_get(
-                self._compiled(call._replace(jobs=earlier), first, table)
+                self._compiled(_up_to(call, following - 1), first, table)
             )
-            call, first = call._replace(summaries=cursor.summaries, served=cursor.served), following
+            call, first = _continued(call, cursor), following
             started = self._compiled(call, first, table)
 
     def _run(self, call: Call, first: Int[Array, ""], table: Array) -> tuple[_Cursor, Array]:
@@ -211,21 +218,57 @@ class InPlaceKernel(Kernel):
         run = program.kept(self._run, padded, late)
         self._compiled = jax.jit(run, donate_argnums=2, compiler_options=self._options)
 
-    def start(self, call: Call, states: Sequence[Any]) -> Callable[[], CallResult]:
-        return partial(self._finish, call, self._compiled(call, 0, _owned(*states)))
+    def start(
+        self, call: Call, states: Sequence[Any], redo: RedoLog | None = None
+    ) -> Callable[[], CallResult]:
+        (state,), redo = states, redo or RedoLog()
+        if redo.needs_copy and _learns(call):
+            redo.restart(self._program.arrays(state))
+        return partial(self._finish, call, redo, self._compiled(call, 0, _owned(state)))
 
-    def _finish(self, call: Call, started: Any) -> CallResult:
+    def _finish(self, call: Call, redo: RedoLog, started: Any) -> CallResult:
+        first = 0
+        cursor, state = self._with_room(call, started)
+        while not cursor.goes_on:
+            bad = int(cursor.job) - 1
+            redo.restart(self._program.arrays(self._done(_up_to(call, bad), first, redo.rebuilt())))
+            call, first = _continued(call, cursor), bad + 1
+            call.summaries[bad, 0] = 0
+            started = self._compiled(call, first, _owned(redo.rebuilt()))
+            cursor, state = self._with_room(call, started)
+        if first:
+            redo.restart(None)
+        elif _learns(call):
+            self._note(call, redo)
+        return CallResult([state], cursor.summaries, cursor.served)
+
+    def _with_room(self, call: Call, started: Any) -> tuple[_Cursor, Arrays]:
+        """Go on, growing the model as it needs, to the end or to an update that is not finite."""
         while True:
             (cursor, is_finite), state = jax.device_get(started[:2]), started[2]
-            if cursor.goes_on:
-                return CallResult([state], cursor.summaries, cursor.served)
-            call = call._replace(summaries=cursor.summaries.copy(), served=cursor.served)
-            if is_finite:
-                state = self._program.grown(state)
-            else:
-                # There is no copy to go back to. No input is known that does this.
-                call.summaries[cursor.job - 1, 0], state = 0, self._program.prior
-            started = self._compiled(call, int(cursor.job), _owned(state))
+            if cursor.goes_on or not is_finite:
+                return cursor, state
+            grown = _owned(self._program.grown(state))
+            started = self._compiled(_continued(call, cursor), int(cursor.job), grown)
+
+    def _done(self, call: Call, first: int, state: Arrays) -> Arrays:
+        return self._with_room(call, self._compiled(call, first, _owned(state)))[1]
+
+    def _note(self, call: Call, redo: RedoLog) -> None:
+        """Most of a call is unused room, which the log can do without."""
+        jobs, rows = np.count_nonzero(call.jobs[:, 0]), call.jobs[:, 3].sum()
+        spans = dict.fromkeys(("x", "y", "served_at"), slice(rows)) | {"jobs": slice(jobs)}
+        spans["served"] = slice(self.max_rows, self.max_rows + rows)
+        used = {name: getattr(call, name)[span].copy() for name, span in spans.items()}
+        report_every = call.report_every
+
+        def again(state: Arrays) -> Arrays:
+            whole = self.empty_call()._replace(report_every=report_every)
+            for name, span in spans.items():
+                getattr(whole, name)[span] = used[name]
+            return self._done(whole, 0, state)
+
+        redo.add(again, sum(array.nbytes for array in used.values()))
 
     def _run(
         self, call: Call, first: Int[Array, ""], arrays: Arrays
@@ -255,6 +298,22 @@ def _owned(arrays: Arrays) -> Arrays:
         n: a if getattr(a, "committed", False) else jax.device_put(np.array(a), device)
         for n, a in arrays.items()
     }
+
+
+def _learns(call: Call) -> bool:
+    return bool((call.jobs[:, 0] == LEARN).any())
+
+
+def _up_to(call: Call, job: int) -> Call:
+    """The same call, but ending before this job."""
+    jobs = call.jobs.copy()
+    jobs[job] = END
+    return call._replace(jobs=jobs)
+
+
+def _continued(call: Call, cursor: _Cursor) -> Call:
+    """The same call, with the results that it has had so far."""
+    return call._replace(summaries=cursor.summaries.copy(), served=cursor.served)
 
 
 def _clip(count: int, most: int) -> int:

@@ -95,18 +95,12 @@ class Migration:
             return label
         return next(map(float, np.flatnonzero(self._labels == label)), None)
 
-    def served(self, served: Any) -> bytes | None:
+    def served(self, served: bytes | None) -> bytes | None:
         """None where it no longer fits. The row is then forecast anew when its label comes."""
-        old, new = self.old.program.served, self.new.program.served
-        if not (served and self._same_labels and (served := self.old.usable(served))):
+        if not (served and self._same_labels):
             return None
-        arrays = old.named(np.frombuffer(served))
-        for name in self.new.parts.estimator.padded_forecast_arrays:
-            width = new.shapes[name][-1]
-            arrays[name] = np.concatenate([arrays[name], np.zeros(new.shapes[name])], -1)[
-                ..., :width
-            ]
-        return self.new.usable(np.concatenate(list(arrays.values()), axis=None).tobytes())
+        resizable = self.new.parts.estimator.padded_forecast_arrays
+        return self.new.forecasts.read(self.old.forecasts.description, served, resizable)
 
     @cached_property
     def _kinds(self) -> list[tuple[str, Any, Any]]:

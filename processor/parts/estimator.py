@@ -38,7 +38,7 @@ class Estimator(Part, ABC):
     """The sizes to which messages are padded, if it has a preference."""
     journal_rows: int = 0
     """If above 0, a model is too large to copy: it is updated in place and stored by a journal, of
-    at most this many rows. Its learner then has `needs_room` and `grown`, and never overflows."""
+    at most this many rows. Its learner then has `needs_room` and `grown`."""
     growing: tuple[str, ...] = ()
     """The arrays whose first axis `grown` lengthens."""
     shared: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ from processor.learning.blueprint import Blueprint
 from processor.refusals import MAX_RECORD_BYTES
 from producers.errors import DriftlineError
 
-FORMAT = 2
+FORMAT = 3
 _PART, _IN_PARTS = b"part", b'{"parts":'
 
 # What reading damaged bytes can raise.

@@ -23,7 +23,7 @@ from processor.state import entries, write_models
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
 from tests.support.engines import Driver, arrays, outcomes
-from tests.support.outputs import assert_keeps
+from tests.support.outputs import assert_keeps, leaves
 
 quickly = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 PLAIN = st.recursive(
@@ -67,6 +67,14 @@ def lessons(task, count):
 
 def without_draws(items):
     return [item | {"action": None, "propensity": None} for item in items]
+
+
+def gap_between_sides(driver):
+    """How far apart its forecasts for the two sides are. A model at its prior has no gap."""
+    items = [driver.one(event(side))["predictions"][0] for side in (0, 1)]
+    kind = next(name for name in ("expected", "probabilities", "mean") if name in items[0])
+    first, second = (next(iter(leaves(item[kind]).values())) for item in items)
+    return second - first
 
 
 def without_places(outputs):
@@ -141,13 +149,41 @@ class TestEveryTaskUnderEveryEstimator:
         ours, theirs = (each.send(*lessons(task, 3)) for each in (warm, driver))
         assert without_places(ours) == without_places(theirs)
 
-    def test_wild_and_missing_values_leave_it_finite(self, driver, task):
+    def test_wild_and_missing_values_leave_it_finite_and_as_wise_as_it_was(self, driver, task):
         label = TASKS[task].example_labels[1]
         wild = [labelled(task, 0, label) | {name: None} for name in FEATURES]
         wild += [labelled(task, 0, label, number=size) for size in (1e300, -1e-300)]
-        driver.send(*wild, *lessons(task, 3))
-        assert all(np.isfinite(each).all() for each in arrays(driver.models()[None]).values())
-        assert driver.one(event(1))["type"] == "prediction"
+        driver.send(*lessons(task, 100))
+        before = gap_between_sides(driver)
+        reports = [each for each in driver.send(*wild) if each["type"] == "report"]
+        assert len(reports) == len(wild)
+        stored = arrays(driver.models()[None])
+        assert all(np.isfinite(each).all() for each in stored.values())
+        assert stored["rows_seen"] == 120 + len(wild)
+        driver.send(*lessons(task, 3))
+        assert gap_between_sides(driver) / before > 0.3
+
+    def test_an_update_that_is_not_finite_is_refused_and_leaves_no_trace(self, driver, task, model):
+        spared, good = Driver(stream_of(task, model)), lessons(task, 4)
+        spared.send(*lessons(task, 20))
+        for ids in (["a"], ["b", "c"], ["d"]):
+            driver.send(*(event(0, n=name) for name in ids), *good)
+            messages = [*good]
+            for name in ids:
+                waiting = driver.engine._streams["s"].shards[0].waiting.events[None, name]
+                spoiled = driver.models()[None].blueprint.program.served.named(
+                    numbers := np.frombuffer(waiting.served).copy()
+                )
+                for array in (a for n, a in spoiled.items() if "." in n and "choice" not in n):
+                    array[...] = np.nan
+                waiting.served = numbers.tobytes()
+                messages += [{"n": name, "y": TASKS[task].example_labels[0]}, *good]
+            outputs = driver.send(*messages)
+            assert outcomes(outputs)[4::5] == ["non_finite_result"] * len(ids)
+            spared.send(*good * (2 + len(ids)))
+            np.testing.assert_equal(*(arrays(each.models()[None]) for each in (driver, spared)))
+        driver.restart()
+        np.testing.assert_equal(*(arrays(each.models()[None]) for each in (driver, spared)))
 
 
 # An explanation is slow to compile, so not for every pair.

@@ -7,8 +7,9 @@ from collections import Counter, deque
 
 import numpy as np
 
-from processor.engine import Engine, Output, Record
+from processor.engine import Engine, Output, Record, hand_overs
 from processor.engine.move import Move
+from processor.engine.replica import Replica
 from processor.settings import parse_settings
 
 # Tests that share settings share their compiled kernels.
@@ -36,6 +37,7 @@ OFFERS = {
     "label_timeout": 10,
 }
 SALES = {"task": "regression", "features": ["price"], "series": "item", "label_timeout": 1000}
+DEMAND = SALES | {"task": "count", "time": "day", "quantiles": [0.9]}
 
 
 class Driver:
@@ -44,9 +46,11 @@ class Driver:
     With `apart`, each partition is another worker's.
     """
 
-    def __init__(self, stream, partitions=1, apart=False, looks_twice=False, **changes):
+    def __init__(
+        self, stream, partitions=1, apart=False, looks_twice=False, schemas=None, **changes
+    ):
         self.stream, self.partitions, self._apart = stream | changes, partitions, apart
-        self.state_log, self._looks_twice = [], looks_twice
+        self.state_log, self._looks_twice, self._schemas = [], looks_twice, schemas
         self._offsets = Counter()
         self._start()
 
@@ -58,6 +62,19 @@ class Driver:
     def sent(self, output, time=0):
         """The record that an output becomes."""
         return self._append(output.topic, output.partition, time, *output[2:])
+
+    def handed(self, reply, time=0):
+        """The records by which a server hands over the events of a reply."""
+        topic, homes = "driftline.s.repartition", self.engine._streams["s"].homes
+        outputs = (hand_overs.addressed(v, reply.key, topic, homes) for v in reply.hand_overs)
+        return [self.sent(output, time) for output in outputs]
+
+    def replica(self):
+        """One that has followed all that is committed."""
+        replica = Replica(parse_settings({"streams": {"s": self.stream}}), "s")
+        replica.take(self.state_log)
+        replica.publish()
+        return replica
 
     def send(self, *messages, **where):
         return self.poll([self.record(message, **where) for message in messages])
@@ -121,7 +138,7 @@ class Driver:
         settings = parse_settings({"streams": {"s": self.stream}})
         workers = self.partitions if self._apart else 1
         self.engines = [
-            Engine(settings, {"s": self.partitions}, None, self._looks_twice)
+            Engine(settings, {"s": self.partitions}, self._schemas, self._looks_twice)
             for _ in range(workers)
         ]
         self.engine = self.engines[0]

@@ -7,7 +7,6 @@ import pytest
 
 from processor.engine.journal import Journal
 from processor.engine.reader import ModelReader
-from processor.learning.program import InPlaceProgram
 from producers.errors import DriftlineError
 from tests.support.engines import SALES, Driver, arrays, outcomes
 
@@ -136,11 +135,20 @@ def test_a_journal_with_a_gap_stops_the_restore(driver):
         driver.restart()
 
 
-def test_a_model_that_is_no_longer_finite_starts_afresh_and_says_so(driver):
-    spoilt = driver.models()[None]
-    assert isinstance(spoilt.blueprint.program, InPlaceProgram)
-    spoilt.state["scores.sums"][:] = np.inf
-    driver.engine.put("s", spoilt)
-    letter, report = driver.send(sale(1), sale(2))
-    assert (letter["reason"], report["step"]) == ("non_finite_result", 1)
+def test_an_overflow_is_taken_back_across_a_tables_growth_and_many_calls():
+    driver, spared = Driver(SALES, keyed=True), Driver(SALES, keyed=True)
+    sales = [sale(n, item=n) for n in range(900)]
+    for first in range(0, len(sales), 150):
+        driver.one(sale(0, y=None, id=first), key="a")
+        waiting = driver.engine._streams["s"].shards[0].waiting.events["a", str(first)]
+        waiting.served = np.full(len(waiting.served) // 8, np.nan).tobytes()
+        for at in range(first, first + 100, 10):
+            driver.send(*sales[at : at + 10], key="a")
+        rest = [*sales[at + 10 : at + 40], {"id": first, "y": 1}, *sales[at + 40 : at + 60]]
+        assert outcomes(driver.send(*rest, key="a"))[30] == "non_finite_result"
+        driver.commit()
+    spared.send(*sales, key="a")
+    model = spared.models()["a"]
+    assert len(model.state["effects.owners"]) > len(model.blueprint.program.prior["effects.owners"])
+    np.testing.assert_equal(*(arrays(each.models()["a"]) for each in (driver, spared)))
     assert_restores(driver)

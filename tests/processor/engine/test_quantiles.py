@@ -1,5 +1,7 @@
 """`quantiles` on a live stream: what is served is what is scored, whatever changes between."""
 
+import json
+
 import numpy as np
 import pytest
 from sklearn.metrics import mean_pinball_loss
@@ -7,7 +9,8 @@ from sklearn.metrics import mean_pinball_loss
 from processor.messages.schemas import MESSAGES
 from processor.settings import parse_settings
 from producers.errors import DriftlineError
-from tests.support.engines import EXACT, Driver
+from tests.support.engines import DEMAND, EXACT, Driver
+from tests.support.outputs import assert_keeps
 
 LATE = EXACT | {"label_timeout": 10}
 X = np.random.default_rng(0).normal(size=(600, 2))
@@ -71,6 +74,31 @@ def test_the_levels_can_change_while_events_wait():
     served = [item["quantiles"]["0.9"] for item in answers[25:60]]
     expected = mean_pinball_loss(Y[25:60], served, alpha=0.9)
     assert reports[2]["quantiles"]["0.9"]["total"]["pinball"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("is_handed_over", [False, True])
+def test_under_auto_waiting_forecasts_outlast_a_restart(is_handed_over):
+    sold = np.random.default_rng(0).poisson(10, 250).tolist()
+    rows = [{"id": n, "day": 20_000 + n // 5, "item": n % 5, "price": n % 3} for n in range(250)]
+    steady, restarted = Driver(DEMAND), Driver(DEMAND)
+    for driver in (steady, restarted):
+        driver.send(*(row | {"y": y} for row, y in zip(rows[:200], sold, strict=False)))
+    steady.send(*rows[200:])
+    restarted.commit()
+    if is_handed_over:
+        replica = restarted.replica()
+        for row in rows[200:]:
+            restarted.poll(restarted.handed(replica.answer(json.dumps(row).encode())))
+    else:
+        restarted.send(*rows[200:])
+    restarted.restart()
+    labels = [{"id": n, "y": sold[n]} for n in range(200, 250)]
+    expected = [report | {"source": {}} for report in steady.send(*labels)]
+    assert all(report["late_labels"][0]["served"]["quantiles"]["0.9"] for report in expected)
+    assert_keeps(restarted.send(*labels), expected)
+    restarted.restart()  # which learns the labels again, with their forecasts, from the journal
+    assert restarted.models()[None].summary()["rows_seen"] == 250
+    assert_keeps(restarted.models()[None].summary(), steady.models()[None].summary())
 
 
 @pytest.mark.parametrize(

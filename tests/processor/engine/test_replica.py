@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from processor.engine import Output, hand_overs
+from processor.engine import Output
 from processor.engine.replica import Replica
 from processor.refusals import RefusalError
 from processor.settings import parse_settings
@@ -20,10 +20,6 @@ CASES = {
 both_models = pytest.mark.parametrize(("stream", "event"), CASES.values(), ids=CASES)
 
 
-def replica_of(driver):
-    return Replica(parse_settings({"streams": {"s": driver.stream}}), "s")
-
-
 def follow(replica, records):
     replica.take(records)
     replica.publish()
@@ -33,14 +29,6 @@ def ask(replica, message, key=None, explain=0):
     return replica.answer(json.dumps(message).encode(), key, explain)
 
 
-def handed(driver, reply, time=0):
-    topic = "driftline.s.repartition"
-    outputs = (
-        hand_overs.addressed(v, reply.key, topic, driver.partitions) for v in reply.hand_overs
-    )
-    return [driver.sent(output, time) for output in outputs]
-
-
 def numbers(items):
     return [each for each in jax.tree.leaves(items) if isinstance(each, float)]
 
@@ -48,7 +36,7 @@ def numbers(items):
 @both_models
 def test_it_answers_as_the_worker_does_and_never_compiles_for_that(stream, event, caplog):
     driver = Driver(stream)
-    replica, latecomer = replica_of(driver), replica_of(driver)
+    replica, latecomer = driver.replica(), driver.replica()
     for turn in range(5):
         questions = [event(n) | {"y": None} for n in range(1 + 17 * turn)]
         with jax.log_compiles():
@@ -67,7 +55,7 @@ def test_it_answers_as_the_worker_does_and_never_compiles_for_that(stream, event
 
 @both_models
 def test_it_gives_the_workers_reasons_with_no_setting_and_no_compilation(stream, event, caplog):
-    driver, replica = Driver(stream, explain=2), replica_of(Driver(stream))
+    driver, replica = Driver(stream, explain=2), Driver(stream).replica()
     questions = [event(n) | {"y": None} for n in range(20)]
     for turn in range(3):
         with jax.log_compiles():
@@ -84,7 +72,7 @@ def test_it_gives_the_workers_reasons_with_no_setting_and_no_compilation(stream,
 @pytest.mark.parametrize("is_live", [False, True])
 def test_a_key_that_has_moved_is_found_whichever_partition_is_read_first(order, is_live):
     driver = Driver(EXACT, keyed=True)
-    replica, snapshots = replica_of(driver), []
+    replica, snapshots = driver.replica(), []
     for _ in range(2):
         driver.send(batch(1), key="a")
         snapshots += [record for record in driver.commit() if record.key == b"model/a"]
@@ -101,7 +89,7 @@ def test_a_key_that_has_moved_is_found_whichever_partition_is_read_first(order, 
 
 def test_a_published_model_outlives_the_learning_of_its_successor():
     driver, event = Driver(SALES), CASES["auto"][1]
-    replica, seen = replica_of(driver), []
+    replica, seen = driver.replica(), []
     for number in range(3):
         driver.send(event(number))
         follow(replica, driver.commit())
@@ -111,7 +99,7 @@ def test_a_published_model_outlives_the_learning_of_its_successor():
 
 def test_a_gap_in_the_journal_teaches_nothing_out_of_turn():
     driver, event = Driver(SALES), CASES["auto"][1]
-    replica, steps = replica_of(driver), []
+    replica, steps = driver.replica(), []
     for number in range(4):
         driver.send(event(number))
         records = driver.commit(whole=number == 3)
@@ -122,7 +110,7 @@ def test_a_gap_in_the_journal_teaches_nothing_out_of_turn():
 
 def test_keys_come_and_go_and_a_damaged_snapshot_leaves_the_model_before_it():
     driver = Driver(EXACT, keyed=True, idle_timeout=10)
-    replica = replica_of(driver)
+    replica = driver.replica()
     driver.send(batch(1), key="a")
     follow(replica, driver.commit())
     assert [ask(replica, {"x0": 1}, key).step for key in "ab"] == [1, 0]
@@ -144,7 +132,7 @@ def test_keys_come_and_go_and_a_damaged_snapshot_leaves_the_model_before_it():
 def test_a_refusal_is_the_workers_dead_letter(body):
     driver = Driver(EXACT)
     with pytest.raises(RefusalError) as refusal:
-        replica_of(driver).answer(body)
+        driver.replica().answer(body)
     letter = driver.one(body)
     assert (refusal.value.reason, str(refusal.value)) == (letter["reason"], letter["detail"])
 
@@ -175,12 +163,12 @@ def test_which_model_a_request_is_for(keys, message, given, outcome):
 @pytest.mark.parametrize("is_overtaken", [False, True])
 def test_a_label_is_scored_on_what_the_server_said(stream, event, is_overtaken):
     driver = Driver(stream, looks_twice=True)
-    replica = replica_of(driver)
+    replica = driver.replica()
     driver.send(*map(event, range(3)))
     follow(replica, driver.commit())
     driver.send(*map(event, range(3, 9)))  # which the replica has yet to hear of
     reply = ask(replica, [event(9) | {"y": None, "id": 9}, event(10) | {"y": None}])
-    (hand_over,), label = handed(driver, reply), driver.record({"id": 9, "y": 1})
+    (hand_over,), label = driver.handed(reply), driver.record({"id": 9, "y": 1})
     if is_overtaken:
         (report,) = driver.poll([label, hand_over])
     else:
@@ -194,9 +182,9 @@ def test_a_label_is_scored_on_what_the_server_said(stream, event, is_overtaken):
 
 def test_events_that_were_served_move_the_clock_and_get_the_default_label():
     driver = Driver(CLICKS, partitions=3, key_field="shop", default_label=0)
-    replica = replica_of(driver)
+    replica = driver.replica()
     first, second = (ask(replica, {"id": n, "shop": "b", "price": 1}) for n in (1, 2))
-    (report,) = driver.poll([*handed(driver, first), *handed(driver, second, time=60_000)])
+    (report,) = driver.poll([*driver.handed(first), *driver.handed(second, time=60_000)])
     assert (report["key"], report["late_labels"][0]["is_default"]) == ("b", True)
     assert (driver.statistics.handed_over, driver.statistics.waiting) == (2, 1)
 
@@ -215,8 +203,8 @@ def test_a_second_look_is_for_hand_overs_alone_and_moves_no_clock():
 )
 def test_a_hand_over_under_other_settings_is_a_dead_letter(theirs, cause):
     driver = Driver(CLICKS, partitions=3, key_field="shop")
-    reply = ask(replica_of(Driver(driver.stream | theirs)), {"id": 1, "shop": "b", "region": "n"})
-    (record,) = handed(driver, reply)
+    reply = ask(Driver(driver.stream | theirs).replica(), {"id": 1, "shop": "b", "region": "n"})
+    (record,) = driver.handed(reply)
     (letter,) = driver.poll([record._replace(partition=(record.partition + 1) % 3)])
     assert (letter["reason"], cause in letter["detail"]) == ("invalid_shape", True)
     driver.restart()
@@ -225,7 +213,7 @@ def test_a_hand_over_under_other_settings_is_a_dead_letter(theirs, cause):
 @pytest.mark.parametrize("way", ["in order", "overtaken", "named", "without its forecast"])
 def test_each_request_has_a_draw_of_its_own_and_its_reward_goes_to_that_pick(way):
     driver = Driver(OFFERS, looks_twice=True)
-    replica, rewards = replica_of(driver), {"left": [], "right": []}
+    replica, rewards = driver.replica(), {"left": [], "right": []}
     replies = [ask(replica, {"id": n, "price": 1}) for n in range(40)]
     for n, reply in enumerate(replies):
         ((item,), (value,)) = reply.predictions, reply.hand_overs
@@ -233,7 +221,7 @@ def test_each_request_has_a_draw_of_its_own_and_its_reward_goes_to_that_pick(way
         if way == "without its forecast":
             reply = reply._replace(hand_overs=[entries.pack(entries.unpack(value).facts)])
         named = {"action": item["action"]} if way == "named" else {}
-        records = [*handed(driver, reply), driver.record({"id": n, "y": n, **named})]
+        records = [*driver.handed(reply), driver.record({"id": n, "y": n, **named})]
         (report,) = driver.poll(records[:: -1 if way in ("overtaken", "named") else 1])
     for action, own in rewards.items():
         assert report["actions"][action]["total"]["reward"] == pytest.approx(np.mean(own))

@@ -1,0 +1,43 @@
+"""A stored forecast is read by the names of its arrays, and never by their places."""
+
+import numpy as np
+import pytest
+
+from processor.learning.forecasts import ForecastFormat
+from processor.learning.program import Layout
+from processor.state import format_2
+
+TEMPLATE = {"mean": np.empty(()), "with_quantiles": np.empty((2, 2)), "workings": np.empty((2, 2))}
+FORMAT = ForecastFormat(Layout(TEMPLATE), [0.5, 0.9])
+
+
+def stored(*numbers):
+    return np.array(numbers, float).tobytes()
+
+
+def test_arrays_may_stand_in_any_order_and_levels_may_come_and_go():
+    description = "workings:2:2 quantiles.0.9:2 gone:3 mean quantiles.0.1:2"
+    found = FORMAT.read(description, stored(1, 2, 3, 4, 9, 0.9, 0, 0, 0, 7, 5, 0.1))
+    np.testing.assert_array_equal(np.frombuffer(found), [7, np.nan, np.nan, 9, 0.9, 1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("description", ["mean workings:4", "mean others:2:2", "workings:5:1"])
+def test_another_kind_of_forecast_is_not_taken_for_one_of_the_same_length(description):
+    assert FORMAT.read(description, stored(*range(5))) is None
+
+
+def test_a_resizable_array_is_padded_along_its_last_axis():
+    found = FORMAT.read("mean workings:2:1", stored(7, 1, 2), resizable=["workings"])
+    assert np.frombuffer(found)[-4:].tolist() == [1, 0, 2, 0]
+
+
+def test_one_that_is_cut_short_is_damaged():
+    with pytest.raises(ValueError, match="not as long"):
+        FORMAT.read(FORMAT.description, stored(*range(8)))
+
+
+def test_format_2_had_its_quantiles_in_the_middle():
+    found = FORMAT.read(*format_2.forecast(FORMAT.shapes, stored(7, 9, 0.9, 0.1, 0.2, 0.3, 0.4)))
+    expected = [7, np.nan, np.nan, 9, 0.9, 0.1, 0.2, 0.3, 0.4]
+    np.testing.assert_array_equal(np.frombuffer(found), expected)
+    assert format_2.forecast(FORMAT.shapes, stored(7, 9, 0.9, 0.1, 0.2, np.nan, 0.9)) is None
