@@ -23,7 +23,7 @@ from processor.state import entries, write_models
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
 from tests.support.engines import Driver, arrays, outcomes
-from tests.support.outputs import assert_keeps, leaves
+from tests.support.outputs import assert_keeps, leaves, without_draws
 
 quickly = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 PLAIN = st.recursive(
@@ -63,10 +63,6 @@ def lessons(task, count):
     """Events whose fields tell their label."""
     sides = random.Random(0).choices([0, 1], k=count)
     return [labelled(task, side, TASKS[task].example_labels[side]) for side in sides]
-
-
-def without_draws(items):
-    return [item | {"action": None, "propensity": None} for item in items]
 
 
 def gap_between_sides(driver):

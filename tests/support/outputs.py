@@ -85,6 +85,12 @@ def leaves(value, path=""):
     return {k: v for key, inner in items for k, v in leaves(inner, f"{path}/{key}").items()}
 
 
+def without_draws(items):
+    """Predictions, less what follows from a choice's random pick."""
+    of_a_draw = dict.fromkeys(("action", "propensity", "explanation"))
+    return [item | of_a_draw if "action" in item else item for item in items]
+
+
 def assert_keeps(found, recorded, rel=1e-9):
     """Every recorded field is there with its value, to rounding. Others may have been added."""
     found = leaves(found)

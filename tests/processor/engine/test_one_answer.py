@@ -20,7 +20,7 @@ from processor.state import write_models
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
 from tests.support.engines import Driver, outcomes
-from tests.support.outputs import assert_keeps
+from tests.support.outputs import assert_keeps, without_draws
 
 # Each key's values, after any keys that it needs.
 COMPILED = {
@@ -164,11 +164,6 @@ class History:
         key = shop.to_bytes(8) if settings.key_format == "long" else str(shop)
         topic = settings.label_topic if is_apart else "s"
         return self._driver.record(value, key, self.now, shop % self._driver.partitions, topic)
-
-
-def without_draws(items):
-    of_a_draw = dict.fromkeys(("action", "propensity", "explanation"))
-    return [item | of_a_draw if "action" in item else item for item in items]
 
 
 def assert_all_answer_alike(cut, replica, question, answer, path):

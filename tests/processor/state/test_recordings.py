@@ -9,7 +9,7 @@ import driftline
 from processor.engine import Engine, Record
 from processor.settings import load_settings
 from producers.transport import partition_of
-from tests.support.outputs import assert_keeps
+from tests.support.outputs import assert_keeps, without_draws
 from tests.support.recordings import RECORDINGS, assert_same_outputs, every_format
 
 
@@ -20,10 +20,11 @@ def test_exports_say_what_they_said(folder, tmp_path):
         with xopen(next(folder.glob(f"{name}.safetensors*")), "rb") as stored:
             (tmp_path / name).write_bytes(stored.read())
         models = driftline.read_models(tmp_path / name).values()
-        probe = recording["probe"]
-        assert_keeps(
-            [{"summary": m.summary(), "predictions": m.predict(probe)} for m in models], said
-        )
+        for model, then in zip(models, said, strict=True):
+            assert_keeps(model.summary(), then["summary"])
+            assert_keeps(
+                *map(without_draws, (model.predict(recording["probe"]), then["predictions"]))
+            )
 
 
 @every_format
