@@ -50,6 +50,8 @@ class Histories:
         self._models.move_to_end(key)
         if point.rows_seen >= LEAST_ROWS_TO_RANK and (shortfall := point.shortfall) is not None:
             self._shortfalls[key] = shortfall
+        else:
+            self._shortfalls.pop(key, None)
         packed = bytes(memoryview(orjson.dumps(tuple(point))))  # The copy sheds spare capacity.
         self._models[key].append(packed)
         self._size += sys.getsizeof(packed)

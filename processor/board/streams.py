@@ -2,8 +2,6 @@
 
 from typing import Any, final
 
-import numpy as np
-
 from processor.board.histories import Histories
 from processor.board.letters import Letters
 from processor.board.points import point_of
@@ -20,7 +18,8 @@ class StreamBoard:
     def __init__(self) -> None:
         self.models, self.letters = Histories(), Letters()
         self.topics: set[str] = set()
-        # For each second with reports: messages, rows, and each of `_POOLED` times its rows.
+        # For each second with reports: messages, rows, and for each of `_POOLED` the rows of the
+        # reports that have it, and its sum over those. A young model has no scores yet.
         self._seconds: dict[int, list[float]] = {}
 
     def add(self, report: Report, second: int) -> None:
@@ -28,11 +27,11 @@ class StreamBoard:
         messages = self.models.add(report.key, point)
         if len(self.topics) < _MAX_TOPICS:
             self.topics.add(report.source.topic)
-        scores = (
-            np.nan if s is None else s * report.rows for s in (*point.losses[1:], point.coverage)
-        )
-        sums = self._seconds.setdefault(second, [0.0] * (2 + len(_POOLED)))
-        for at, amount in enumerate((messages, report.rows, *scores)):
+        amounts: list[float] = [messages, report.rows]
+        for score in (*point.losses[1:], point.coverage):
+            amounts += (0, 0) if score is None else (report.rows, score * report.rows)
+        sums = self._seconds.setdefault(second, [0.0] * len(amounts))
+        for at, amount in enumerate(amounts):
             sums[at] += amount
         if len(self._seconds) > _KEPT_SECONDS:
             del self._seconds[min(self._seconds)]
@@ -45,11 +44,13 @@ class StreamBoard:
 
     def pooled(self) -> list[dict[str, Any]]:
         """After each second with reports, its models' recent scores, averaged over recent rows."""
-        series, means = [], np.full(len(_POOLED), np.nan)
+        series, means = [], dict.fromkeys(_POOLED)
         for second, (_, rows, *sums) in sorted(self._seconds.items()):
+            for name, scored, total in zip(_POOLED, sums[::2], sums[1::2], strict=True):
+                if scored:
+                    new, old = total / scored, means[name]
+                    kept = 0.5 ** (scored / _HALF_LIFE)
+                    means[name] = new if old is None else new + kept * (old - new)
             if rows:
-                new = np.divide(sums, rows)
-                mixed = new + 0.5 ** (rows / _HALF_LIFE) * (means - new)
-                means = np.where(np.isnan(mixed), np.fmax(new, means), mixed)
-                series.append({"second": second, **dict(zip(_POOLED, means.tolist(), strict=True))})
+                series.append({"second": second, **means})
         return series

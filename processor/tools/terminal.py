@@ -183,16 +183,26 @@ def _notes(board: Board) -> Iterator[Text]:
 
 
 def _trend(points: Sequence[Point]) -> Text:
-    """Of the loss, or where there is none, of the reward that was missed."""
-    losses = [point.batch_nll or -(point.batch_score or 0.0) for point in points]
-    low, span = min(losses), max(losses) - min(losses)
+    losses = list(map(_batch_loss, points))
+    known = [loss for loss in losses if loss is not None] or [0.0]
+    low, span = min(known), max(known) - min(known)
     trend = Text()
     for point, loss in zip(points, losses, strict=True):
+        if loss is None:
+            trend.append("·", "dim")
+            continue
         level = round((loss - low) / span * (len(_BARS) - 1)) if 0 < span < 1e300 else 0
         trend.append(_BARS[level], "red" if point.drift else "cyan")
     if any(point.drift for point in points):
         trend.append(" drift", "red")
     return trend
+
+
+def _batch_loss(point: Point) -> float | None:
+    """For a choice, the reward that was missed. None for rows that were not scored."""
+    if point.score_name == "reward" and point.batch_score is not None:
+        return -point.batch_score
+    return point.batch_nll
 
 
 def _figure(value: float | None) -> str:

@@ -43,6 +43,15 @@ def report(step=1, key=None, stream="sales", names=("price", "size"), mean=None,
     }
 
 
+def unscored_report(*arguments, **options):
+    """Of a model that has yet to learn the label's size."""
+    nothing = dict.fromkeys(["nll", "mae", "rmse", "coverage"])
+    return report(*arguments, **options) | {
+        "metrics": dict.fromkeys(["batch", "recent", "total"], nothing),
+        "baseline": {"name": "mean", "recent": nothing, "total": nothing},
+    }
+
+
 def auto_report(step=1, effects=("price", "price × store"), members=("steady", "network")):
     """Of a binary stream under model = "auto"."""
     scores = {"nll": 0.2, "accuracy": 0.95, "brier": 0.04, "auc": 0.875}

@@ -2,7 +2,7 @@ import pytest
 
 from processor.board import Board
 from processor.settings import Settings
-from tests.support.outputs import as_record, dead_letter, report
+from tests.support.outputs import as_record, dead_letter, report, unscored_report
 
 
 def board_of(*outputs):
@@ -63,3 +63,11 @@ def test_the_start_of_each_reasons_latest_dead_letters_is_kept_in_order_of_time(
     assert letters.counts == {"invalid_json": 300, "tombstone": 1}
     assert [each["timestamp"] for each in letters.latest()] == [*range(300, 100, -1), 0]
     assert {each["value"] for each in letters.latest()} == {"é" * 300 + "…", None}
+
+
+def test_keys_with_no_scores_yet_are_neither_pooled_nor_ranked():
+    outputs = [unscored_report(9, "new"), report(9, "old"), unscored_report(1, "newer")]
+    stream = board_of(*outputs).streams["sales"]
+    scores = [stream.pooled()[-1][name] for name in ("loss", "naive", "coverage")]
+    assert scores == pytest.approx([0.3912345678912, 2.0, 0.9])
+    assert stream.models.worst(5) == ["old"]

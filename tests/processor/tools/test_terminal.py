@@ -10,7 +10,7 @@ from processor.http.server import free_port
 from processor.settings import Settings
 from processor.tools import terminal
 from tests.support.commands import run_driftline, start_driftline
-from tests.support.outputs import as_record, auto_report, dead_letter, report
+from tests.support.outputs import as_record, auto_report, dead_letter, report, unscored_report
 
 ODD = "[b]\x1b[2J\n"
 ODD_SHOWN = r"[b]\x1b[2J\n"
@@ -31,6 +31,14 @@ def test_the_table_shows_scores_coefficients_and_drift():
         line.split() for line in shown.splitlines()
     ]
     assert "price 1.5±0.5  size 1.5±0.5" in shown
+
+
+def test_unscored_reports_show_no_figure_and_no_bar():
+    def row(*outputs):
+        return next(line.split() for line in screen(outputs).splitlines() if "MAE" in line)
+
+    assert row(unscored_report(1)) == ["sales", "1", "–", "MAE", "–", "–", "0.000", "·"]
+    assert row(unscored_report(1), report(2), report(3))[-1] == "·▁▁"
 
 
 def test_auto_shows_its_effects_blend_and_auc_and_no_empty_column():

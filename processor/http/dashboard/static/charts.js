@@ -71,6 +71,7 @@ export function besideTarget(x, coverage) {
 
 function besideBaseline(points, title, field, y = {}, write = figure) {
   const [steps, recent, naive] = ["step", field, `baseline_${field}`].map((name) => column(points, name));
+  if (recent.at(-1) === null) return null;
   // The score of a row or two is only noise.
   const rowsAReport = points.at(-1).rows_seen - (points.at(-2)?.rows_seen ?? 0);
   const batch = rowsAReport < 5 ? [] : column(points, `batch_${field}`);
@@ -78,9 +79,9 @@ function besideBaseline(points, title, field, y = {}, write = figure) {
   return overSteps(points, { title, ...chart, y: { ...chart.y, ...y } });
 }
 
-// Each report's last row. A forecast made before any label is known may have no interval.
+// Each report's last row. An unscored forecast is only a guess at the label's size, and would flatten the rest.
 function forecasts(points) {
-  const shown = points.filter(({ last_row: row }) => row?.every(Number.isFinite)).slice(-SHOWN_FORECASTS);
+  const shown = points.filter(({ last_row: row, score }) => score !== null && row?.every(Number.isFinite)).slice(-SHOWN_FORECASTS);
   if (!shown.length) return null;
   const steps = column(shown, "step");
   const [labels, means, lower, upper] = [0, 1, 2, 3].map((index) => shown.map(({ last_row: row }) => row[index]));
@@ -171,7 +172,7 @@ export const CHARTS = {
   },
 
   coverage(points) {
-    if (points.at(-1).score_name !== "MAE") return null;
+    if (points.at(-1).coverage === null) return null;
     return overSteps(points, { title: "Interval coverage", ...besideTarget(column(points, "step"), column(points, "coverage")) });
   },
 

@@ -68,7 +68,7 @@ function pooledCharts({ pooled, standing }) {
   const [loss, naive, coverage] = ["loss", "naive", "coverage"].map((field) => pooled.map((each) => each[field]));
   const x = { nticks: 5 };
   return [
-    { title: `Recent ${standing.loss_name} of all keys`, x, ...besideNaive(times, loss, naive, "naive") },
+    standing.loss === null ? null : { title: `Recent ${standing.loss_name} of all keys`, x, ...besideNaive(times, loss, naive, "naive") },
     standing.coverage === null ? null : { title: "Interval coverage of all keys", x, ...besideTarget(times, coverage) },
   ];
 }

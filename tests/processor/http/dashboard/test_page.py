@@ -16,7 +16,7 @@ from producers import Producer
 from producers.connection import Connection
 from producers.synthetic import MoonsStream
 from tests.support.commands import start_driftline, wait_until
-from tests.support.outputs import as_record, auto_report, dead_letter, report
+from tests.support.outputs import as_record, auto_report, dead_letter, report, unscored_report
 
 MARKUP = '<img src=x onerror="console.error(1)"><a href="/x">y</a>'
 SETTINGS = """
@@ -131,6 +131,17 @@ def serve(board, port=0):
 def assert_only_text_on_a_phone(page):
     assert page.locator("main img, nav img, a[href='/x']").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.errors == []
+
+
+def test_a_model_gets_its_charts_once_it_has_scores(page):
+    with serve(board := board_of(unscored_report(1))) as address:
+        page.goto(address)
+        expect(page.locator("#figures")).to_contain_text("Recent error–")
+        expect(page.locator("#score:visible, #loss:visible, #coverage:visible")).to_have_count(0)
+        board.take([as_record(report(2))])
+        wait_until(lambda: plotted(page, "score", ".at(-1).y") == [None, 0.3912345678912])
+        page.close()
     assert page.errors == []
 
 
