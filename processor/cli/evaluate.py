@@ -27,6 +27,8 @@ from producers.errors import DriftlineError
 if TYPE_CHECKING:
     from processor.tools.evaluation.scoring import Evaluation, Scorer
 
+_OF_A_FILE = ("dates", "decimal", "encoding", "columns", "keep_order")
+
 
 def _output(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=description, dir_okay=False, rich_help_panel="Files")
@@ -101,7 +103,7 @@ def evaluate(
     from processor.tools.feeding import choose_stream
 
     of_topic = {each.name: reading.pop(each.name) for each in OF_A_TOPIC}
-    of_file = {name: reading[name] for name in ("dates", "decimal", "encoding", "columns")}
+    of_file = {name: reading[name] for name in _OF_A_FILE}
     topic, widths = of_topic["topic"], _widths(hidden)
     if (path is None) == (topic is None):
         raise DriftlineError("give either a FILE or --topic")
@@ -117,7 +119,9 @@ def evaluate(
         target, reading | {"action": action, "propensity": propensity, "weight": weight}
     )
     auto = AutoOptions(split_commas(text), split_commas(series), timezone, holidays)
-    implies_auto = any(auto) or options.time is not None
+    # Where the model is given, a file's time may serve only to order its rows.
+    only_orders = path and (config or widths or model == "filter")
+    implies_auto = any(auto) or (options.time is not None and not only_orders)
     extra = {"quantiles": _levels(quantiles)} if quantiles else {}
     if config:
         refuse_options(extra, "does not go with --config; set it in that file")

@@ -13,6 +13,7 @@ from producers.errors import DriftlineError
 from producers.values import fold
 
 if TYPE_CHECKING:
+    from processor.tools.evaluation.findings import Findings
     from processor.tools.evaluation.problem import AutoOptions
     from processor.tools.evaluation.scoring import Scorer
     from processor.tools.evaluation.topic import Topics
@@ -80,7 +81,7 @@ def inferred_topic(
         with Console(stderr=True).status("reading"):
             keys = problem.infer(topics, task, auto) | ({"hidden": hidden} if hidden else {})
         tell(problem.notes)
-        return _plan(topics, cluster, problem.name, keys | extra, as_options)
+        return _plan(topics, cluster, problem.name, keys | extra, problem.findings, as_options)
     except DriftlineError as error:
         raise DriftlineError(as_options(str(error))) from None
 
@@ -89,7 +90,7 @@ def given_topic(
     config: Path, name: str | None, options: "TableOptions", of_topic: dict[str, Any]
 ) -> Plan:
     from processor.tools.evaluation.topic import with_stream
-    from processor.tools.evaluation.topic_problem import Reading
+    from processor.tools.evaluation.topic_problem import Reading, given_findings
     from processor.tools.evaluation.written import keys_of
     from processor.tools.feeding import choose_stream
 
@@ -103,10 +104,11 @@ def given_topic(
     name = next(name for name, each in cluster.streams.items() if each is stream)
     keys = keys_of(stream)
     keys |= {} if topic in stream.topics else {"topic": topic}
-    topics = _open(with_stream(cluster, name, keys), of_topic["limit"])
+    settings = with_stream(cluster, name, keys)
+    topics, stream = _open(settings, of_topic["limit"]), settings.stream(name)
     if stream.start == "latest":
         tell(['the whole topic is read, though with start = "latest" a worker would pass over it'])
-    return _plan(topics, cluster, name, keys, str)
+    return _plan(topics, cluster, name, keys, given_findings(topics, stream), str)
 
 
 def _cluster(config: Path | None, of_topic: dict[str, Any]) -> Settings:
@@ -130,10 +132,11 @@ def _plan(
     cluster: Settings,
     name: str,
     keys: dict[str, Any],
+    findings: "Findings",
     reword: Callable[[str], str],
 ) -> Plan:
     from processor.tools.evaluation.topic import with_stream
     from processor.tools.evaluation.topic_run import TopicEvaluator
 
     settings = with_stream(cluster, name, keys)
-    return name, cluster, partial(TopicEvaluator, topics, settings, keys, reword=reword)
+    return name, cluster, partial(TopicEvaluator, topics, settings, keys, findings, reword=reword)

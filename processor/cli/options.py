@@ -24,6 +24,7 @@ BootstrapServers = Annotated[
     typer.Option(metavar="HOST:PORT", help="Kafka's address, which wins over the settings."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even in a terminal.")]
+_READING = "Reading the table"
 TABLE_FORMATS = "CSV, TSV, JSON Lines or Parquet; may be compressed."
 TablePath = Annotated[Path, typer.Argument(metavar="FILE", help=TABLE_FORMATS)]
 StreamOfConfig = Annotated[
@@ -49,8 +50,9 @@ def taking(options: Iterable[inspect.Parameter]) -> Callable[[Command], Command]
 
 
 def _reading(name: str, kind: Any, metavar: str, description: str) -> inspect.Parameter:
-    panel = "Reading the table"
-    return option(name, kind | None, None, metavar=metavar, help=description, rich_help_panel=panel)
+    return option(
+        name, kind | None, None, metavar=metavar, help=description, rich_help_panel=_READING
+    )
 
 
 READING = [
@@ -60,7 +62,15 @@ READING = [
         "categorical", list[str], "A,B", "These columns hold categories, even if they look numeric."
     ),
     _reading("key", str, "COL", "This column says which model a row belongs to."),
-    _reading("time", str, "COL", "This column says when a row is for."),
+    _reading("time", str, "COL", "This column says when a row is for, and orders the rows."),
+    option(
+        "keep_order",
+        bool,
+        False,
+        "--keep-order",
+        help="Take the rows as they stand, and not by their time or shuffled.",
+        rich_help_panel=_READING,
+    ),
     _reading("dates", str, "dmy|mdy|ymd", "The order in its dates, where the file leaves it open."),
     _reading(
         "missing", list[str], "VALUE", "This marks a missing value, such as -999. Repeatable."

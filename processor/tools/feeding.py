@@ -16,7 +16,7 @@ from processor.messages import paths
 from processor.settings import Settings, StreamSettings
 from producers import DriftlineError
 from producers.messages import Keyed
-from producers.tables import Table, TableOptions, read_header, read_table
+from producers.tables import Table, TableOptions, in_order, read_header, read_table
 from producers.tables.columns import Column, Kind
 from producers.tables.names import listing
 from producers.tables.table import Row, rows
@@ -143,7 +143,7 @@ class Feed:
 
 def plain_feed(path: Path, options: TableOptions, positional: bool) -> Feed:
     """With no settings to ask, the label goes under its column's name and the default one."""
-    table = read_table(path, replace(options, default_target=_DEFAULT_TARGET))
+    table = in_order(read_table(path, replace(options, default_target=_DEFAULT_TARGET)), options)
     if positional:
         target = table.target.name if table.target else ""
         return _in_batches(Feed(table, True, (target,), fitted=False), options.key)
@@ -162,6 +162,7 @@ def feed_for_stream(
 ) -> Feed:
     """A file of labels is for the `label_topic`, unless `topic` is that of the events."""
     options = replace(options, default_target=stream.target, id_field=stream.id_field)
+    options = options if stream.time else options.with_time_only_for_order()
     logged = {"action": stream.action_field, "propensity": stream.propensity_field}
     options = with_asides(
         path, options, weight=stream.weight_field, **(logged if stream.actions else {})
@@ -253,9 +254,8 @@ def _read(
     key = None if parts else next(iter(key_fields), options.key)
     others = tuple(name for name in parts if name not in features)
     as_text = (*options.categorical, *others)
-    table = read_table(
-        path, replace(options, key=key, categorical=as_text, time=clock or options.time)
-    )
+    options = replace(options, key=key, categorical=as_text, time=clock or options.time)
+    table = in_order(read_table(path, options), options, parts)
     own = tuple(each for each in table.features if each.name not in (*others, clock))
     return Feed(
         replace(table, features=own),

@@ -28,6 +28,7 @@ _MAX_DISTINCT = 1000
 _MAX_DISTINCT_FRACTIONS = 32
 _MAX_GRADES = 20
 _LARGEST_EXACT = 2**53
+_PLAIN_DATE = r"^(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4})([ T].*)?$"
 
 
 class Kind(StrEnum):
@@ -121,7 +122,7 @@ class Survey:
         return {mark for mark, look in PROOF_OF.items() if self._looks[look]}
 
     def add(self, text: pa.StringArray, chunk: Chunk) -> None:
-        if not self._add_plain(text, chunk):
+        if not (self._add_plain(text, chunk) or self._add_dates(text)):
             for counted in text.value_counts().to_pylist():
                 cell = tidy(raw := counted["values"])
                 look = self._observe(cell, counted["counts"])
@@ -184,6 +185,14 @@ class Survey:
         self._looks[Look.NUMBER] += len(numbers)
         self._sums = {mark: total + float(numbers.sum()) for mark, total in self._sums.items()}
         return True
+
+    def _add_dates(self, text: pa.StringArray) -> bool:
+        """Take a chunk of dates at once, after a first that has given an example."""
+        if not self._looks[Look.DATE] or self._draft.missing_words:
+            return False
+        if are_dates := pc.all(pc.match_substring_regex(text, _PLAIN_DATE)).as_py():
+            self._looks[Look.DATE] += len(text)
+        return are_dates
 
     def _find_point(self, text: pa.StringArray, chunk: Chunk) -> bool:
         for row, cell in enumerate(scalar.as_py() for scalar in text):

@@ -9,7 +9,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -26,6 +26,9 @@ WINDOWS = "cp1252"
 _CHUNK_CELLS = 100_000
 # Western text has its accents one or two at a time, and never in UTF-8's pattern.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]")
+_PLAIN_TYPE = re.compile(
+    r"(dictionary<values=)?(large_)?(string|u?int|float|double|decimal|bool|date|time)"
+)
 # Numbers stay as they are written. Unlike orjson, this decoder takes the NaN that Python writes.
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
@@ -34,6 +37,7 @@ class Chunk(NamedTuple):
     """Consecutive rows: an array of strings per column, and where each row stands in the file."""
 
     columns: list[pa.StringArray]
+    numbers: Sequence[int]  # among the file's rows, from 0
     positions: Sequence[int]
     unit: str = "line"
 
@@ -51,6 +55,8 @@ class TableFile(NamedTuple):
     usual_decimal: str | None = "."
     # Whether all columns were written under one locale, so that one's decimal mark is the others'.
     one_locale: bool = False
+    # The columns that `read` would refuse.
+    nested: Container[str] = ()
 
 
 @contextmanager
@@ -113,17 +119,18 @@ def in_chunks(
     rows: Iterator[tuple[int, list[str]]], width: int, indices: Sequence[int]
 ) -> Iterator[Chunk]:
     """From rows of `width` cells, each with its line, to the columns at `indices`."""
-    while True:
+    for first in itertools.count(0, chunk_rows(width)):
         lines, cells = [], []
-        for line, row in itertools.islice(rows, _chunk_rows(width)):
+        for line, row in itertools.islice(rows, chunk_rows(width)):
             lines.append(line)
             cells += row
         if not lines:
             return
-        yield Chunk([pa.array(cells[index::width], pa.string()) for index in indices], lines)
+        columns = [pa.array(cells[index::width], pa.string()) for index in indices]
+        yield Chunk(columns, range(first, first + len(lines)), lines)
 
 
-def _chunk_rows(width: int) -> int:
+def chunk_rows(width: int) -> int:
     return max(64, _CHUNK_CELLS // max(1, width))
 
 
@@ -137,10 +144,12 @@ def open_json_lines(path: Path, encoding: str) -> TableFile:
         return in_chunks(rows, len(names), range(len(names)))
 
     # A field may first appear on the last line.
-    header = list(dict.fromkeys(name for _, row in objects() for name in row))
+    shapes = dict.fromkeys((name, type(v)) for _, row in objects() for name, v in row.items())
+    header = list(dict.fromkeys(name for name, _ in shapes))
+    nested = {name for name, shape in shapes if shape in (list, dict)}
     twins = first_twins(header, fold)
     notes = [f"the fields {a!r} and {b!r} are read as two different columns" for a, b in twins]
-    return TableFile(header, read, notes)
+    return TableFile(header, read, notes, nested=nested)
 
 
 def _object(line: int, text: str) -> dict[str, Any]:
@@ -166,16 +175,21 @@ def _flat(line: int, row: dict[str, Any], names: list[str]) -> list[str]:
 
 def open_parquet(path: Path) -> TableFile:
     def read(names: list[str]) -> Iterator[Chunk]:
-        first = 1
+        first = 0
         with _open_bytes(path) as file:
-            for batch in pq.ParquetFile(file).iter_batches(_chunk_rows(len(header)), columns=names):
-                yield Chunk(_as_text(batch, names), range(first, first + len(batch)), "row")
-                first += len(batch)
+            for batch in pq.ParquetFile(file).iter_batches(chunk_rows(len(header)), columns=names):
+                end = first + len(batch)
+                yield Chunk(
+                    _as_text(batch, names), range(first, end), range(first + 1, end + 1), "row"
+                )
+                first = end
 
     with _open_bytes(path) as file:
-        # pandas stores an unnamed index under such a name.
-        header = [n for n in pq.read_schema(file).names if not n.startswith("__index_level_")]
-    return TableFile(header, read, [])
+        schema = pq.read_schema(file)
+    # pandas stores an unnamed index under such a name.
+    header = [name for name in schema.names if not name.startswith("__index_level_")]
+    nested = {each.name for each in schema if not _PLAIN_TYPE.match(str(each.type))}
+    return TableFile(header, read, [], nested=nested)
 
 
 def _as_text(batch: pa.RecordBatch, names: list[str]) -> list[pa.StringArray]:

@@ -4,8 +4,9 @@ A name matches whatever its case and spacing, and the column then takes the user
 """
 
 import difflib
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from producers.errors import DriftlineError
@@ -14,6 +15,12 @@ from producers.values import fold
 
 NAME_THEM = "If the file has no header, name its columns with --columns a,b,c"
 _NAMES_SHOWN = 30
+# Words in the name of a column that holds times, or that numbers periods.
+MOMENTS = {"time", "timestamp", "ts", "date", "datetime", "day", "epoch", "at"}
+PERIODS = {
+    *("t", "time", "period", "step", "year", "quarter", "month", "week", "day"),
+    *("hour", "hr", "minute"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +35,8 @@ class TableOptions:
     propensity: str | None = None
     weight: str | None = None  # how many rows each counts as
     dates: str | None = None  # the order of day, month and year in that column
+    order_by: str | None = None  # a time that need be no feature
+    keep_order: bool = False  # the file's, whatever its times and labels
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     encoding: str | None = None
@@ -46,10 +55,14 @@ class TableOptions:
         except LookupError:
             raise DriftlineError(f"--encoding {self.encoding!r} is no known encoding") from None
 
+    def with_time_only_for_order(self) -> "TableOptions":
+        """For a model that takes no time."""
+        return replace(self, time=None, order_by=self.time)
+
     @property
     def wanted(self) -> tuple[str, ...]:
         """The names of the columns that are asked for."""
-        names = (self.target, self.key, self.time, *self.features, *self.categorical)
+        names = (self.target, self.key, self.time, self.order_by, *self.features, *self.categorical)
         return tuple(name for name in (*names, *self.asides) if name is not None)
 
     @property
@@ -123,6 +136,11 @@ def _find_column(name: str, header: Sequence[str]) -> str:
     nearest = difflib.get_close_matches(name, header, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else NAME_THEM
     raise DriftlineError(f"there is no column {name!r}. The columns are {listing(header)}. {hint}")
+
+
+def words(name: str) -> list[str]:
+    """Of `storeID`, `Store ID` and `store_id_2` alike."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def first_twins(texts: Iterable[str], alike: Callable[[str], str]) -> Iterator[tuple[str, str]]:

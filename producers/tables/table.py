@@ -7,13 +7,14 @@ ambiguous is therefore refused before a single row has been sent or learned.
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from producers.errors import DriftlineError
@@ -22,16 +23,21 @@ from producers.tables.cells import first_reading
 from producers.tables.columns import Column, ColumnError, Kind, Survey
 from producers.tables.delimited import open_delimited
 from producers.tables.files import Chunk, TableFile
-from producers.tables.names import Roles, TableOptions, assign_roles
-from producers.values import joined, tidy
+from producers.tables.names import MOMENTS, PERIODS, Roles, TableOptions, assign_roles, words
+from producers.tables.sorting import SortedRows
+from producers.values import fold, joined, tidy
 
 # A table up to this size is parsed once, and then kept in memory.
 _KEPT_BYTES = 16 << 20
+# Of the columns that are not asked for, so many are read in case the rows go by one of them.
+_MOST_UNUSED = 32
 # In a shorter table, a last row may equal the sum of the others by chance.
 _ENOUGH_ROWS = 5
 # An object or an array of them at the start, or a whole object under one stray line.
 _JSON = re.compile(r'\s*(\[\s*)?(\{\s*["}]|\[\s*\[)|[^\t\n]*\n\{"[^"].*\}\s')
 _ARFF = re.compile(r"(?:\s|%[^\r\n]*[\r\n])*@relation\s", re.IGNORECASE)
+
+Cells = dict[str, pa.StringArray]  # some rows as they are written, by column
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +51,7 @@ class Table:
     key: Column | None
     id: Column | None
     asides: tuple[Column, ...] = ()  # those of its options
+    time: str | None = None  # the column that dates its rows, once they are `in_order`
     notes: tuple[str, ...]
     _read: Callable[[], Iterable[Chunk]] = field(repr=False)
     _places: dict[str, int] = field(repr=False)  # of each column in a chunk
@@ -55,14 +62,39 @@ class Table:
 
     def chunks(self, columns: Sequence[Column]) -> Iterator[list[list[Any]]]:
         """The values of `columns`, a list for each, some thousands of rows at a time."""
-        with _blaming(self.path):
+        return (values for _, values in self.numbered_chunks(columns))
+
+    def numbered_chunks(
+        self, columns: Sequence[Column]
+    ) -> Iterator[tuple[Sequence[int], list[list[Any]]]]:
+        """Each of the `chunks`, after the numbers that its rows have in the file."""
+        with blaming(self.path):
             for chunk in self._read():
-                yield [each.convert(chunk.columns[self._places[each.name]]) for each in columns]
+                values = [each.convert(chunk.columns[self._places[each.name]]) for each in columns]
+                yield chunk.numbers, values
+
+    def cells(self) -> Iterator[Cells]:
+        """The chunks of all its columns, and of some that it has no use for."""
+        for chunk in self._read():
+            yield {name: chunk.columns[place] for name, place in self._places.items()}
+
+    def head(self, rows: int) -> Cells:
+        """At least so many of the first rows, if it has them."""
+        parts: list[Cells] = []
+        for chunk in self.cells():
+            parts.append(chunk)
+            if (rows := rows - len(next(iter(chunk.values())))) <= 0:
+                break
+        return {name: pa.concat_arrays([part[name] for part in parts]) for name in self._places}
+
+    def sorted_by(self, keys: Iterable[np.ndarray]) -> "Table":
+        """`keys` has an array for each chunk. Rows of one key keep their order."""
+        return replace(self, _read=SortedRows(zip(self._read(), keys, strict=True)))
 
     def with_time(self, name: str, order: str | None) -> "Table":
         """With that feature's dates in ISO 8601, after a pass that checks them. Epochs stay."""
         column = self.features[self.feature_names.index(name)]
-        with _blaming(self.path):
+        with blaming(self.path):
             time = _as_time(column, self._filled_cells(column), order)
         return replace(self, features=tuple(time if c is column else c for c in self.features))
 
@@ -76,7 +108,7 @@ class Table:
                 keys = ["" if None in row else joined(row) for row in zip(*columns, strict=True)]
                 yield chunk._replace(columns=[*chunk.columns, pa.array(keys, pa.string())])
 
-        with _blaming(self.path):
+        with blaming(self.path):
             gaps = sum(chunk.columns[-1].to_pylist().count("") for chunk in read())
         key = replace(_identifying(joined(names)), gaps=gaps)
         return replace(self, key=key, _read=read, _places=self._places | {key.name: -1})
@@ -110,15 +142,16 @@ def rows(table: Table) -> Iterator[Row]:
 
 def read_table(path: Path, options: TableOptions) -> Table:
     """Check a CSV, TSV, JSON Lines or Parquet file, compressed or not, from end to end."""
-    with _blaming(path):
+    with blaming(path):
         file = _open(path, options)
         roles = assign_roles(file.header, options)
         surveys = {name: Survey(_draft(name, roles, options.missing)) for name in roles.spelling}
         rows, size, kept = 0, 0, list[Chunk]()
-        for chunk in file.read(list(surveys)):
-            for survey, text in zip(surveys.values(), chunk.columns, strict=True):
+        unused = [] if options.keep_order else _unused(file, surveys, options.order_by)
+        for chunk in file.read([*surveys, *unused]):
+            for survey, text in zip(surveys.values(), chunk.columns, strict=False):
                 survey.add(text, chunk)
-                size += text.nbytes
+            size += sum(text.nbytes for text in chunk.columns)
             rows += len(chunk.positions)
             kept = [*kept, chunk] if size <= _KEPT_BYTES else []
         if not rows:
@@ -137,8 +170,8 @@ def read_table(path: Path, options: TableOptions) -> Table:
         id=None if roles.id is None else columns[roles.id],
         asides=tuple(columns[name] for name in roles.asides),
         notes=tuple(notes),
-        _read=lambda: kept or file.read(list(columns)),
-        _places={column.name: place for place, column in enumerate(columns.values())},
+        _read=lambda: kept or file.read([*columns, *unused]),
+        _places={name: place for place, name in enumerate([*roles.spelling.values(), *unused])},
     )
     if options.time in table.feature_names:
         return table.with_time(options.time, options.dates)
@@ -146,12 +179,12 @@ def read_table(path: Path, options: TableOptions) -> Table:
 
 
 def read_header(path: Path, options: TableOptions) -> list[str]:
-    with _blaming(path):
+    with blaming(path):
         return _open(path, options).header
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except DriftlineError as error:
@@ -193,6 +226,14 @@ def _open_text(path: Path, encoding: str, options: TableOptions) -> TableFile:
     if encoding == files.WINDOWS and not options.encoding:
         file.notes.append("the text is not UTF-8 and is read as Windows-1252; see --encoding")
     return file
+
+
+def _unused(file: TableFile, used: Container[str], time: str | None) -> list[str]:
+    """A time that is no feature still orders the rows."""
+    names = [name for name in file.header if name not in used and name not in file.nested]
+    names.sort(key=lambda name: (MOMENTS | PERIODS).isdisjoint(words(name)))
+    names.sort(key=lambda name: fold(name) != fold(time or ""))
+    return names[:_MOST_UNUSED]
 
 
 def _identifying(name: str) -> Column:
@@ -247,7 +288,7 @@ def _as_time(
 
 def _check_last_row(chunk: Chunk, surveys: list[Survey], rows: int) -> Iterator[str]:
     """Refuse the totals under a spreadsheet, which would pass for one huge observation."""
-    row = [tidy(text[-1].as_py()) for text in chunk.columns]
+    row = [tidy(text[-1].as_py()) for text in chunk.columns[: len(surveys)]]
     labelled = any(map(cells.TOTAL.fullmatch, row)) and sum(s.total_labels for s in surveys) == 1
     numbers = [pair for pair in zip(row, surveys, strict=True) if first_reading(pair[0])]
     # With a label to go by, a total may be rounded more coarsely.

@@ -34,7 +34,7 @@ _STYLE: Any = {
 def draw(evaluation: Evaluation, path: Path) -> None:
     panels = list(_panels(evaluation))
     second = next(n for n in ("coverage", "accuracy", "nll", "rmse") if n in evaluation.titles)
-    first = "value" if "value" in evaluation.titles else evaluation.loss
+    first = evaluation.loss if evaluation.scores.metrics["total"].get("value") is None else "value"
     with rc_context(_STYLE):
         figure = Figure(figsize=(13 if panels else 9, 8), layout="constrained")
         grid = figure.add_gridspec(len(panels) or 1, 2, width_ratios=[4, 3])

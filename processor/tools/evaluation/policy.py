@@ -18,7 +18,7 @@ _REACH = NormalDist().inv_cdf(0.95)
 
 
 class Policy(NamedTuple):
-    """Mean rewards: its own with a 90% interval, and that of the log. One row leaves NaN."""
+    """Mean rewards: its own with a 90% interval, and that of the log. NaN is unknown."""
 
     value: float
     lower: float
@@ -31,7 +31,8 @@ def policy_of(evaluation: "Evaluation") -> Policy | None:
         return None
     total: dict[str, Any] = evaluation.scores.metrics["total"]
     reach = math.nan if total["value_error"] is None else _REACH * total["value_error"]
-    return Policy(total["value"], total["value"] - reach, total["value"] + reach, total["reward"])
+    value = math.nan if total["value"] is None else total["value"]
+    return Policy(value, value - reach, value + reach, total["reward"])
 
 
 def actions_of(evaluation: "Evaluation") -> dict[str, dict[str, float]] | None:
@@ -61,8 +62,14 @@ def actions_table(evaluation: "Evaluation") -> Iterator[Table]:
         yield table
 
 
-def verdict(policy: Policy) -> str:
+def verdict(policy: Policy, confounder: str | None) -> str:
     value, lower, upper, logged = (f"{each:#.4g}" for each in policy)
+    if confounder:
+        return (
+            f"The log is no trial: its actions go by {confounder!r}. What other picks would have "
+            "earned cannot be told without the chance that each action had, so name that column "
+            f"with --propensity. In the log the mean reward is {logged}."
+        )
     interval = "" if math.isnan(policy.lower) else f" (90% interval: {lower} to {upper})"
     return (
         f"Had it been choosing, the mean reward would have been about {value}{interval}. "

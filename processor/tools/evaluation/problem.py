@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,13 @@ from processor.settings import StreamSettings
 from processor.tasks import TASKS
 from processor.tasks.choice import Choice
 from processor.tasks.classes import USUAL_PAIRS
-from processor.tools.evaluation import roles
+from processor.tools.evaluation import labelled, leaks, roles
+from processor.tools.evaluation.findings import Findings, Sampler, review
 from processor.tools.evaluation.roles import Roles
 from processor.tools.evaluation.written import keys_of
 from processor.tools.feeding import feed_for_stream, with_asides
 from producers.errors import DriftlineError
-from producers.tables import Column, Kind, Table, TableOptions, read_header, read_table
+from producers.tables import Column, Kind, Table, TableOptions, in_order, read_header, read_table
 from producers.tables.names import listing
 from producers.values import fold, spelling
 
@@ -48,6 +50,7 @@ class Problem:
     keys: dict[str, Any]  # of its `[streams.NAME]` table, without what is default
     classes: tuple[Any, ...]
     notes: tuple[str, ...]
+    findings: Findings
 
     @property
     def task(self) -> str:
@@ -82,7 +85,11 @@ def given_problem(path: Path, options: TableOptions, stream: StreamSettings) -> 
     table = table.with_key(stream.key_fields) if feed.key_parts else table
     keys = keys_of(stream)
     keys |= {"missing": list(dict.fromkeys(marks))} if marks else {}
-    return Problem(table, target, keys, classes, table.notes)
+    is_trial = stream.actions and stream.propensity_field not in [c.name for c in table.asides]
+    action = stream.action_field if is_trial else None
+    sample = partial(labelled.of_table, table)
+    findings = review(sample, target.name, table.feature_names, action)
+    return Problem(table, target, keys, classes, table.notes, findings)
 
 
 def plain_value(text: str) -> Any:
@@ -94,13 +101,22 @@ def plain_value(text: str) -> Any:
 
 
 def infer_problem(
-    path: Path, options: TableOptions, task: str | None = None, auto: AutoOptions | None = None
+    path: Path,
+    options: TableOptions,
+    task: str | None = None,
+    auto: AutoOptions | None = None,
+    sample: Sampler | None = None,
 ) -> Problem:
-    """Read the table. `task` and the options override what its columns suggest."""
+    """Read the table. `task` and the options override what its columns suggest.
+
+    A `sample` stands in for the table where its labels are not beside their own rows.
+    """
     if task == "choice" or options.action or options.propensity:
         task, options = task or "choice", _of_a_log(path, options, task)
     if auto:
         options = replace(options, categorical=(*options.categorical, *auto.series, *auto.text))
+    else:
+        options = options.with_time_only_for_order()
     table, key_fields = _with_key(path, options)
     target = table.target
     if target is None:
@@ -110,6 +126,9 @@ def infer_problem(
         raise DriftlineError(f"the target {target.name!r} holds {holds}; choose another --target")
     chosen = task or _likely_task(target)
     classes = _classes(target, chosen)
+    table = in_order(table, options, key_fields)
+    findings = _reviewed(table, target, options, sample or partial(labelled.of_table, table))
+    table = _without_copies(table, options, findings)
     table, inputs, notes = _for_auto(table, options, auto) if auto else _for_filter(table, options)
     if not table.features:
         raise DriftlineError("; ".join(["no column is left to learn from", *notes]))
@@ -138,7 +157,23 @@ def infer_problem(
         "missing": list(map(plain_value, options.missing)),
     }
     keys = {key: value for key, value in keys.items() if value}
-    return Problem(table, target, keys, classes, (*table.notes, *notes))
+    findings = findings.for_features(table.feature_names)
+    return Problem(table, target, keys, classes, (*table.notes, *notes), findings)
+
+
+def _reviewed(table: Table, target: Column, options: TableOptions, sample: Sampler) -> Findings:
+    columns = [name for name in table.feature_names if name != table.time]
+    return review(sample, target.name, columns, None if options.propensity else options.action)
+
+
+def _without_copies(table: Table, options: TableOptions, findings: Findings) -> Table:
+    """Any other leak is only named, since it may be an honest law, such as a tariff."""
+    copies = [leak.columns[0] for leak in findings.leaks if leak.cause == leaks.COPY]
+    copies = [name for name in copies if name not in options.wanted]
+    if not (others := tuple(column for column in table.features if column.name not in copies)):
+        return table
+    notes = [f"column {name!r} is left out: it always equals the target" for name in copies]
+    return replace(table, features=others, notes=(*table.notes, *notes))
 
 
 def _of_a_log(path: Path, options: TableOptions, task: str | None) -> TableOptions:
@@ -225,16 +260,13 @@ def _for_auto(table: Table, options: TableOptions, auto: AutoOptions) -> _Inputs
         table = table.with_time(found.time, options.dates)
     if not found.time and (auto.timezone or auto.holidays):
         raise DriftlineError("--timezone and --holidays need a time; name its column with --time")
-    epoch = roles.first_epoch(table, found.time) if found.time else None
-    if epoch is not None and epoch < roles.LEAST_SECONDS:
-        notes.append(f"column {found.time!r} is read as seconds since 1970, which it may not be")
     inputs = {
         "model": "auto",
         "categorical": [name for name in found.categorical if name not in found.series],
         "series": found.series,
         "text": found.text,
         "time": found.time,
-        "time_unit": "ms" if epoch and epoch >= roles.LEAST_MILLISECONDS else None,
+        "time_unit": found.time and roles.time_unit(table, found.time),
         "timezone": auto.timezone,
         "holidays": auto.holidays,
     }
@@ -269,7 +301,7 @@ def _flaw(column: Column, rows: int) -> str | None:
     if column.kind is Kind.EMPTY:
         return "it is empty"
     if column.kind is Kind.DATE:
-        return "it holds dates or times (rows are taken in the file's order)"
+        return "it holds dates or times"
     rarely_repeats = column.values is None or len(column.values) > max(2, (rows - column.gaps) / 2)
     if column.kind is Kind.TEXT and rarely_repeats:
         return "it has too many different values for categories (--categorical keeps it)"

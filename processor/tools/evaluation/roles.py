@@ -1,6 +1,6 @@
 """What each column of a table is to `model = "auto"`, told by its name and its first values.
 
-    time       the dates or epoch times that best follow the order of the rows
+    time       the column by which the table has been put in order
     text       cells of several words that seldom repeat
     category   other text, and whole numbers that name things and do not measure them
     series     the categories that, with the time, tell each row of a panel from the others
@@ -10,21 +10,21 @@ No rule compares a column with the target, so the labels do not leak into their 
 """
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from producers.tables import Column, Kind, Table, times
+from producers.tables import Column, Kind, Table
+from producers.tables.names import MOMENTS, PERIODS, words
+from producers.tables.time_columns import are_dates
+from producers.times import TimeError, form_of
 
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 500_000, 2000
-_DATES_TRIED = 200
 _MOST_SERIES_COLUMNS, _MOST_CANDIDATES = 3, 8
-# From 1973 to 2100. Milliseconds start where seconds would be in the year 5000.
-LEAST_SECONDS, _MOST_SECONDS, LEAST_MILLISECONDS = 1e8, 4.1e9, 1e11
 _SERIAL_DAYS = 25_569, 73_051  # 1970 and 2100, as spreadsheets count days
 
 # By the last word of a column's name.
@@ -35,11 +35,6 @@ _THINGS = {
     *("user", "customer", "client", "account", "merchant", "supplier", "vendor", "device"),
 }
 _CLASSES = {"class", "label", "type", "category", "cluster", "segment", "status", "group", "code"}
-_MOMENTS = {"time", "timestamp", "ts", "date", "datetime", "day", "epoch", "at"}
-_PERIODS = {
-    *("t", "time", "period", "step", "year", "quarter", "month", "week", "day"),
-    *("hour", "hr", "minute"),
-}
 # By any word of it.
 _AMOUNTS = {
     *("price", "cost", "amount", "revenue", "sales", "sold", "demand", "salary", "income"),
@@ -76,25 +71,18 @@ def recognise(table: Table, columns: Sequence[Column], given: Roles) -> Roles:
         roles.notes.append(f"column {column.name!r} is taken for {role}")
 
     values = {name: [v for v in cells if v is not None] for name, cells in sample.items()}
-    moments = {c.name: found for c in columns if (found := _moments(c, values.get(c.name, [])))}
-    candidates = [column for column in free if column.name in moments]
-    if candidates and not roles.time:
-        chosen = min(candidates, key=lambda column: _disorder(moments[column.name]))
-        roles.time = chosen.name
-        take(chosen, "the time")
-    if roles.time in moments and _disorder(moments[roles.time]) > 0.1:
-        roles.notes.append(
-            f"the rows are not in the order of {roles.time!r}. They are learned as they stand, "
-            "so a live stream may score otherwise"
-        )
+    for column in free:
+        if column.name == table.time and not roles.time:
+            roles.time = column.name
+            take(column, "the time")
     for column in free:
         name, filled = column.name, values.get(column.name, [])
         if column.kind is Kind.EMPTY:
             roles.left_out[name] = "it is empty"
         elif name == roles.time or not filled:
             continue
-        elif name in moments and column.kind is not Kind.NUMBER:
-            roles.left_out[name] = f"it holds dates, and the time is {roles.time!r} (see --time)"
+        elif column.kind is not Kind.NUMBER and are_dates(filled):
+            roles.left_out[name] = "it holds dates, and is not the rows' time (see --time)"
         elif column.kind is Kind.NUMBER and _are_serial_dates(name, filled):
             roles.notes.append(
                 f"column {name!r} is taken for a number; if it holds a spreadsheet's day numbers, "
@@ -120,10 +108,10 @@ def recognise(table: Table, columns: Sequence[Column], given: Roles) -> Roles:
 
 def holds_amounts(table: Table, target: Column, is_panel: bool) -> bool:
     """Whether a target of a few whole numbers counts something, and does not number classes."""
-    words = _words(target.name)
-    if _CLASSES.intersection(words[-1:]):
+    named = words(target.name)
+    if _CLASSES.intersection(named[-1:]):
         return False
-    if is_panel or _AMOUNTS.intersection(words):
+    if is_panel or _AMOUNTS.intersection(named):
         return True
     # Counts start at 0, rise to one peak at most, and thin out. Classes are numbered at will.
     counts = Counter(label for label in _sample(table, [target])[target.name] if label is not None)
@@ -135,17 +123,19 @@ def holds_amounts(table: Table, target: Column, is_panel: bool) -> bool:
     return bool(has_one_peak and roots[-1] < roots[peak] / 2)
 
 
-def first_epoch(table: Table, time: str) -> float | None:
-    """None where the time is written as dates."""
+def time_unit(table: Table, time: str) -> str | None:
+    """Of a column of epochs, unless that is seconds. The settings then hold a stream to it."""
     column = table.features[table.feature_names.index(time)]
-    cells = _sample(table, [column])[time] if column.kind is Kind.NUMBER else []
-    return next(filter(None, cells), None)
+    with suppress(TimeError):
+        form = form_of(_sample(table, [column])[time][:1000] if column.kind is Kind.NUMBER else ())
+        return form if form in ("ms", "us", "ns", "d") else None
+    return None
 
 
 def _may_have_a_role(column: Column, told: set[str | None]) -> bool:
     """Measurements have none, and a wide table is mostly those."""
     if column.kind is Kind.NUMBER and column.name not in told:
-        return column.whole or not _MOMENTS.isdisjoint(_words(column.name))
+        return column.whole or not MOMENTS.isdisjoint(words(column.name))
     return column.kind in (Kind.NUMBER, Kind.TEXT, Kind.DATE, Kind.TIME)
 
 
@@ -161,64 +151,27 @@ def _sample(table: Table, columns: Sequence[Column]) -> Sample:
     return sample
 
 
-def _words(name: str) -> list[str]:
-    """Of `storeID`, `Store ID` and `store_id_2` alike."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-
-
-def _moments(column: Column, values: list[Any]) -> list[Any] | None:
-    """Some of its values, in a form that sorts by time, if they are times."""
-    some = values[:: len(values) // _DATES_TRIED + 1]
-    if not some:
-        return None
-    if column.kind is Kind.NUMBER:
-        is_named = not _MOMENTS.isdisjoint(_words(column.name))
-        if not is_named and (some != sorted(some) or _names_things(column.name)):
-            return None
-        scale = 1000 if some[0] >= LEAST_MILLISECONDS else 1
-        # A running total may pass through the early epochs too.
-        first, last = (LEAST_SECONDS, _MOST_SECONDS) if is_named else (1e9, 2e9)
-        if first <= min(some) / scale and max(some) / scale <= last:
-            return some
-    elif column.kind is Kind.TEXT and not times.in_any_order(some[0]):
-        return None
-    readings = ([times.iso(str(cell), order) for cell in some] for order in times.ORDERS)
-    best = max(readings, key=lambda found: (sum(map(bool, found)), -_disorder(found)))
-    if column.kind in (Kind.DATE, Kind.TIME):
-        return list(filter(None, best)) or None
-    # dateutil finds a date in many a code, so other text must show its year throughout.
-    pairs = zip(best, map(str, some), strict=True)
-    return best if all(d and "1970" < d < "2100" and d[:4] in cell for d, cell in pairs) else None
-
-
 def _are_serial_dates(name: str, values: list[float]) -> bool:
     first, last = _SERIAL_DAYS
-    return not _MOMENTS.isdisjoint(_words(name)) and first <= min(values) <= max(values) <= last
-
-
-def _disorder(moments: list[Any]) -> float:
-    """The share of the second half that is earlier than the middle of the first."""
-    known = [moment for moment in moments if moment is not None]
-    early, late = sorted(known[: len(known) // 2]), known[len(known) // 2 :]
-    return sum(moment < early[len(early) // 2] for moment in late) / len(late) if early else 0.0
+    return not MOMENTS.isdisjoint(words(name)) and first <= min(values) <= max(values) <= last
 
 
 def _is_free_text(values: list[str]) -> bool:
     distinct = set(values)
-    words = sum(len(text.split()) for text in distinct) / len(distinct)
+    length = sum(len(text.split()) for text in distinct) / len(distinct)
     # Chinese and Japanese have no spaces between their words.
     is_unspaced = sum(len(text.encode()) > max(20, 2 * len(text)) for text in distinct)
     if len(distinct) > len(values) / 4:
-        return (words >= 2 or is_unspaced > len(distinct) / 2) and len(distinct) > 10
-    return words >= 4 and len(distinct) > 50
+        return (length >= 2 or is_unspaced > len(distinct) / 2) and len(distinct) > 10
+    return length >= 4 and len(distinct) > 50
 
 
 def _names_things(name: str) -> bool:
-    words = _words(name)
-    if words[-1:] in (["no"], ["nr"], ["nbr"], ["number"]):
-        return len(words) > 1
-    is_amount = not _AMOUNTS.isdisjoint(words) and words[-1] not in ("id", "code")
-    return not (is_amount or _THINGS.isdisjoint(words[-1:]))
+    named = words(name)
+    if named[-1:] in (["no"], ["nr"], ["nbr"], ["number"]):
+        return len(named) > 1
+    is_amount = not _AMOUNTS.isdisjoint(named) and named[-1] not in ("id", "code")
+    return not (is_amount or _THINGS.isdisjoint(named[-1:]))
 
 
 def _are_codes(name: str, values: list[int]) -> bool:
@@ -231,7 +184,7 @@ def _are_codes(name: str, values: list[int]) -> bool:
         return False
     if _names_things(name):
         return True
-    is_ordered = not (_AMOUNTS | _PERIODS).isdisjoint(_words(name))
+    is_ordered = not (_AMOUNTS | PERIODS).isdisjoint(words(name))
     if is_ordered or not 10 <= len(distinct) <= len(values) / 2:
         return False
     is_round = np.isin(distinct % 10, (0, 5)) | (distinct % 100 == 99)
@@ -247,8 +200,8 @@ def _are_codes(name: str, values: list[int]) -> bool:
 def _series(table: Table, columns: Sequence[Column], sample: Sample, roles: Roles) -> list[str]:
     """In a panel each series has one row at each of many of the times."""
     whole = [c.name for c in columns if c.whole and c.name not in (roles.time, *roles.left_out)]
-    periods = [name for name in whole if _PERIODS.intersection(_words(name)[-1:])]
-    others = [name for name in whole if name not in periods and _AMOUNTS.isdisjoint(_words(name))]
+    periods = [name for name in whole if PERIODS.intersection(words(name)[-1:])]
+    others = [name for name in whole if name not in periods and _AMOUNTS.isdisjoint(words(name))]
     names = [n for n in dict.fromkeys((*roles.categorical, *roles.text, *others)) if n in sample]
     time, key = [roles.time] if roles.time in sample else [], [table.key.name] if table.key else []
     # An hour beside a date, or a week beside a year, is a part of the time.

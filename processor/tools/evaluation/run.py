@@ -22,7 +22,7 @@ _FOR_TOPICS = {
     *("early_label_timeout", "clock"),
 }
 
-_Row = tuple[int, str | None, dict[str, Any]]  # its number, its key and its event
+_Row = tuple[int, str | None, dict[str, Any]]  # its number in the file, its key and its event
 
 
 class _Message(NamedTuple):
@@ -61,7 +61,8 @@ class Evaluator(Scorer):
         self._labels_due: deque[_Message | None] = deque()
         self._refused, self._first_refusal = 0, ""
         engine = Engine(self._topics)
-        super().__init__(engine, _STREAM, live, keys, problem.classes, rows, delay, warm_up)
+        setting = keys, problem.classes, rows, delay, warm_up
+        super().__init__(engine, _STREAM, live, *setting, problem.findings)
 
     def _points(self) -> int:
         key = self._problem.table.key
@@ -98,9 +99,10 @@ class Evaluator(Scorer):
             return itertools.pairwise(sorted(edge for edge in edges if done <= edge <= end))
 
         columns = [self._problem.target, *table.features, *table.asides, *filter(None, [table.key])]
-        for chunk in table.chunks(columns):
+        for numbers, chunk in table.numbered_chunks(columns):
             for first, stop in spans(done + len(chunk[0])):
-                self._feed([column[first - done : stop - done] for column in chunk], first)
+                span = slice(first - done, stop - done)
+                self._feed([column[span] for column in chunk], numbers[span])
                 advance(stop - first)
                 yield stop
             done += len(chunk[0])
@@ -111,7 +113,7 @@ class Evaluator(Scorer):
     def _settings(self, keys: dict[str, Any]) -> Settings:
         return parse_settings({"streams": {_STREAM: keys}}, str(self._problem.table.path))
 
-    def _feed(self, columns: list[list[Any]], first_row: int) -> None:
+    def _feed(self, columns: list[list[Any]], numbers: Sequence[int]) -> None:
         """The labels, each feature and any keys. A row with no key is skipped."""
         stream, table = self.live.settings, self._problem.table
         names = [stream.target, *stream.fields, *(column.name for column in table.asides)]
@@ -125,7 +127,7 @@ class Evaluator(Scorer):
         events = (
             dict(zip(by_name, row, strict=True)) for row in zip(*by_name.values(), strict=True)
         )
-        rows = zip(itertools.count(first_row), keys, events)
+        rows = zip(numbers, keys, events, strict=True)
         self._send(self._delayed(rows) if self.delay else self._undelayed(rows))
 
     def _learn_at_once(self, columns: dict[str, list[Any]]) -> bool:

@@ -7,7 +7,7 @@ or from a topic.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from processor.learning.blueprint import Blueprint
 from processor.learning.calibration import means
 from processor.learning.model import Model
 from processor.messages.schemas import Thresholds
+from processor.tools.evaluation.findings import Findings
 from producers.errors import DriftlineError
 
 NEVER = 2**40  # as `report_every`, since no reports are needed
@@ -67,6 +68,7 @@ class Evaluation:
     models: list[Model]
     history: list[PooledScores]
     first_rows: FirstRows | None
+    findings: Findings
 
     @property
     def target(self) -> str:
@@ -122,6 +124,7 @@ class Scorer(ABC):
     length: int
     delay: int
     warm_up: int
+    findings: Findings
 
     most_first_rows = 100
 
@@ -153,8 +156,10 @@ class Scorer(ABC):
         if not (history[-1].rows and is_warm):
             what = "no row after the warm-up" if self.warm_up else "no row"
             raise DriftlineError(self._failure(f"{what} could be learned"))
+        if self.findings.confounder:
+            history = list(map(_without_value, history))
         setting = self.keys, self.classes, self.delay, self.warm_up
-        return Evaluation(self._source(), *setting, models, history, start)
+        return Evaluation(self._source(), *setting, models, history, start, self.findings)
 
     def evenly_spaced(self) -> set[int]:
         """Checkpoints for a plot."""
@@ -183,6 +188,16 @@ class Scorer(ABC):
         for model in list(self.engine.models(self.stream)):
             self._unscored[model.key] = model.summary()["rows_seen"]
             self.engine.put(self.stream, model.without_scores())
+
+
+def _without_value(scores: PooledScores) -> PooledScores:
+    """What other picks would have earned rests on propensities."""
+    unknown: Averages = {"value": None, "value_error": None}
+    metrics, baseline = (
+        {span: averages | unknown for span, averages in part.items()}
+        for part in (scores.metrics, scores.baseline)
+    )
+    return replace(scores, metrics=metrics, baseline=baseline)
 
 
 def pool(models: Iterable[Model], unscored: Mapping[str | None, int]) -> PooledScores:

@@ -31,6 +31,16 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "baseline": scores.baseline["total"],
         "baseline_name": scores.baseline_name,
         "policy": (own := policy.policy_of(evaluation)) and own._asdict(),
+        "confounder": evaluation.findings.confounder,
+        "leaks": [
+            {
+                "columns": leak.columns,
+                "cause": leak.cause,
+                "left_out": leak.is_left_out,
+                "remedy": leak.remedy,
+            }
+            for leak in evaluation.findings.leaks
+        ],
         "actions": policy.actions_of(evaluation),
         "thresholds": evaluation.thresholds,
         "quantiles": evaluation.quantiles,
@@ -63,7 +73,11 @@ def as_text(evaluation: Evaluation) -> Group:
         setting.add_row(Text(label, style="dim"), Text(text))
     tables = _quantiles_table, _thresholds_table, policy.actions_table, _effects_table
     others = [each for make in tables for each in make(evaluation)]
-    return Group(setting, table, *others, Text(_verdict(evaluation)))
+    leaks = (
+        Text(f"Likely leak: {listing(leak.columns)} {leak.cause}. {leak.remedy}\n", style="bold")
+        for leak in evaluation.findings.leaks
+    )
+    return Group(setting, table, *others, *leaks, Text(_verdict(evaluation)))
 
 
 def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -141,7 +155,7 @@ def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
 
 def _verdict(evaluation: Evaluation) -> str:
     if own := policy.policy_of(evaluation):
-        return policy.verdict(own)
+        return policy.verdict(own, evaluation.findings.confounder)
     scores, loss = evaluation.scores, evaluation.loss
     total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
     if total is None or recent is None:

@@ -5,12 +5,14 @@ that would have read them.
 """
 
 import difflib
+import itertools
 import math
 import re
 import shlex
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
@@ -18,6 +20,7 @@ from processor.features.times import Moments
 from processor.messages import paths
 from processor.refusals import RefusalError, quoted
 from processor.settings import Settings, StreamSettings
+from processor.tools.evaluation.findings import Findings, review
 from processor.tools.evaluation.problem import AutoOptions, Problem, infer_problem, plain_value
 from processor.tools.evaluation.topic import EMPTY, Topics, with_stream
 from processor.tools.evaluation.topic_sample import KAFKA_KEY, Sample
@@ -29,6 +32,7 @@ from producers.values import fold
 
 _DAY = 86_400
 _ENOUGH_LABELS = 10  # for a pattern among them not to be chance
+_POLLS_REVIEWED = 100
 _NO_FIELD = "…"  # since settings need a feature, and none may be known yet
 # `format`, `format = "avro"`, streams.NAME.format: and streams.NAME: format = "avro"
 _KEY = re.compile(
@@ -73,9 +77,18 @@ def as_options(advice: str) -> str:
     return advice.replace("`url` under [schema_registry]", "--schema-registry URL")
 
 
+def given_findings(topics: Topics, stream: StreamSettings) -> Findings:
+    """From the topic's start, for a stream whose settings are given."""
+    sample = Sample(stream, topics.schemas)
+    sample.read(itertools.islice(topics.read(), _POLLS_REVIEWED))
+    is_trial = stream.actions and stream.propensity_field not in sample.fields
+    own = partial(sample.labelled, stream.default_label)
+    return review(own, stream.target, stream.fields, stream.action_field if is_trial else None)
+
+
 @final
 class TopicProblem:
-    """`notes` gathers what was inferred."""
+    """`notes` gathers what was inferred, and `findings` what speaks against the scores."""
 
     def __init__(
         self, cluster: Settings, topic: str, reading: Reading, options: TableOptions
@@ -91,6 +104,7 @@ class TopicProblem:
         self.name, self._topic, self._reading = stream_name(topic), topic, reading
         self._options, self._cluster = options, cluster
         self.notes: list[str] = []
+        self.findings = Findings()
 
     def infer(self, topics: Topics, task: str | None, auto: AutoOptions | None) -> dict[str, Any]:
         """The keys of its `[streams.NAME]` table, after one reading."""
@@ -101,6 +115,7 @@ class TopicProblem:
         late = self._late_label_keys()
         problem = self._as_table(self._table_options(bool(late)), task, auto)
         self.notes += problem.notes
+        self.findings = problem.findings
         keys: dict[str, Any] = {"topic": self._topic} | self._reading.given() | problem.keys | late
         if self._reading.keyed:
             del keys["key_field"]
@@ -219,33 +234,32 @@ class TopicProblem:
             excluded += [field for field in inside if field in sample.fields] if inside else [name]
         if has_late_labels and self._stream.id_field in sample.fields:
             excluded.append(self._stream.id_field)
-        # `produce file` itself sends the label under a second name.
-        for field in sorted((sample.echoes or set()) - {*options.wanted, *excluded, KAFKA_KEY}):
-            if not options.features and len(sample.labels) >= _ENOUGH_LABELS:
-                self.notes.append(f"field {field!r} is left out: it always equals the target")
-                excluded.append(field)
         for field, cause in sample.left_out.items() if not options.features else ():
             if not any(_is_within(field, name) for name in options.exclude):
                 self.notes.append(f"field {field!r} is left out: {cause}")
         key = KAFKA_KEY if self._reading.keyed else options.key
-        return replace(options, exclude=tuple(excluded), key=key, id_field=self._stream.id_field)
+        own = replace(options, exclude=tuple(excluded), key=key, id_field=self._stream.id_field)
+        if sample.width and not options.features:  # Its columns are asked for by their places.
+            own = replace(own, features=tuple(f"x{n}" for n in range(sample.width)))
+        return replace(own, keep_order=True)
 
     def _as_table(
         self, options: TableOptions, task: str | None, auto: AutoOptions | None
     ) -> Problem:
         sample, default = self._sample, self._reading.given().get("default_label")
         labels = [*sample.labels, *(sample.classes.keys() - set(sample.labels))]
+        own = partial(sample.labelled, default)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "sample.jsonl")
             sample.write(path, labels if default is None else [*labels, default])
             try:
-                problem = infer_problem(path, options, task, auto)
+                problem = infer_problem(path, options, task, auto, own)
                 # A table's reader knows more spellings of dates than a stream does.
                 while not options.time and (time := self._unreadable_time(problem)):
                     self.notes.append(f"field {time!r} is left out: its times are not ISO 8601")
                     features = tuple(name for name in options.features if name != time)
                     options = replace(options, exclude=(*options.exclude, time), features=features)
-                    problem = infer_problem(path, options, task, auto)
+                    problem = infer_problem(path, options, task, auto, own)
             except DriftlineError as error:
                 raise self._error(_of_events(str(error).removeprefix(f"{path}: "))) from None
         return replace(problem, notes=tuple(map(_of_events, problem.notes)))
@@ -284,6 +298,6 @@ def _refusals(moments: Moments, values: list[Any]) -> Iterator[bool]:
 
 def _of_events(text: str) -> str:
     """What is said of a table's lines and columns, but not within the quotes of the user's text."""
-    words = {"column": "field", "on line": "in event", "the file's order": "the topic's order"}
+    words = {"column": "field", "on line": "in event"}
     pattern = "|".join([r"(?<!\w)'[^']*'", *words])
     return re.sub(pattern, lambda m: words.get(m[0], m[0]), text.removesuffix(f". {NAME_THEM}"))

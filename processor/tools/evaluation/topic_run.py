@@ -10,6 +10,7 @@ from processor.engine import Engine, Record
 from processor.learning.blueprint import Blueprint
 from processor.logs import printable
 from processor.settings import Settings
+from processor.tools.evaluation.findings import Findings
 from processor.tools.evaluation.scoring import NEVER, Advance, Scorer, Source
 from processor.tools.evaluation.topic import EMPTY, Topics
 from producers.errors import DriftlineError
@@ -27,6 +28,7 @@ class TopicEvaluator(Scorer):
         topics: Topics,
         settings: Settings,
         keys: dict[str, Any],
+        findings: Findings,
         warm_up: int = 0,
         reword: Callable[[str], str] = str,
     ) -> None:
@@ -46,7 +48,7 @@ class TopicEvaluator(Scorer):
             engine.open(name, partition)
         live = Blueprint(stream)
         classes = stream.classes or tuple(live.parts.task.classes)
-        super().__init__(engine, name, live, keys, classes, topics.length, 0, warm_up)
+        super().__init__(engine, name, live, keys, classes, topics.length, 0, warm_up, findings)
 
     def _steps(self, lag: int, stops: set[int], advance: Advance) -> Iterator[int]:
         edges, done = sorted({*stops, self.length}), 0

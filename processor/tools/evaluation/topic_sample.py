@@ -1,12 +1,12 @@
 """A topic's first events as a table, from which their fields' parts can be told as a file's are.
 
 Nested fields become columns named by their paths. No rule of that telling compares a column with
-the target, so labels need not meet their events here: they are only collected, and dealt out. They
-come from the whole topic, since a rare class may be late.
+the target, so the table's labels are only dealt out. They come from the whole topic, since a rare
+class may be late. The checks for leaks get each event with its own label, from `labelled`.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, final
 
@@ -18,6 +18,7 @@ from processor.messages.decoder import SKIPPED, Decoder
 from processor.messages.fields import ABSENT
 from processor.refusals import Reason, RefusalError
 from processor.settings import StreamSettings
+from processor.tools.evaluation.labelled import Labelled, of_events
 from producers.records import Record
 from producers.tables.cells import GAPS
 from producers.values import fold, spelling
@@ -45,7 +46,6 @@ class Sample:
         self.is_labelled: list[bool] = []  # by row
         self.fields: dict[str, None] = {}
         self.left_out: dict[str, str] = {}  # with the cause
-        self.echoes: set[str] | None = None  # the fields that always repeat the label
         self.width = 0  # of `X`, if events come in batches
         self.labels: list[Any] = []
         self.classes: dict[Any, None] = {}  # the different labels, while they are few
@@ -54,8 +54,9 @@ class Sample:
         self.late_labels = self.early_labels = self.bare_labels = self.copies = 0
         self.longest_wait = 0  # in milliseconds
         self.has_interleaved = False  # whether an event has come after a label
-        self._asked: dict[str, int] = {}  # when, by id
-        self._told: dict[str, int] = {}  # the same of labels that came without their event
+        self._own_labels: dict[int, Any] = {}  # by row
+        self._asked: dict[str, tuple[int, int]] = {}  # when, and in which row, by id
+        self._told: dict[str, tuple[int, Any]] = {}  # when, and what, of labels with no event
         self._learned = set[str]()
         self._bytes = 0
 
@@ -84,6 +85,12 @@ class Sample:
             for row in rows:
                 plain = {n: v for n, v in row.items() if leaning[n] <= 0 or not isinstance(v, str)}
                 file.write(orjson.dumps(plain, option=orjson.OPT_APPEND_NEWLINE))
+
+    def labelled(self, default: Any, label: str, names: Sequence[str]) -> Labelled:
+        """`default` is the target of an event whose label never came."""
+        target = self._stream.target
+        events = [c | {target: self._own_labels.get(n, default)} for n, c in enumerate(self.rows)]
+        return of_events(events, label, names)
 
     @property
     def joined(self) -> int:
@@ -131,31 +138,32 @@ class Sample:
 
     def _take(self, cells: Cells | None, row_id: str | None, label: Any, record: Record) -> None:
         """An event, a label, or both. Once the sample is full, all that is left is labels."""
-        is_late, now = False, record.timestamp
+        is_late, now, row = False, record.timestamp, len(self.rows)
         if label is None:
             self.has_interleaved |= bool(self.labels) and record.topic == self._stream.topic
             if cells and row_id in self._told:
                 self.early_labels += 1
-                self.longest_wait = max(self.longest_wait, now - self._told.pop(row_id))
+                then, self._own_labels[row] = self._told.pop(row_id)
+                self.longest_wait = max(self.longest_wait, now - then)
             elif cells and row_id is not None:
-                self._asked.setdefault(row_id, now)
+                self._asked.setdefault(row_id, (now, row))
         elif not isinstance(label, list | dict):
             if len(self.labels) < self.most_rows:
                 self.labels.append(label)
             if len(self.classes) <= self.most_classes:
                 self.classes[label] = None
             self.bare_labels += cells is None and not self._is_full
-            if cells:
-                echoes = cells if self.echoes is None else self.echoes
-                self.echoes = {name for name in echoes if cells.get(name) == label}
             if is_late := row_id in self._asked:
                 self.late_labels += 1
-                self.longest_wait = max(self.longest_wait, now - self._asked.pop(row_id))
+                then, row = self._asked.pop(row_id)
+                self.longest_wait = max(self.longest_wait, now - then)
             elif row_id is not None and cells:
                 self.copies += row_id in self._learned
                 self._learned.add(row_id)
             elif row_id is not None and not self._is_full and len(self._told) < self.most_rows:
-                self._told[row_id] = now
+                self._told[row_id] = now, label
+            if is_late or cells:
+                self._own_labels[row] = label
         if cells and not is_late:
             self.rows.append(cells)
             self.is_labelled.append(label is not None)

@@ -1,6 +1,8 @@
 import json
 from datetime import date, timedelta
 
+import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 from river import datasets
@@ -166,6 +168,56 @@ def test_under_auto_a_produced_file_gives_a_live_stream_the_same_scores(tmp_path
         run(app, ["replay", "sales.toml", "sales"], input=sent).stdout.splitlines()[-1]
     )
     assert report["metrics"]["total"] == pytest.approx(result["metrics"], rel=1e-9)
+
+
+@pytest.mark.parametrize("options", [(), ("--key", "shop", "--delay", 3)], ids=str)
+def test_a_table_in_another_order_scores_and_is_sent_as_in_that_of_its_time(shops, options):
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 200))
+    days = pd.date_range("2024-01-01", periods=100).repeat(2)
+    columns = {"day": days, "shop": ["north", "south"] * 100, "a": a, "b": b}
+    frame = pd.DataFrame(columns | {"y": a + np.arange(200) / 10 + noise})
+    frame.to_csv("timed.csv", index=False)
+    by_shop = frame.sort_values("shop", kind="stable")
+    by_shop.to_csv("sorted.csv", index=False)
+
+    told = ("--target", "y", "--features", "a,b", "--json", *options)
+    right = evaluate("timed.csv", *told, "--predictions", "right", "--write-config", "a.toml")
+    done = evaluate("sorted.csv", *told, "--predictions", "served")
+    assert done.stdout == right.stdout != evaluate("sorted.csv", *told, "--keep-order").stdout
+    assert "order of 'day'" in done.stderr
+    assert "order of" not in right.stderr
+    served, expected = (pd.read_json(name, lines=True) for name in ("served", "right"))
+    assert served.assign(row=by_shop.index[served["row"]]).equals(expected)
+    for time in ((), ("--time", "day")):
+        given = ("--config", "a.toml", *time)
+        assert evaluate("sorted.csv", *given, "--json", *options[2:]).stdout == right.stdout
+        for settings in (given, time):
+            timed, by_name = (
+                CliRunner().invoke(app, ["produce", "file", name, "--stdout", *settings]).stdout
+                for name in ("timed.csv", "sorted.csv")
+            )
+            assert (by_name, len(timed.splitlines())) == (timed, 200)
+
+
+def test_a_table_that_is_sorted_by_its_class_gives_honest_scores_and_a_sound_model(tmp_path):
+    frame = pd.read_csv(PHISHING.path).sort_values("is_phishing")
+    frame.to_csv(path := tmp_path / "sorted.csv", index=False)
+    done = evaluate(path, "--target", "is_phishing", "--json", "--export", tmp_path / "model")
+    assert "sorted by 'is_phishing'" in done.stderr
+    assert json.loads(done.stdout)["metrics"]["accuracy"] == pytest.approx(0.9, abs=0.02)
+    labels = frame.pop("is_phishing")
+    guesses = load_model(tmp_path / "model").predict(frame.to_dict("records"))
+    assert np.mean(labels == [row["label"] for row in guesses]) > 0.89
+
+
+def test_a_leak_is_named_for_people_and_for_programs(shops):
+    rows = (f"{n % 7}.5,{n * 37 % 60 * 2.5},{n * 37 % 60}\n" for n in range(60))
+    (shops / "a.csv").write_text("a,revenue,sold\n" + "".join(rows))
+    printed = evaluate("a.csv", "--target", "sold", "--write-config", "a.toml").stdout
+    assert "Likely leak: 'revenue'" in printed
+    (leak,) = json.loads(evaluate("a.csv", "--config", "a.toml", "--json").stdout)["leaks"]
+    assert (leak["columns"], leak["left_out"]) == (["revenue"], False)
+    assert "--exclude" in leak["remedy"]
 
 
 def test_a_warm_up_leaves_out_the_first_rows_of_every_binary_score(tmp_path):

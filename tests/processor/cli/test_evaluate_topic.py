@@ -158,6 +158,18 @@ def test_a_copy_of_the_label_an_odd_date_and_a_reused_id_are_no_traps(app):
     assert "field 'day' is left out: its times are not ISO 8601" in problem.notes
 
 
+def test_a_leak_is_found_though_the_labels_come_later(app):
+    events, labels = zip(*orders(60), strict=True)
+    events = [
+        e | {"cart": {"total": round(1.19 * y, 2)}} for e, y in zip(events, labels, strict=True)
+    ]
+    fill(app, [*events, *({"id": n, "y": labels[n]} for n in reversed(range(60)))])
+    (leak,) = evaluate(app, "--target", "y")[0]["leaks"]
+    assert leak["columns"] == ["cart.total"]
+    app.config.with_name("written.toml").rename(app.config)
+    assert evaluate(app, "--config", app.config)[0]["leaks"] == [leak]
+
+
 def test_where_only_one_class_is_reported_the_other_is_the_default_label(app):
     events = [event for event, _ in orders(30)]
     fill(app, [*events, *({"id": n, "y": "fraud"} for n in range(5))])

@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -7,6 +7,7 @@ import pytest
 from processor.tools.evaluation.problem import AutoOptions, infer_problem
 from producers import DriftlineError
 from producers.tables import TableOptions
+from producers.times import read_time
 
 ROWS = 3000
 UNTOLD = AutoOptions()
@@ -74,12 +75,21 @@ def test_a_column_is_taken_for_what_it_is(inferred, name, values, role):
         assert any(f"column {name!r} is " in note for note in problem.notes)
 
 
+@pytest.mark.parametrize(("unit", "per_day"), [("d", 1), ("us", 86_400e6), (None, 86_400e9)])
+def test_a_time_in_any_unit_is_found_and_written_down(inferred, unit, per_day):
+    days = 10_000 + np.arange(ROWS)[::-1] // 30
+    problem = inferred({"date": days * int(per_day)})
+    assert (problem.keys["time"], problem.keys.get("time_unit")) == ("date", unit)
+    ((first, *_),) = next(problem.table.chunks(problem.table.features[:1]))
+    assert read_time(first, unit).date() == date(1997, 5, 19)
+
+
 def test_the_time_is_the_date_that_follows_the_rows(inferred):
     shuffled = np.random.default_rng(0).permutation(HOURS)
     problem = inferred({"born": shuffled, "seen": HOURS})
     assert (role_of(problem, "born"), role_of(problem, "seen")) == (None, "time")
     told = inferred({"born": shuffled, "seen": HOURS}, time="born")
-    assert any("not in the order of 'born'" in note for note in told.notes)
+    assert any("taken in the order of 'born'" in note for note in told.notes)
 
 
 def panel(**axes):
