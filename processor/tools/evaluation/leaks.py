@@ -40,28 +40,33 @@ class Leak(NamedTuple):
         )
 
 
-def _copies(sample: Labelled) -> list[str]:
-    """The columns that are the label under another name, as `y` is after `produce file`."""
-    if len(sample.labels) < _FEWEST_OF_A_KIND:
-        return []
-    is_varied = _minority(numbered(sample.labels)) >= _FEWEST_OF_A_KIND
-    same = [name for name, values in sample.columns.items() if values == sample.labels]
-    return [name for name in same if is_varied or name == "y"]
-
-
 def find_leaks(sample: Labelled) -> list[Leak]:
-    leaks = [Leak((name,), COPY) for name in _copies(sample)]
+    leaks = [Leak((name,), COPY) for name in sample.columns if _is_a_copy(sample, name)]
+
+    def others() -> Labelled:
+        return sample.without(name for leak in leaks for name in leak.columns)
+
     if len(sample.labels) < _FEWEST_ROWS or len(set(sample.labels)) < 2:
         return leaks
-    classes, amounts = numbered(sample.labels), sample.amounts
-    for name, values in sample.columns.items():
-        if values != sample.labels and (cause := next(_causes(sample, name, classes), None)):
+    classes = numbered(sample.labels)
+    for name in others().columns:
+        if cause := next(_causes(sample, name, classes), None):
             leaks.append(Leak((name,), cause))
-    if amounts is not None:
-        # Each is looked for among the columns that are left, since it would hide the next.
-        while found := formulas.find(sample.without(c for leak in leaks for c in leak.columns)):
-            leaks.append(Leak(*found))
+    # Each is looked for among the columns that are left, since it would hide the next.
+    while sample.amounts is not None and (found := formulas.find(others())):
+        leaks.append(Leak(*found))
     return leaks
+
+
+def _is_a_copy(sample: Labelled, name: str) -> bool:
+    """Wherever it is filled. `produce file` itself sends each label under `y` too."""
+    pairs = zip(sample.columns[name], sample.labels, strict=True)
+    if any(value is not None and value != label for value, label in pairs):
+        return False
+    filled = [value for value in sample.columns[name] if value is not None]
+    if len(filled) < _FEWEST_OF_A_KIND:
+        return False
+    return name == "y" or _minority(numbered(filled)) >= _FEWEST_OF_A_KIND
 
 
 def _causes(sample: Labelled, name: str, classes: np.ndarray) -> Iterator[str]:

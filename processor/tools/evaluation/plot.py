@@ -49,7 +49,7 @@ def draw(evaluation: Evaluation, path: Path) -> None:
         for row, panel in enumerate(panels):
             panel(figure.add_subfigure(grid[row, 1]).add_subplot())
         axes["total"].legend()
-        axes["second"].set_xlabel("rows scored")
+        axes["second"].set_xlabel("rows learned")
         figure.suptitle(printable(f"{evaluation.source.name}: predicting {evaluation.target}"))
         figure.savefig(path, dpi=120)
 

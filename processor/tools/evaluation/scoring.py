@@ -4,6 +4,7 @@ A `Scorer` stops the engine at checkpoints and after a warm-up. Its subclasses f
 or from a topic.
 """
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -30,7 +31,8 @@ Advance = Callable[[int], None]
 class PooledScores:
     """Of all a stream's models. As in a report, each part holds `recent` and `total`."""
 
-    rows: int
+    rows: int  # learned, after any warm-up
+    weight: float  # of those that were scored, which the first guesses at a label's size are not
     metrics: dict[str, Averages]
     baseline: dict[str, Averages]
     baseline_name: str
@@ -79,6 +81,13 @@ class Evaluation:
         return self.history[-1]
 
     @property
+    def rows_unscored(self) -> int | None:
+        """Those that were predicted before the label's size was known. Weights hide their count."""
+        if self.models[0].settings.weight_field:
+            return None
+        return self.scores.rows - round(self.scores.weight)
+
+    @property
     def loss(self) -> str:
         """The name of the metric by which model and baseline are compared."""
         return self.models[0].blueprint.program.scoreboard.loss
@@ -101,6 +110,7 @@ class Evaluation:
             return None
         states: list[Any] = [program.tree(model.state).quantiles for model in self.models]
         sums = {n: np.sum([s.sums[n] for s in states], axis=0) for n in program.calibration.names}
+        sums = {name: each for name, each in sums.items() if each[-1, -1] > 0}
         return {n: {score: float(w[-1]) for score, w in means(s).items()} for n, s in sums.items()}
 
     @property
@@ -200,21 +210,37 @@ def _without_value(scores: PooledScores) -> PooledScores:
     return replace(scores, metrics=metrics, baseline=baseline)
 
 
+class _Weights(NamedTuple):
+    """Of a model's rows. A choice counts a reward also where its forecast was only a guess."""
+
+    counted: float
+    scored: float
+
+    @classmethod
+    def of(cls, tally: Any) -> "_Weights":
+        counted, guessed = float(tally.weights[-1]), getattr(tally, "unscored", None)
+        return cls(counted, counted - (0 if guessed is None else float(guessed[-1])))
+
+
 def pool(models: Iterable[Model], unscored: Mapping[str | None, int]) -> PooledScores:
-    """Every row counts equally, whichever model it went to."""
+    """Every scored row counts by its weight, whichever model it went to."""
     models = list(models)
     summaries = [model.summary() for model in models]
-    rows = [summary["rows_seen"] - unscored.get(summary["key"], 0) for summary in summaries]
-    names = {summary["baseline"]["name"] for summary in summaries}
+    rows = sum(summary["rows_seen"] - unscored.get(summary["key"], 0) for summary in summaries)
+    tallies: list[Any] = [model.blueprint.program.tree(model.state).tally for model in models]
+    weights = [_Weights.of(tally) for tally in tallies]
+    scoring = list(itertools.compress(summaries, (each.scored for each in weights)))
+    names = {summary["baseline"]["name"] for summary in scoring or summaries}
 
     def spans(part: str) -> dict[str, Averages]:
         return {
-            span: _pool_metrics([summary[part][span] for summary in summaries], rows)
+            span: _pool_metrics([summary[part][span] for summary in summaries], weights)
             for span in ("recent", "total")
         }
 
     name = names.pop() if len(names) == 1 else "best per key"
-    scores = PooledScores(sum(rows), spans("metrics"), spans("baseline"), name)
+    weight = sum(each.scored for each in weights)
+    scores = PooledScores(rows, weight, spans("metrics"), spans("baseline"), name)
     if len(models) > 1:
         _pool_ranks(models, scores)
     return scores
@@ -230,14 +256,15 @@ def _pool_ranks(models: Sequence[Model], scores: PooledScores) -> None:
             scores.baseline[span][name] = None
 
 
-def _pool_metrics(parts: Sequence[dict[str, Any]], rows: Sequence[int]) -> Averages:
+def _pool_metrics(parts: Sequence[dict[str, Any]], weights: Sequence[_Weights]) -> Averages:
     if len(parts) == 1:
         return parts[0]
     names = parts[0] if parts else ()
-    return {name: _mean(name, [part[name] for part in parts], rows) for name in names}
+    return {name: _mean(name, [part[name] for part in parts], weights) for name in names}
 
 
-def _mean(name: str, values: Sequence[float | None], rows: Sequence[int]) -> float | None:
+def _mean(name: str, values: Sequence[float | None], weights: Sequence[_Weights]) -> float | None:
+    rows = [each.counted if name == "reward" else each.scored for each in weights]
     known = [(value, count) for value, count in zip(values, rows, strict=True) if value is not None]
     if not (total := sum(count for _, count in known)):
         return None

@@ -44,6 +44,7 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "actions": policy.actions_of(evaluation),
         "thresholds": evaluation.thresholds,
         "quantiles": evaluation.quantiles,
+        "rows_unscored": evaluation.rows_unscored,
         "rows_without_target": source.rows_without_target,
         "rows_skipped": source.rows - scores.rows,
         "task": evaluation.keys["task"],
@@ -151,12 +152,16 @@ def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
     if source.has_late_labels:
         order = "each predicted when its event came, and learned when its label did"
     yield "rows", f"{evaluation.scores.rows:,}{after}, {order}"
+    if unscored := evaluation.rows_unscored:
+        yield "not scored", f"{unscored:,} of those, predicted before the target's size was known"
 
 
 def _verdict(evaluation: Evaluation) -> str:
+    scores, loss = evaluation.scores, evaluation.loss
+    if not scores.weight:
+        return "Nothing was scored: every row was predicted before the target's size was known."
     if own := policy.policy_of(evaluation):
         return policy.verdict(own, evaluation.findings.confounder)
-    scores, loss = evaluation.scores, evaluation.loss
     total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
     if total is None or recent is None:
         return "The baseline leaves no error to compare with."
@@ -178,11 +183,11 @@ def _verdict(evaluation: Evaluation) -> str:
 
 def _dominates(first: PooledScores, whole: PooledScores, loss: str) -> bool:
     """Whether few rows have over half of the loss, or of the squared error."""
-    if not 0 < first.rows <= whole.rows / 4:
+    if not 0 < first.weight <= whole.weight / 4:
         return False
     theirs, everyones = first.metrics["total"], whole.metrics["total"]
     return any(
-        ((theirs.get(name) or 0) / overall) ** power * first.rows > whole.rows / 2
+        ((theirs.get(name) or 0) / overall) ** power * first.weight > whole.weight / 2
         for name, power in ((loss, 1), ("rmse", 2))
         if (overall := everyones.get(name))
     )

@@ -60,6 +60,16 @@ def test_a_log_gives_what_its_own_picks_would_have_earned(log, tmp_path, delay):
         assert result["actions"][action]["reward"] == pytest.approx(rows.y.mean())
 
 
+def test_a_log_that_is_no_trial_gives_no_estimate_without_its_propensities(log, tmp_path):
+    pd.read_csv(log).drop(columns="propensity").to_csv(log, index=False)
+    options = "evaluate", log, "--config", settings_file(tmp_path, OFFERS)
+    result = json.loads(run(*options, "--json", "--plot", tmp_path / "a.png").stdout)
+    assert result["confounder"] == "region"
+    assert [result["policy"][name] for name in ("value", "lower", "upper")] == [None] * 3
+    assert result["metrics"]["value"] is None
+    assert "--propensity" in run(*options).stdout
+
+
 def test_the_columns_of_a_log_are_no_features(log):
     keys = infer_problem(log, TableOptions(target="y"), "choice").keys
     assert (keys["actions"], keys["features"]) == (["left", "right"], ["price", "region"])

@@ -146,6 +146,7 @@ def test_keyed_scores_weigh_every_row_equally(problem_of, sales):
     errors = np.array([batch["mae"] for batch in batches if batch["mae"] is not None])
     total = evaluation.scores.metrics["total"]
     assert {model.key for model in evaluation.models} == {"north", "south"}
+    assert as_json(evaluation)["rows_unscored"] == len(batches) - len(errors) > 0
     assert total["mae"] == pytest.approx(errors.mean())
     assert total["rmse"] == pytest.approx(np.sqrt((errors**2).mean()))
 
