@@ -53,6 +53,7 @@ class Shard:
         self.clocks = self.progress.clocks
         self._label_topic = blueprint.settings.label_topic
         self._longest_jump = 1000 * blueprint.settings.longest_jump
+        self._timeout = 1000 * blueprint.settings.longest_timeout
         self._is_journaled = blueprint.is_journaled
         self._chunker = entries.Chunker()
         self._faults: dict[bytes, str] = {}
@@ -79,18 +80,17 @@ class Shard:
         progress.has_moved |= not ids.items() <= progress.topic_ids.items()
         progress.topic_ids |= ids
 
-    def tick(self, source: int, time: int | None, offset: int) -> Clock:
-        """Tell the clock of a source what time a record has, if any."""
+    def tick(self, source: int, time: int | None, offset: int) -> int:
+        """Tell a source's clock a record's time, if any. Says how many times that showed wrong."""
         if (clock := self.clocks.get(source)) is None:
             clock = self.clocks[source] = Clock(max(time or 0, 0))
-        if time is not None:
-            clock.tick(time, offset, self._longest_jump)
+        wrong = 0 if time is None else clock.tick(time, offset, self._longest_jump, self._timeout)
         progress = self.progress
         progress.has_moved = True
         if progress.first_record is None:
             progress.first_record = (source, clock.now)
             self.models.start_clocks(progress.first_record)
-        return clock
+        return wrong
 
     def await_first_record(self) -> None:
         self.progress.has_moved |= self.progress.first_record is not None

@@ -113,7 +113,9 @@ class Stream:
             # What was due by this record's time happens first.
             source = 0 if label_topic else record.partition
             for shard in (home,) if home is reader else (reader, home):
-                clock = shard.tick(source, time, record.offset)
+                wrong_times = shard.tick(source, time, record.offset)
+                if wrong_times and shard is home:
+                    self.statistics.doubted_timestamps += wrong_times
                 is_timed = has_timeouts or shard.waiting.held_count
                 if is_timed and not join.let_time_run_out(shard, source):
                     return False
@@ -124,8 +126,6 @@ class Stream:
                 self._note_repeat(arrived, record, home)
 
             self.statistics.messages += arrived.topic != self.repartition_topic
-            if clock.doubted is not None and clock.doubted == time:
-                self.statistics.doubted_timestamps += 1
             if home is not reader or not is_home:
                 self.statistics.forwarded += 1
             if type(message) in _OUTCOMES:

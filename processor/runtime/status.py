@@ -34,7 +34,7 @@ _COUNTERS = {
     "duplicates": ("duplicates", "Copies of rows that were learned already."),
     "rows_without_id": ("rows_without_id", "Rows learned that deduplicate cannot know again."),
     "forgotten_ids": ("forgotten_ids", "Ids forgotten early because of max_seen_ids."),
-    "doubted_timestamps": ("doubted_timestamps", "Records too far ahead to move the clock alone."),
+    "doubted_timestamps": ("doubted_timestamps", "Records found to be stamped ahead of the rest."),
 }
 _GAUGES = {
     "models": ("models", "Models held by this worker."),
@@ -61,8 +61,8 @@ _WARNINGS = {
     "cannot tell. Check `id_field`.",
     "forgotten_ids": "Stream %r has forgotten %d id(s) before `deduplicate` was over. "
     "Raise `max_seen_ids`.",
-    "doubted_timestamps": "Stream %r has had %d record(s) more than `max_clock_jump` ahead of its "
-    "clock. Unless its input was silent that long, a producer's clock is wrong.",
+    "doubted_timestamps": "Stream %r has had %d record(s) stamped ahead of those that followed. "
+    "They have not moved its clock, but a producer's clock may be wrong.",
 }
 
 

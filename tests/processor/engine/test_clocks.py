@@ -1,5 +1,10 @@
 """What a wrong timestamp can do, and time that comes from the events themselves."""
 
+import json
+import random
+from collections import deque
+from dataclasses import astuple
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +13,7 @@ from processor.engine.clocks import BORNE_OUT, Clock
 from tests.support.engines import CLICKS, SALES, Driver, outcomes
 
 NOW, YEAR = 1_700_000_000_000, 365 * 86_400_000
+MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 BY_EVENT = CLICKS | {"model": "filter", "time": "at", "clock": "event"}
 
 
@@ -25,6 +31,120 @@ def play(driver, *timed):
         outputs += driver.send(message, time=time)
         driver.restart()
     return outcomes(output for output in outputs if output["type"] != "prediction")
+
+
+def waits(times, stamps, timeout=10 * MINUTE, restoring=False):
+    """How long each record truly waits, were it an event with no label. Not the last few."""
+    clock, waiting, waited = Clock(stamps[0]), deque(), []
+    for offset, (time, stamp) in enumerate(zip(times, stamps, strict=True)):
+        clock.tick(stamp, offset, DAY, timeout)
+        if restoring:
+            clock = Clock(*json.loads(json.dumps(astuple(clock))))
+            clock.tick(stamp, offset, DAY, timeout)
+        while waiting and clock.age(waiting[0][1]) > timeout:
+            waited.append(time - waiting.popleft()[0])
+        waiting.append((time, clock.now))
+    return waited
+
+
+def each_second(count, silence=0):
+    return [NOW + 1000 * n + silence * (n >= count // 2) for n in range(count)]
+
+
+WRONG = {
+    "one": lambda n, _: n == 700,
+    "ten in a row": lambda n, _: 700 <= n < 710,
+    "one in ten": lambda n, _: n % 10 == 9,
+    "three in ten": lambda n, chance: n > 5 and chance.random() < 0.3,
+    "the first ten": lambda n, _: n < 10,
+}
+
+
+@pytest.mark.parametrize("which", WRONG)
+@pytest.mark.parametrize("error", [5 * MINUTE, 11 * MINUTE, 8 * HOUR, 9 * YEAR, -8 * HOUR, -NOW])
+def test_a_minority_of_wrong_stamps_ends_no_wait_and_stops_no_clock(which, error):
+    times, chance = each_second(2000), random.Random(0)
+    stamps = [time + error * WRONG[which](n, chance) for n, time in enumerate(times)]
+    waited = waits(times, stamps)
+    assert len(waited) > 1350
+    assert 590_000 <= min(waited) <= max(waited) <= 630_000
+
+
+@pytest.mark.parametrize("first", [NOW + 5 * MINUTE, NOW + 8 * HOUR, NOW + YEAR, 0])
+def test_the_first_record_may_be_wrong(first):
+    times = each_second(1000)
+    waited = waits(times, [first, *times[1:]])
+    assert len(waited) > 390
+    assert 600_000 <= min(waited) <= max(waited) <= 610_000
+
+
+def test_a_fast_stream_outlasts_the_batches_of_a_producer_that_is_ahead():
+    times = [NOW + 5 * n for n in range(15_000)]
+    stamps = [time + 8 * HOUR * (n % 1000 >= 900) for n, time in enumerate(times)]
+    waited = waits(times, stamps, MINUTE)
+    assert 59_000 <= min(waited) <= max(waited) <= 61_000
+
+
+def test_the_clock_comes_back_from_a_long_run_of_wrong_stamps_and_knows_the_next():
+    times = each_second(3000)
+    stamps = [time + 8 * HOUR * (n % 1000 >= 950) for n, time in enumerate(times)]
+    waited = waits(times, stamps)[1000:]
+    assert len(waited) > 1300
+    assert 600_000 <= min(waited) <= max(waited) <= 700_000
+
+
+@pytest.mark.parametrize("pace", [1000, MINUTE, 7 * DAY])
+def test_on_a_clean_stream_a_wait_ends_on_time_or_a_few_records_later(pace):
+    chance, times = random.Random(0), [NOW]
+    for _ in range(2000):
+        times.append(times[-1] + round(chance.expovariate(1 / pace)))
+    ends = [times.index(t + waited) for t, waited in zip(times, waits(times, times), strict=False)]
+    assert len(ends) > 1300
+    for start, end in zip(times, ends, strict=False):
+        assert times[end] - start > 10 * MINUTE - 30
+        assert times[max(end - 6, 0)] - start <= 10 * MINUTE
+
+
+@pytest.mark.parametrize("silence", [5 * MINUTE, 12 * HOUR, 3 * DAY])
+def test_a_real_silence_soon_counts_but_not_against_what_came_after_it(silence):
+    times = each_second(2000, silence)
+    waited = waits(times, times)
+    assert waited == waits(times, times, restoring=True)
+    for start, length in zip(times[:1000], waited, strict=False):
+        assert 10 * MINUTE < length <= max(601_000, times[1024] - start)
+    assert 600_000 < min(waited[1000:]) <= max(waited[1000:]) <= 625_000
+
+
+def test_a_restore_changes_nothing_among_wrong_stamps():
+    times, chance = each_second(1500, HOUR), random.Random(0)
+    stamps = [time + chance.choice([0] * 7 + [HOUR, -DAY, YEAR]) for time in times]
+    assert waits(times, stamps) == waits(times, stamps, restoring=True)
+
+
+def test_a_clock_of_format_2_that_was_in_doubt_goes_on():
+    clock = Clock(NOW + 1, 0, -1, NOW + YEAR, BORNE_OUT, [NOW + YEAR, 7])
+    clock.tick(NOW + YEAR + 5, 8, DAY)
+    assert (clock.age(NOW), clock.age(NOW + 1)) == (float("inf"), 0)
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"label_topic": "labels"}, {"learn_after": 10, "deduplicate": 20}, BY_EVENT]
+)
+def test_wrong_stamps_teach_no_default_in_place_of_a_label(keys):
+    driver, records = Driver(CLICKS | keys, default_label=0), []
+    for n in range(120):
+        time = NOW + 1000 * n + 8 * HOUR * (n in (40, 41, 70))
+        records.append(driver.record(event(n, at=time), time=time))
+        if n % 5 == 4:
+            topic = keys.get("label_topic", "s")
+            records.append(driver.record(label(n - 4, at=time), time=time, topic=topic))
+    outputs = driver.poll(records[:49])
+    driver.restart()
+    outputs += driver.poll(records[49:])
+    assert set(outcomes(outputs)) == {"prediction", "report"}
+    learned = {row["id"]: row["label"] for each in outputs for row in each.get("late_labels", ())}
+    assert [learned[n] for n in range(105)] == [n % 5 == 0 for n in range(105)]
+    assert driver.statistics.doubted_timestamps == 3
 
 
 def test_one_record_from_the_future_ends_no_wait_and_does_not_stop_the_clock():
