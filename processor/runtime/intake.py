@@ -1,4 +1,9 @@
-"""From a worker's consumer to its lanes' backlogs: records with their schemas, and in order."""
+"""From a worker's consumer to its lanes' backlogs: records with their schemas, and in order.
+
+Where several partitions feed one model, a record is taken only once each of the others has a newer
+one queued, or has been read to where it ended *after* that record was fetched. So each fetch is
+followed by a *look* at those ends.
+"""
 
 import logging
 import time
@@ -15,18 +20,22 @@ from processor.runtime.status import Status
 from processor.runtime.topology import Topology
 from producers.errors import RegistryUnavailableError, TransportError
 from producers.records import Offsets, Record, TopicPartition
-from producers.transport import GroupConsumer
+from producers.transport import Consumer, GroupConsumer
 
 log = logging.getLogger(__name__)
 
 
 @final
 class Intake:
-    """For one assignment. It reads only a bounded way ahead, and pauses partitions past that."""
+    """For one assignment. It reads only a bounded way ahead, and pauses partitions past that.
+
+    `onlooker` asks for the ends. On the consumer's connection that would wait behind its fetch.
+    """
 
     def __init__(
         self,
         consumer: GroupConsumer,
+        onlooker: Consumer,
         lanes: list[Lane],
         ends: Offsets,
         topology: Topology,
@@ -35,12 +44,13 @@ class Intake:
         pacing: Pacing,
     ) -> None:
         self._consumer, self._lanes, self._registry = consumer, lanes, registry
-        self._status, self._pacing = status, pacing
+        self._onlooker, self._status, self._pacing = onlooker, status, pacing
         self._patience = topology.settings.partition_wait
         self._forwarded, in_order = topology.repartition_topics, topology.read_in_order
-        groups = ([p for p in lane.partitions if p.topic in in_order] for lane in lanes)
-        self._watched = [p for group in groups if len(group) > 1 for p in group]
-        self._ends = {p: ends[p] for p in ends if p in self._watched or p.topic in self._forwarded}
+        groups = {lane: [p for p in lane.partitions if p.topic in in_order] for lane in lanes}
+        self._watched = {lane: group for lane, group in groups.items() if len(group) > 1}
+        watched = set().union(*self._watched.values())
+        self._ends = {p: ends[p] for p in ends if p in watched or p.topic in self._forwarded}
         self._next_look = 0.0
         self._blind = 0.0  # seconds for which it could not be learned where partitions end
         shares = max(1, sum(p.topic not in self._forwarded for p in ends))
@@ -58,27 +68,34 @@ class Intake:
         """The group may rebalance within it, after which `is_current` is to say no."""
         began, count, size = time.monotonic(), 0, 0
         while count < self._pacing.max_records // 2 and size < self._pacing.max_bytes // 4:
-            wait = 0 if count else seconds
-            records = self._unfetched or self._consumer.poll(wait, self._share[0])
-            if not is_current() or (records and not self._queue(records)):
+            if (records := self._fetch(0 if count else seconds, is_current)) is None:
                 return
             count, size = count + len(records), size + size_of(records)
             if len(records) < self._share[0]:
                 break
             self._pause_the_full()
-        if self._watched and (count or self._blind) and time.monotonic() >= self._next_look:
-            self._look_at_ends()
-        behind = self._behind(min(time.monotonic() - began, 1.0))
-        if 0 < self._blind <= self._patience:
-            behind.update(self._watched)
-        for lane in self._lanes:
-            if not lane.is_busy and not lane.backlog.is_full:
-                lane.backlog.add(lane.merge.take(behind))
+        has_news = self._look_at_ends(self._due_for_a_look(is_backlog=count >= self._share[0]))
+        if has_news and self._fetch(self._pacing.top_up_poll, is_current) is None:
+            return
+        self._release(self._behind(min(time.monotonic() - began, 1.0)))
         self._pause_the_full()
 
     def first_offsets(self) -> Offsets:
         """Of each partition that has records which wait for their schemas."""
         return {TopicPartition(r.topic, r.partition): r.offset for r in reversed(self._unfetched)}
+
+    def _fetch(self, seconds: float, is_current: Callable[[], bool]) -> list[Record] | None:
+        """What it has queued, or None if the poll cannot go on."""
+        records = self._unfetched or self._consumer.poll(seconds, self._share[0])
+        return records if is_current() and (not records or self._queue(records)) else None
+
+    def _release(self, behind: set[TopicPartition]) -> None:
+        now, can_look = time.monotonic(), self._blind <= self._patience
+        for lane in self._lanes:
+            awaited = lane.backfill.awaited(lane.merge, behind.isdisjoint(lane.partitions), now)
+            if not lane.is_busy and not lane.backlog.is_full:
+                to_mark = can_look and lane in self._watched
+                lane.backlog.add(lane.merge.take(behind | awaited, to_mark))
 
     def _queue(self, records: list[Record]) -> bool:
         forwarded = self._forwarded
@@ -101,18 +118,36 @@ class Intake:
         """A server's events must keep pace with their labels, or a backlog would time them out."""
         for lane in self._lanes if served else ():
             if any(partition.topic in served for partition in lane.partitions):
-                self._watched += set(lane.partitions).difference(self._watched)
+                self._watched[lane] = lane.partitions
 
-    def _look_at_ends(self) -> None:
-        """Not at every poll, or under steady traffic some partition would always be behind."""
+    def _due_for_a_look(self, is_backlog: bool) -> list[Lane]:
+        """Seldom before the last look's records have gone, or some partition might stay behind."""
+        is_due = time.monotonic() >= self._next_look
+        if self._blind:
+            return list(self._watched) if is_due else []
+        waiting = (lane for lane in self._watched if not lane.merge.is_empty)
+        return [lane for lane in waiting if is_due or is_backlog or not lane.merge.has_marked]
+
+    def _look_at_ends(self, lanes: list[Lane]) -> bool:
+        """Says whether there is more to fetch."""
+        if not (asked := [partition for lane in lanes for partition in self._watched[lane]]):
+            return False
         interval = self._pacing.look_every
         try:
-            self._ends |= self._consumer.committed_ends(self._watched, interval)
-            self._blind = 0.0
+            ends = self._onlooker.committed_ends(asked, interval)
         except TransportError:
             self._blind += interval
-            interval *= 20 if self._blind > self._patience else 0
-        self._next_look = time.monotonic() + interval
+            self._next_look = time.monotonic() + 20 * interval * (self._blind > self._patience)
+            return False
+        now, self._blind = time.monotonic(), 0.0
+        for lane in lanes:
+            lane.merge.mark()
+            if any(ends[p] > self._ends.get(p, 0) for p in self._paused & {*self._watched[lane]}):
+                lane.backfill.note_growth(now)
+        self._ends |= ends
+        if now >= self._next_look:
+            self._next_look = now + interval
+        return any(self._consumer.position(p, 0) < ends[p] for p in ends.keys() - self._paused)
 
     def _behind(self, waited: float) -> set[TopicPartition]:
         """Those known to have more records, unless they have brought none for too long."""

@@ -14,6 +14,7 @@ from typing import final
 
 from processor.engine import Engine
 from processor.engine.hand_overs import is_hand_over
+from processor.runtime.backfill import Backfill
 from processor.runtime.merge import Merge, Timer
 from processor.runtime.pacing import Backlog, Pacing
 from processor.runtime.topology import Topology
@@ -38,6 +39,13 @@ class Lane:
         self.engine = engine.only(self.streams)
         timers = _timers(self.streams, ends, topology, engine)
         self.partitions, self.merge, self.backlog = list(timers), Merge(timers), Backlog(pacing)
+        joining = [streams[name] for name in self.streams if streams[name].label_topic]
+        self.backfill = Backfill(
+            [p for p in timers if any(p.topic in stream.topics for stream in joining)],
+            min((stream.label_timeout or 0 for stream in joining), default=0),
+            pacing.backfill_pause,
+            topology.settings.partition_wait,
+        )
         self._thread = ThreadPoolExecutor(1, "lane")
         self._turn: Future[list[Output]] | None = None
         self._pacing, self._began, self._warn_after = pacing, 0.0, math.inf

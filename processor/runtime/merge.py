@@ -4,7 +4,9 @@ Kafka hands a backlog over in large pieces, one partition after another. Here ea
 records queue, and leave oldest first, but only as far as no partition that is `behind` could still
 bring an older one. A partition that has been read to its end holds nobody back.
 
-Each partition's own order is kept, so a record counts as no older than those before it.
+Each partition's own order is kept, so a record counts as no older than those before it. A wrong
+time far ahead would then hold up all that follow it. So a record that most of the next ones are
+older than is a *spike*, and counts as no newer than the one before it.
 """
 
 import math
@@ -14,53 +16,72 @@ from itertools import groupby
 from operator import attrgetter
 from typing import final
 
+from processor.engine.clocks import JITTER
 from producers.records import Offsets, Record, TopicPartition
 
 Timer = Callable[[Record], float | None]
 """When a record is from, in milliseconds. None puts it straight after the one before."""
 
-_FAR = 86_400_000
-_LONGEST_SPIKE = 100
+_MARGIN, _MOST_VOTES = 100, 500  # by which later records decide whether one is a spike
+_MOST_UNSETTLED_BYTES = 4 << 20
 
 
 @final
 class _Queue:
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self.times: list[float] = []
+        self.times: list[float] = []  # that they count as having, which never fall
+        self.settled = 0  # how many of those no later record can change
+        self.marked = 0  # how many records were here at the last `Merge.mark`
+        self.arrived = 0  # since the last `Merge.arrivals`
         self.bytes = 0
+        self._stated: list[float] = []  # the records' own times
+        self._last_taken = -math.inf
 
     @property
     def certain_until(self) -> float:
-        """No later record can be older. The last one may yet turn out to be a spike."""
-        return self.times[-2] if len(self.times) > 1 else -math.inf
+        """No record that is unsettled, or yet to come, can count as older."""
+        return self.times[self.settled - 1] if self.settled else self._last_taken
 
     def add(self, records: list[Record], timer: Timer) -> None:
-        times = self.times
-        latest = times[-1] if times else -math.inf
-        for time in map(timer, records):
-            if time is not None and (time > latest or (time < latest - _FAR and self._level(time))):
+        self.records += records
+        self.arrived += len(records)
+        self.bytes += size_of(records)
+        self._stated += [-math.inf if time is None else time for time in map(timer, records)]
+        latest, times, first_unsure = self.certain_until, self.times, len(self.records)
+        del times[self.settled :]
+        for at, time in enumerate(self._stated[self.settled :], self.settled):
+            if time > latest + JITTER:
+                is_spike, is_sure = self._judge(at, latest)
+                latest = latest if is_spike else time
+                first_unsure = first_unsure if is_sure else min(first_unsure, at)
+            elif time > latest:
                 latest = time
             times.append(latest)
-        self.records += records
-        self.bytes += size_of(records)
+        is_heavy = size_of(self.records[first_unsure + 1 :]) > _MOST_UNSETTLED_BYTES
+        self.settled = len(times) - 1 if is_heavy else first_unsure
 
-    def pop(self, count: int) -> tuple[list[Record], list[float]]:
+    def pop(self, count: int, is_behind: bool) -> tuple[list[Record], list[float]]:
         records, times = self.records[:count], self.times[:count]
-        del self.records[:count], self.times[:count]
+        del self.records[:count], self.times[:count], self._stated[:count]
         self.bytes = self.bytes - size_of(records) if self.records else 0
+        # At the partition's end it starts afresh, so that no wrong time binds it for good.
+        self._last_taken = times[-1] if self.records or is_behind else -math.inf
+        self.settled, self.marked = max(self.settled - count, 0), max(self.marked - count, 0)
         return records, times
 
-    def _level(self, time: float) -> bool:
-        """Bring a few wrong times far in the future down, or they would hold up all after them."""
-        times = self.times
-        first = bisect_right(times, time + _FAR)
-        is_leap = times[first] - times[first - 1] > _FAR if first else len(times) == 1
-        if not is_leap or len(times) - first > _LONGEST_SPIKE:
-            return False
-        later = bisect_right(times, time)
-        times[later:] = [time] * (len(times) - later)
-        return True
+    def _judge(self, at: int, before: float) -> tuple[bool, bool]:
+        """Whether this record is a spike, and whether enough have followed it to be sure."""
+        stated, lead = self._stated, 0
+        as_late, as_early = stated[at] - JITTER, before - JITTER
+        if min(stated[at + 1 : at + 1 + _MARGIN], default=math.inf) >= as_late:
+            return False, at + _MARGIN < len(stated)
+        for time in stated[at + 1 : at + 1 + _MOST_VOTES]:
+            if time > as_early:  # One that is behind both says nothing.
+                lead += 1 if time >= as_late else -1
+                if abs(lead) == _MARGIN:
+                    return lead < 0, True
+        return lead < 0, at + _MOST_VOTES < len(stated)
 
 
 @final
@@ -77,16 +98,40 @@ class Merge:
             if (partition := TopicPartition(*place)) in self._queues:
                 self._queues[partition].add(list(run), self._timers[partition])
 
-    def take(self, behind: Container[TopicPartition] = ()) -> list[Record]:
+    def mark(self) -> None:
+        """Note the records that are here, as the caller learns where their partitions end."""
+        for queue in self._queues.values():
+            queue.marked = len(queue.records)
+
+    @property
+    def has_marked(self) -> bool:
+        return any(queue.marked for queue in self._queues.values())
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(queue.records for queue in self._queues.values())
+
+    def arrivals(self, partition: TopicPartition) -> list[float]:
+        """The times of its waiting records that were added since the last call. They never fall."""
+        queue = self._queues[partition]
+        count, queue.arrived = queue.arrived, 0
+        return queue.times[-count:] if count else []
+
+    def take(self, behind: Container[TopicPartition] = (), to_mark: bool = False) -> list[Record]:
+        """With `to_mark`, none that is newer than all the marked ones."""
         queues = list(self._queues.items())
         limits = [(q.certain_until, rank) for rank, (p, q) in enumerate(queues) if p in behind]
+        if to_mark:
+            marks = (queue.times[queue.marked - 1] for _, queue in queues if queue.marked)
+            limits.append((max(marks, default=-math.inf), len(queues)))
         until, last_rank = min(limits, default=(math.inf, 0))
         records: list[Record] = []
         times: list[float] = []
-        for rank, (_, queue) in enumerate(queues):
-            count = (bisect_right if rank <= last_rank else bisect_left)(queue.times, until)
-            if count:
-                some, their_times = queue.pop(count)
+        for rank, (partition, queue) in enumerate(queues):
+            most = queue.settled if partition in behind else len(queue.times)
+            cut = bisect_right if rank <= last_rank else bisect_left
+            if count := cut(queue.times, until, hi=most):
+                some, their_times = queue.pop(count, partition in behind)
                 records += some
                 times += their_times
         return [records[at] for at in sorted(range(len(times)), key=times.__getitem__)]
@@ -96,7 +141,7 @@ class Merge:
         return {
             partition
             for partition, queue in self._queues.items()
-            if len(queue.records) > 1 and (len(queue.records) >= records or queue.bytes >= size)
+            if queue.settled and (len(queue.records) >= records or queue.bytes >= size)
         }
 
     def first_offsets(self) -> Offsets:

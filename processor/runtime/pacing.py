@@ -28,7 +28,8 @@ class Pacing:
     first_slice: int = 8
     longest_poll: float = 0.1
     top_up_poll: float = 0.01
-    look_every: float = 0.5  # at where partitions end
+    look_every: float = 0.5  # at where partitions end, while records wait for others
+    backfill_pause: float = 5.0  # after which the sending of one is taken to be over
     records_between_sweeps: int = 20_000
     full_sweep_share: float = 0.02  # of the time
 

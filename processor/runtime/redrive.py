@@ -20,6 +20,7 @@ from processor.refusals import Reason, RefusalError
 from processor.runtime.dead_letters import DeadLetters, Letter, Message
 from processor.runtime.progress import Show
 from processor.runtime.registry import Registry
+from processor.runtime.shards import command_id
 from processor.settings import Settings
 from producers.errors import DriftlineError
 from producers.records import Output, Record, TopicPartition
@@ -75,7 +76,7 @@ class Redrive(ExitStack):
         self._letters.create_ledger()
         # Short, since one that is killed holds up the repartition topic until it times out.
         timeout = settings.transaction_timeout
-        writer = TransactionWriter(settings.kafka, f"{settings.name}:#redrive", timeout)
+        writer = TransactionWriter(settings.kafka, command_id(settings, "redrive"), timeout)
         return self.enter_context(closing(writer))
 
     def _commit(self, writer: TransactionWriter | None, outputs: list[Output]) -> None:

@@ -27,7 +27,7 @@ from processor.runtime.status import Phase, Status
 from processor.runtime.topology import Topology
 from producers import errors
 from producers.records import Assignment, GroupOffsets, Offsets, Output
-from producers.transport import Admin, GroupConsumer, TransactionWriter
+from producers.transport import Admin, Consumer, GroupConsumer, TransactionWriter
 
 log = logging.getLogger(__name__)
 
@@ -86,19 +86,26 @@ class Session:
             stack.callback(self._monitor.end)
             self._monitor.start()
             try:
+                onlooker = stack.enter_context(closing(Consumer(self._admin.connection)))
                 assignment = self._join()
                 # After the join, so that a namesake learns why it has been fenced.
                 timeout = self._worker.transaction_timeout
                 writer = TransactionWriter(self._admin.connection, self._worker.id, timeout)
-                self._serve(assignment, stack.enter_context(closing(writer)), until_idle)
+                self._serve(assignment, stack.enter_context(closing(writer)), onlooker, until_idle)
             except errors.TransportError:
                 self._consumer.refuse_namesake(self._admin)
                 raise
 
-    def _serve(self, assignment: Assignment, writer: TransactionWriter, until_idle: bool) -> None:
+    def _serve(
+        self,
+        assignment: Assignment,
+        writer: TransactionWriter,
+        onlooker: Consumer,
+        until_idle: bool,
+    ) -> None:
         while not self._stopping.is_set():
             try:
-                self._work(assignment, self._take_over(assignment), writer, until_idle)
+                self._work(assignment, self._take_over(assignment, onlooker), writer, until_idle)
             except _InterruptedError:
                 pass
             except errors.OffsetOutOfRangeError:
@@ -113,7 +120,7 @@ class Session:
         self._tick()
         return self._consumer.join(self._tick, self._worker.timeouts.join)
 
-    def _take_over(self, assignment: Assignment) -> Intake:
+    def _take_over(self, assignment: Assignment, onlooker: Consumer) -> Intake:
         worker, topology, tick = self._worker, self._topology, partial(self._hold, assignment)
         self._status.phase = Phase.RESTORING
         worker.agreement.require(assignment.member_id, self._consumer.members(assignment, tick))
@@ -145,6 +152,7 @@ class Session:
         log.info("Working on %s.", names or "nothing: every partition has another worker")
         return Intake(
             self._consumer,
+            onlooker,
             self._lanes,
             ends,
             topology,

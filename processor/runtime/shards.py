@@ -5,6 +5,7 @@ its state partition, and works out at which input offsets the shard goes on.
 """
 
 import logging
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
@@ -25,6 +26,7 @@ from producers.transport import Admin, GroupConsumer, TransactionWriter
 log = logging.getLogger(__name__)
 
 _SIGNATURE = "driftline"  # Tells a worker's group offset from an operator's.
+_EDIT_GRACE = 5.0  # seconds
 _MAX_NOTE = 4000  # Brokers accept 4,096 bytes.
 
 
@@ -161,19 +163,38 @@ class Shards:
         return remade
 
 
+def command_id(settings: Settings, command: str) -> str:
+    """The transactional id of a command. No worker's name holds a `#`."""
+    return f"{settings.name}:#{command}"
+
+
+def editor_id(settings: Settings) -> str:
+    """A new transactional id for changing stored models while the workers are stopped."""
+    return command_id(settings, f"edit-{secrets.token_hex(6)}")
+
+
 def abort_orphans(admin: Admin, settings: Settings) -> None:
-    """Abort the open transactions of workers that have left the group.
+    """Abort the open transactions of workers that have left the group, and of abandoned edits.
 
     Restores and readers would otherwise wait for the broker to time them out, which it looks into
     only every 10 s. Fencing is always safe, and nothing but speed depends on it.
+
+    A command is in no group, and may be at work, so its transaction is left alone. But a killed
+    edit would block restores for minutes. An edit commits straight after it has found the group
+    empty, so one that is still open a while later is dead, or is going to find this worker.
     """
     with suppress(TransportError):
-        unfinished = admin.open_transactions()
-        unfinished -= {member.client_id for member in admin.group_members(settings.name)}
-        for worker_id in unfinished:
-            if worker_id.startswith(f"{settings.name}:"):
-                TransactionWriter(settings.kafka, worker_id, settings.transaction_timeout).close()
-                log.info("Aborted the open transaction of %s, which has left.", worker_id)
+        unfinished = {t for t in admin.open_transactions() if t.startswith(f"{settings.name}:")}
+        edits = {each for each in unfinished if each.startswith(command_id(settings, "edit-"))}
+        orphans = {each for each in unfinished if not each.startswith(command_id(settings, ""))}
+        orphans -= {member.client_id for member in admin.group_members(settings.name)}
+        deadline = time.monotonic() + _EDIT_GRACE
+        while edits and time.monotonic() < deadline:
+            time.sleep(0.1)
+            edits &= admin.open_transactions()
+        for owner in orphans | edits:
+            TransactionWriter(settings.kafka, owner, settings.transaction_timeout).close()
+            log.info("Aborted the open transaction of %s, which has left.", owner)
 
 
 @final
