@@ -3,9 +3,9 @@
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
+from processor.tools.evaluation.action_log import confounding, lack_of_overlap
 from processor.tools.evaluation.labelled import Labelled
 from processor.tools.evaluation.leaks import Leak, find_leaks
-from processor.tools.evaluation.trial import confounder
 
 Sampler = Callable[[str, Sequence[str]], Labelled]
 """From the names of a label and of other columns to some rows of those."""
@@ -13,8 +13,8 @@ Sampler = Callable[[str, Sequence[str]], Labelled]
 
 class Findings(NamedTuple):
     leaks: tuple[Leak, ...] = ()
-    # In a log with no propensities, a feature that the actions went by.
-    confounder: str | None = None
+    # Why a log of actions cannot tell what other picks would have earned.
+    policy_unknown: str | None = None
 
     def for_features(self, features: Container[str]) -> "Findings":
         """Once it is settled which of the columns are learned from."""
@@ -26,9 +26,13 @@ class Findings(NamedTuple):
 
 
 def review(
-    sample: Sampler, target: str, columns: Sequence[str], trial_action: str | None
+    sample: Sampler, target: str, columns: Sequence[str], action: str | None, propensity: str | None
 ) -> Findings:
-    """`trial_action` names the actions of a log that is taken for a trial."""
+    """`action` and `propensity` name those columns of a log, where it has them."""
     leaks = tuple(find_leaks(sample(target, columns)))
+    if action is None:
+        return Findings(leaks)
+    if propensity:
+        return Findings(leaks, lack_of_overlap(sample(action, [propensity]), propensity))
     known = [name for name in columns if all(name not in leak.columns for leak in leaks)]
-    return Findings(leaks, confounder(sample(trial_action, known)) if trial_action else None)
+    return Findings(leaks, confounding(sample(action, known)))

@@ -62,14 +62,10 @@ def actions_table(evaluation: "Evaluation") -> Iterator[Table]:
         yield table
 
 
-def verdict(policy: Policy, confounder: str | None) -> str:
+def verdict(policy: Policy, unknown: str | None) -> str:
     value, lower, upper, logged = (f"{each:#.4g}" for each in policy)
-    if confounder:
-        return (
-            f"The log is no trial: its actions go by {confounder!r}. What other picks would have "
-            "earned cannot be told without the chance that each action had, so name that column "
-            f"with --propensity. In the log the mean reward is {logged}."
-        )
+    if unknown:
+        return f"In the log the mean reward is {logged}. That of other picks is unknown: {unknown}."
     interval = "" if math.isnan(policy.lower) else f" (90% interval: {lower} to {upper})"
     return (
         f"Had it been choosing, the mean reward would have been about {value}{interval}. "

@@ -1,7 +1,7 @@
 """A table, and the stream that is to learn from it: inferred from its columns, or given."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -85,11 +85,18 @@ def given_problem(path: Path, options: TableOptions, stream: StreamSettings) -> 
     table = table.with_key(stream.key_fields) if feed.key_parts else table
     keys = keys_of(stream)
     keys |= {"missing": list(dict.fromkeys(marks))} if marks else {}
-    is_trial = stream.actions and stream.propensity_field not in [c.name for c in table.asides]
-    action = stream.action_field if is_trial else None
-    sample = partial(labelled.of_table, table)
-    findings = review(sample, target.name, table.feature_names, action)
+    logged = logged_fields(stream, [column.name for column in table.asides])
+    findings = review(partial(labelled.of_table, table), target.name, table.feature_names, *logged)
     return Problem(table, target, keys, classes, table.notes, findings)
+
+
+def logged_fields(stream: StreamSettings, present: Container[str]) -> tuple[str | None, str | None]:
+    """A choice's action and propensity, as far as they are among the `present` columns."""
+    action, propensity = (
+        name if stream.actions and name in present else None
+        for name in (stream.action_field, stream.propensity_field)
+    )
+    return action, propensity
 
 
 def plain_value(text: str) -> Any:
@@ -163,7 +170,7 @@ def infer_problem(
 
 def _reviewed(table: Table, target: Column, options: TableOptions, sample: Sampler) -> Findings:
     columns = [name for name in table.feature_names if name != table.time]
-    return review(sample, target.name, columns, None if options.propensity else options.action)
+    return review(sample, target.name, columns, options.action, options.propensity)
 
 
 def _without_copies(table: Table, options: TableOptions, findings: Findings) -> Table:

@@ -166,7 +166,7 @@ class Scorer(ABC):
         if not (history[-1].rows and is_warm):
             what = "no row after the warm-up" if self.warm_up else "no row"
             raise DriftlineError(self._failure(f"{what} could be learned"))
-        if self.findings.confounder:
+        if self.findings.policy_unknown:
             history = list(map(_without_value, history))
         setting = self.keys, self.classes, self.delay, self.warm_up
         return Evaluation(self._source(), *setting, models, history, start, self.findings)

@@ -31,7 +31,7 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
         "baseline": scores.baseline["total"],
         "baseline_name": scores.baseline_name,
         "policy": (own := policy.policy_of(evaluation)) and own._asdict(),
-        "confounder": evaluation.findings.confounder,
+        "policy_unknown": evaluation.findings.policy_unknown,
         "leaks": [
             {
                 "columns": leak.columns,
@@ -161,7 +161,7 @@ def _verdict(evaluation: Evaluation) -> str:
     if not scores.weight:
         return "Nothing was scored: every row was predicted before the target's size was known."
     if own := policy.policy_of(evaluation):
-        return policy.verdict(own, evaluation.findings.confounder)
+        return policy.verdict(own, evaluation.findings.policy_unknown)
     total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
     if total is None or recent is None:
         return "The baseline leaves no error to compare with."

@@ -21,7 +21,13 @@ from processor.messages import paths
 from processor.refusals import RefusalError, quoted
 from processor.settings import Settings, StreamSettings
 from processor.tools.evaluation.findings import Findings, review
-from processor.tools.evaluation.problem import AutoOptions, Problem, infer_problem, plain_value
+from processor.tools.evaluation.problem import (
+    AutoOptions,
+    Problem,
+    infer_problem,
+    logged_fields,
+    plain_value,
+)
 from processor.tools.evaluation.topic import EMPTY, Topics, with_stream
 from processor.tools.evaluation.topic_sample import KAFKA_KEY, Sample
 from processor.tools.evaluation.written import stream_name
@@ -81,9 +87,8 @@ def given_findings(topics: Topics, stream: StreamSettings) -> Findings:
     """From the topic's start, for a stream whose settings are given."""
     sample = Sample(stream, topics.schemas)
     sample.read(itertools.islice(topics.read(), _POLLS_REVIEWED))
-    is_trial = stream.actions and stream.propensity_field not in sample.fields
     own = partial(sample.labelled, stream.default_label)
-    return review(own, stream.target, stream.fields, stream.action_field if is_trial else None)
+    return review(own, stream.target, stream.fields, *logged_fields(stream, sample.fields))
 
 
 @final

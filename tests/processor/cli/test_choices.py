@@ -64,7 +64,7 @@ def test_a_log_that_is_no_trial_gives_no_estimate_without_its_propensities(log, 
     pd.read_csv(log).drop(columns="propensity").to_csv(log, index=False)
     options = "evaluate", log, "--config", settings_file(tmp_path, OFFERS)
     result = json.loads(run(*options, "--json", "--plot", tmp_path / "a.png").stdout)
-    assert result["confounder"] == "region"
+    assert "go by 'region'" in result["policy_unknown"]
     assert [result["policy"][name] for name in ("value", "lower", "upper")] == [None] * 3
     assert result["metrics"]["value"] is None
     assert "--propensity" in run(*options).stdout

@@ -105,12 +105,20 @@ def test_a_copy_is_left_out_unless_it_is_asked_for(inferred, auto):
 
 
 @pytest.mark.parametrize(
-    ("is_offered", "confounder"),
-    [(NOISE > 0.5, None), (X + 3 * NOISE > 0, "x"), (PRODUCT % 2 + NOISE > 0, "product")],
-    ids=range(3),
+    ("sway", "chance", "cause"),
+    [
+        (0 * X, None, None),
+        (X / 3, None, "go by 'x'"),
+        (PRODUCT % 2, None, "go by 'product'"),
+        (X, "chance", None),
+        (1000 * X, "chance", "only 1.0 of the 2 actions"),
+    ],
+    ids=range(5),
 )
-def test_a_log_whose_actions_go_by_a_feature_is_no_trial(inferred, is_offered, confounder):
+def test_a_log_must_have_left_its_actions_to_a_known_chance(inferred, sway, chance, cause):
+    offering = (1 + np.tanh(sway / 2)) / 2
+    is_offered = np.random.default_rng(1).random(ROWS) < offering
     log = {"offer": np.where(is_offered, "coupon", "nothing")}
-    assert inferred(PRICE, log, action="offer").findings.confounder == confounder
-    known = inferred(PRICE, log | {"chance": 0.5}, action="offer", propensity="chance")
-    assert known.findings.confounder is None
+    log |= {chance: np.where(is_offered, offering, 1 - offering)} if chance else {}
+    found = inferred(PRICE, log, action="offer", propensity=chance).findings.policy_unknown
+    assert cause in found if cause else found is None

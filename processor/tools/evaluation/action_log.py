@@ -1,18 +1,45 @@
-"""Whether a log of actions can be taken for a trial, in which no row swayed its own action."""
+"""Whether a log of actions can tell what other picks would have earned.
+
+Every action must have had a chance on every row, and that chance must be known: from the log, or
+because no row swayed its own action. The samples here have the actions for their labels.
+"""
+
+from statistics import NormalDist
 
 import numpy as np
 
 from processor.tools.evaluation.labelled import Labelled, numbered
 
 _BINS, _MOST_CATEGORIES, _LEAST_EXPECTED = 5, 50, 5
-_DEVIATIONS = 4.5  # Chance gives so many in one column of 300,000.
+_FEWEST_ROWS = 30
+_FALSE_ALARMS = 1e-3  # among true trials
+_DEVIATIONS = 4
 
 
-def confounder(log: Labelled) -> str | None:
-    """The column that the actions go by most plainly, if any. The actions are the labels."""
+def confounding(log: Labelled) -> str | None:
+    """What shows that a log with no propensities is no trial."""
     actions = numbered(log.labels)
     sizes = {name: _dependence(_binned(log, name), actions) for name in log.columns if log.labels}
-    return max((n for n in sizes if sizes[n] > _DEVIATIONS), key=sizes.__getitem__, default=None)
+    if not sizes or max(sizes.values()) < NormalDist().inv_cdf(1 - _FALSE_ALARMS / len(sizes)):
+        return None
+    return (
+        f"the log is no trial, since its actions go by {max(sizes, key=sizes.__getitem__)!r}. "
+        "Name the column of their chances with --propensity"
+    )
+
+
+def lack_of_overlap(log: Labelled, propensity: str) -> str | None:
+    """Where every action has a chance, 1 ÷ propensity has the number of actions for its mean."""
+    chances = log.numbers.get(propensity, np.empty(0))
+    inverses, actions = 1 / np.maximum(chances[chances > 0], 1e-9), len(set(log.labels))
+    if len(inverses) < _FEWEST_ROWS:
+        return None
+    if inverses.mean() + _DEVIATIONS * inverses.std() / len(inverses) ** 0.5 > 0.8 * actions:
+        return None
+    return (
+        f"by {propensity!r}, a row had a real chance of only {inverses.mean():.1f} of the "
+        f"{actions} actions. It takes a log in which more was left to chance"
+    )
 
 
 def _binned(log: Labelled, name: str) -> np.ndarray:
