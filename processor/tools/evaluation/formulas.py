@@ -27,11 +27,10 @@ class _Term(NamedTuple):
 
 
 def find(sample: Labelled) -> Found | None:
-    # Where most labels are one value, such as 0, anything would fit most rows.
-    distinct, counts = np.unique(amounts := np.asarray(sample.amounts), return_counts=True)
-    rows = np.flatnonzero(
-        amounts != (distinct[counts.argmax()] if counts.max() > 0.3 * len(amounts) else np.nan)
-    )
+    amounts = np.asarray(sample.amounts)
+    distinct, counts = np.unique(amounts, return_counts=True)
+    # Anything would fit the rows of one very common label, and 0 has no logarithm.
+    rows = np.flatnonzero(~np.isin(amounts, [0, *distinct[counts > len(amounts) / 2]]))
     rows = rows[:: len(rows) // _MOST_ROWS + 1]
     if len(rows) < _FEWEST_ROWS or not np.ptp(amounts[rows]):
         return None
@@ -39,14 +38,12 @@ def find(sample: Labelled) -> Found | None:
     terms = [_term(name, each[rows]) for name, each in sample.numbers.items()]
     terms = [term for term in terms if np.ptp(term.values)]
     if names := _exact_fit(target, terms):
-        return names, "together add up to the target" if names[
-            1:
-        ] else "is the target on another scale"
+        cause = "together add up to the target" if names[1:] else "is the target on another scale"
+        return names, cause
     logarithms = [each for term in terms for each in _logarithms(term)]
     if names := _exact_fit(next(_logarithms(target), target), logarithms):
-        return names, "give the target as a product or a ratio" if names[
-            1:
-        ] else "is a power of the target"
+        cause = "give the target as a product or ratio" if names[1:] else "is a power of the target"
+        return names, cause
     for term in terms:
         if _is_a_whole_multiple(term.values, target.values):
             return (term.name,), "is always the target times an amount, such as a price"

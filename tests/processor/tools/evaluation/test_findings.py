@@ -18,6 +18,7 @@ LOST = X + NOISE > 1.5
 KIND = np.digitize(X + NOISE, [-1, 1])
 ODD = random.random(ROWS) < 0.04
 CLAIM = np.where(X + NOISE > 2.5, 1000 * WEIGHT, 0)
+FEW = np.minimum(UNITS // 8, 6)
 REASON = random.choice(["too dear", "late", "moved"], ROWS)
 
 
@@ -46,7 +47,8 @@ LEAKS = {
     "an unlisted price by row": (UNITS, {"leak": (UNITS * PRICE).round(2)}),
     "an unlisted price by product": (WEIGHT, {"leak": (WEIGHT * LIST_PRICE[PRODUCT]).round(2)}),
     "revenue from units": ((UNITS * LIST_PRICE[PRODUCT]).round(2), {"leak": UNITS}),
-    "few units": (np.minimum(UNITS // 4, 6), {"leak": np.minimum(UNITS // 4, 6) * PRICE}),
+    "few units": (FEW, {"leak": FEW * PRICE}),
+    "few units at a long price": (FEW, {"price": PRICE / 7, "leak": (FEW * PRICE / 7).round(4)}),
     "parts": (UNITS, {"leak": PART, "rest": UNITS - PART}),
     "parts with odd rows": (UNITS, {"leak": PART, "rest": (UNITS - PART) * ~ODD}),
     "a stock": (UNITS, {"before": 200 + PRODUCT * 7, "leak": 200 + PRODUCT * 7 - UNITS}),
