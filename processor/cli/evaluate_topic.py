@@ -52,6 +52,7 @@ OF_A_TOPIC = [
         "label_timeout", "SECONDS", "How long events wait (default: by the delays seen).", float
     ),
     _option("default_label", "VALUE", "For an event whose label does not come by then."),
+    _option("unset_label", "learn|missing", "Where an unset target arrives as its default."),
 ]
 
 

@@ -61,6 +61,7 @@ class Reading(NamedTuple):
     label_format: str | None = None
     label_timeout: float | None = None
     default_label: str | None = None
+    unset_label: str | None = None
 
     def given(self) -> dict[str, Any]:
         keys = {key: v for key, v in self._asdict().items() if v is not None and v is not False}

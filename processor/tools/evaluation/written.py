@@ -33,7 +33,7 @@ def settings_text(stream: str, keys: dict[str, Any], cluster: Settings | None = 
         table = cluster.model_dump(mode="json", exclude_defaults=True, exclude={"streams"})
         address = {"bootstrap_servers": cluster.kafka.bootstrap_servers}
         table["kafka"] = address | table.get("kafka", {})
-        for section in ("kafka", "schema_registry"):
+        for section in ("kafka", "schema_registry", "http"):
             for key, value in getattr(cluster, section):
                 if isinstance(value, SecretStr):
                     del table[section][key]

@@ -213,9 +213,12 @@ def test_partitions_are_merged_in_time_though_little_is_read_ahead(app, monkeypa
 def test_written_settings_name_the_secrets_and_hold_none():
     kafka = {"security_protocol": "SASL_SSL", "sasl_username": "me", "sasl_password": "hunter2"}
     registry = {"url": "https://registry.example", "username": "me", "password": "hunter2"}
-    text = settings_text("s", {}, parse_settings({"kafka": kafka, "schema_registry": registry}))
+    cluster = {"kafka": kafka, "schema_registry": registry, "http": {"token": "hunter2" * 5}}
+    text = settings_text("s", {}, parse_settings(cluster))
     table = tomllib.loads(text)
     assert table["kafka"].keys() == {"bootstrap_servers", "security_protocol", "sasl_username"}
     assert table["schema_registry"].keys() == {"url", "username"}
+    assert "token" not in table["http"]
+    assert "DRIFTLINE_HTTP__TOKEN" in text
     assert "DRIFTLINE_KAFKA__SASL_PASSWORD" in text
     assert "DRIFTLINE_SCHEMA_REGISTRY__PASSWORD" in text
