@@ -74,6 +74,7 @@ class Feeder(threading.Thread):
     """Partitions by CRC32, as librdkafka does, so that most records have to be forwarded."""
 
     handful, pause = 10, 0.1
+    closing = 50  # records after the last silence, enough for a clock to believe it
 
     def __init__(self, connection: Connection, prefix: str, seed: int) -> None:
         super().__init__(daemon=True)
@@ -95,7 +96,8 @@ class Feeder(threading.Thread):
         self._ending.set()
         self.join()
         self._second += 2 * TIMEOUT - 1  # so that no order is left waiting
-        self._send("orders", "last", {"shop": "k0", "x0": 1})
+        for _ in range(self.closing):
+            self._send("orders", "last", {"shop": "k0", "x0": 1})
         self._producer.close()
 
     def _send(self, topic: str, key: str, value: Any) -> None:

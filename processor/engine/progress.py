@@ -20,6 +20,7 @@ class Progress(StateSection):
         self.clocks: dict[int, Clock] = {}
         # Where and when the first record since any import came. Imports count as idle from then.
         self.first_record: tuple[int, int] | None = None
+        self.has_hand_overs = False  # whether a server has ever given it an event
         self.has_moved = False
 
     def load(self, item: bytes, entry: Entry | None) -> None:
@@ -33,6 +34,7 @@ class Progress(StateSection):
             if facts["clock"] != self._blueprint.settings.clock:
                 clock.skew = clock.doubted = None  # It goes on from its reading, by the new times.
         self.first_record = tuple(facts.get("first_record") or ()) or None
+        self.has_hand_overs = facts.get("has_hand_overs", False)
 
     def changes(self) -> Iterator[tuple[bytes, bytes]]:
         if self.has_moved:
@@ -46,6 +48,7 @@ class Progress(StateSection):
             "clock": self._blueprint.settings.clock,
             "clocks": [(source, *astuple(clock)) for source, clock in self.clocks.items()],
             "first_record": self.first_record,
+            "has_hand_overs": self.has_hand_overs,
         }
         yield b"", entries.pack(facts)
 

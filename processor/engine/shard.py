@@ -57,6 +57,9 @@ class Shard:
         self._is_journaled = blueprint.is_journaled
         self._chunker = entries.Chunker()
         self._faults: dict[bytes, str] = {}
+        self._overtaking_wait = 1000 * blueprint.settings.early_wait(can_overtake=True)
+        if partitions > 1 and not blueprint.settings.uses_kafka_key:
+            self.early.timeout = self._overtaking_wait  # A label may be in another partition.
 
     def place(self, topic: str, partition: int) -> str:
         """The name of an offset. It reads all of a label topic, and its own partition of others."""
@@ -91,6 +94,10 @@ class Shard:
             progress.first_record = (source, clock.now)
             self.models.start_clocks(progress.first_record)
         return wrong
+
+    def note_hand_over(self) -> None:
+        """A server's events come by another topic, and another clock, than their labels."""
+        self.progress.has_hand_overs, self.early.timeout = True, self._overtaking_wait
 
     def await_first_record(self) -> None:
         self.progress.has_moved |= self.progress.first_record is not None
@@ -145,6 +152,8 @@ class Shard:
             self.history.know_only(self.clocks.values())
         self._checkpoints.keep_only(self.history.numbers)
         self.models.start_clocks(self.progress.first_record)
+        if self.progress.has_hand_overs:
+            self.note_hand_over()
         self.early.meet(ticket for ticket, event in self.waiting.events.items() if not event.label)
         for source, clock in self.clocks.items():
             self.seen.expire(source, clock)

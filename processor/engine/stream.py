@@ -196,6 +196,7 @@ class Stream:
                 join.learn_from_label_topic(home, record, *self._labels_in(message, record))
                 return
             if type(message) is HandOver:
+                home.note_hand_over()
                 join.ask(home, record, key, message.row, source, [message.served])
                 self._emitter.note_handed_over(message.row.inputs, message.served)
                 return

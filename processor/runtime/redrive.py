@@ -29,6 +29,8 @@ from producers.values import spelling
 
 # Their events are gone, and a second try could only teach a row twice.
 _HOPELESS = {Reason.LATE_LABEL, Reason.DUPLICATE_LABEL}
+# What is said of a label that waited for its event, apart from the other rows of its message.
+_WAITED = ("came within", "gave way")
 _MOST_MESSAGES, _MOST_BYTES = 2000, 16 << 20  # of a transaction
 
 # Their places in Kafka, or None for those sent before, and in the spool.
@@ -153,7 +155,7 @@ class Redrive(ExitStack):
             record = original or record
         self._registry.fetch_for([record], patience=None)
         sent, ids = stream.redriven(record, fields["key"])
-        goes_by_row = stream.settings.early_label_timeout or stream.settings.label_topic
+        goes_by_row = stream.settings.label_topic or any(s in fields["detail"] for s in _WAITED)
         if fields["reason"] == Reason.ORPHAN_LABEL and goes_by_row and len(ids) > 1:
             raise RefusalError(Reason.ORPHAN_LABEL, "its other rows may have been learned")
         return sent, ids

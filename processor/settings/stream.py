@@ -119,8 +119,12 @@ class _LateLabelKeys(keys.Keys):
 
     @property
     def labels_wait(self) -> float:
-        """The `early_label_timeout` in force."""
-        default = self.label_timeout if self.label_topic else 0
+        """The `early_label_timeout` in force, where a topic has all its records in one order."""
+        return self.early_wait(can_overtake=bool(self.label_topic))
+
+    def early_wait(self, can_overtake: bool) -> float:
+        """How long a label waits for its event, by whether it could be read before it."""
+        default = self.label_timeout if can_overtake else 0
         return (default if self.early_label_timeout is None else self.early_label_timeout) or 0
 
     def source_of(self, partition: int) -> int:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from processor.runtime.backfill import Backfill
 from processor.runtime.merge import Merge
 from processor.runtime.pacing import Pacing
 from producers.records import Record, TopicPartition
@@ -57,6 +58,77 @@ def test_a_timestamp_far_in_the_future_does_not_hold_up_its_partition(spike, see
     times[0][spike] = 1000 * DAY
     order = [place for place in merged(times, seed) if place != (0, spike)]
     assert [times[p][n] for p, n in order] == [t for t in range(10) if t != 2 * spike]
+
+
+@pytest.mark.parametrize("error", [300_000, 1000 * DAY, -DAY])
+@pytest.mark.parametrize("wrong", [range(10), range(300, 310), range(0, 590, 3)])
+def test_nor_do_several_that_are_wrong_by_any_amount(wrong, error):
+    times = [[4000 * n + 2000 * p for n in range(600)] for p in range(2)]
+    stamps = [[time + error * (n in wrong) for n, time in enumerate(times[0])], times[1]]
+    orders = [merged(stamps, seed) for seed in range(2)]
+    assert orders[0] == orders[1]
+    right = [times[p][n] for p, n in orders[0] if p or n not in wrong]
+    assert right == sorted(right)
+
+
+def test_a_record_waits_until_the_ends_have_been_looked_at_since_it_was_fetched():
+    events, labels = places = TopicPartition("events", 0), TopicPartition("labels", 0)
+    merge = Merge(dict.fromkeys(places, lambda r: r.timestamp))
+    merge.add([Record(*events, 0, 10, None, None)])
+    assert merge.take(to_mark=True) == []
+    merge.mark()
+    assert merge.take({labels}, to_mark=True) == []
+    merge.add([Record(*labels, 0, 5, None, None), Record(*labels, 1, 15, None, None)])
+    assert [record.timestamp for record in merge.take(to_mark=True)] == [5, 10]
+
+
+def awaited(times_of_poll, caught_up=True):
+    """How many partitions are, at each of the polls in 20 s. Only the first of two has records."""
+    places = [TopicPartition("t", p) for p in range(2)]
+    merge, counts = Merge(dict.fromkeys(places, lambda r: r.timestamp)), []
+    backfill = Backfill(places, timeout=600, pause=5, patience=10)
+    for poll in range(200):
+        merge.add([Record(*places[0], 0, time, None, None) for time in times_of_poll(poll)])
+        counts.append(len(waited_for := backfill.awaited(merge, caught_up, poll / 10)))
+        merge.take(waited_for)
+    return counts
+
+
+def test_only_a_backfill_that_is_being_sent_makes_a_worker_wait_and_not_for_ever():
+    chance = random.Random(0)
+
+    def steady(poll):
+        errors = chance.choices([0, 0, 0, DAY, -DAY, chance.uniform(-60_000, 0)], k=20)
+        return [100 * poll + error for error in errors]
+
+    def fast(poll):
+        return range(poll * 6_000_000, (poll + 1) * 6_000_000, 60_000) if poll else ()
+
+    assert set(awaited(steady)) == set(awaited(fast, caught_up=False)) == {0}
+    assert awaited(fast)[1::60] == [2, 2, 1, 1]
+    assert awaited(lambda poll: fast(poll) if poll < 10 else ())[1::40] == [2, 2, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("clock", "order"), [("event", "by time"), ("record", "by topic")])
+def test_a_backfill_beside_a_running_worker_loses_no_label(app, clock, order):
+    labels, start = f"{app.name}-labels", int(time.time()) - 50_000
+    by_event = {"model": "filter", "time": "at", "clock": "event"} if clock == "event" else {}
+    app.configure(CLICKS | by_event | {"label_topic": labels, "partitions": 2}, exact=False)
+    sent = [(app.topic, {"id": n, "price": n % 7, "at": start + 60 * n}) for n in range(600)]
+    sent += [(labels, {"id": n, "y": n % 2, "at": start + 60 * n + 5}) for n in range(600)]
+    if order == "by time":
+        sent.sort(key=lambda each: each[1]["at"])
+    with app.running() as worker:
+        wait_until(lambda: worker.status.is_ready)
+        with app.producer(linger_ms=20) as producer:
+            for count, (topic, message) in enumerate(sent):
+                stamp = None if by_event else 1000 * message["at"]
+                producer.send(topic, json.dumps(message).encode(), None, None, None, stamp)
+                if count % 100 == 99:
+                    time.sleep(0.05)
+        letters = app.settings.dead_letters_topic
+        wait_until(lambda: app.records(letters) or len(app.reports()) == 600)
+    assert app.records(letters) == []
 
 
 def history(count):

@@ -1,9 +1,16 @@
 """`driftline dead-letters`, on a real broker."""
 
 import json
+import threading
 import time
+from contextlib import closing
 
 import numpy as np
+
+from processor.runtime.shards import abort_orphans, editor_id
+from producers.records import Output
+from producers.transport import TransactionWriter
+from tests.support.commands import wait_until
 
 
 def redrive(app, *arguments):
@@ -67,3 +74,35 @@ def test_an_events_label_goes_with_it_but_no_array_that_was_partly_learned(app):
     app.catch_up()
     assert [(each["id"], each["label"]) for each in app.reports()[-1]["late_labels"]] == [(1, 9)]
     assert "Sent 1 message(s); 2 had been sent before.\nLeft 1 as orphan_label" in redrive(app)
+
+
+def test_a_rebalance_does_not_abort_it(app, monkeypatch):
+    app.post(({"x0": 1, "x1": "none", "y": 2}, "a"))
+    app.catch_up()
+    app.configure({"missing": ["none"]}, transaction_timeout=120)
+    commit = TransactionWriter.commit
+
+    def commit_after_a_worker_has_joined(writer, consumed=None):
+        if consumed is None:
+            with app.running() as worker:
+                wait_until(lambda: worker.status.is_ready)
+        commit(writer, consumed)
+
+    monkeypatch.setattr(TransactionWriter, "commit", commit_after_a_worker_has_joined)
+    assert "Sent 1 " in redrive(app)
+    app.catch_up()
+    assert len(app.reports()) == 1
+
+
+def test_nor_an_edit_that_is_about_to_commit_but_only_one_that_was_abandoned(app):
+    app.prepare()
+    topic, ids = app.settings.state_topic("s"), [editor_id(app.settings) for _ in range(2)]
+    live, dead = (TransactionWriter(app.settings.kafka, each, 300) for each in ids)
+    with closing(live), closing(dead):
+        live.write([Output(topic, 0, b"live", b"")])
+        dead.write([Output(topic, 0, b"dead", b"")])
+        (committing := threading.Timer(0.5, live.commit)).start()
+        abort_orphans(app.admin, app.settings)
+        committing.join()
+        wait_until(lambda: app.admin.open_transactions().isdisjoint(ids))
+        assert [record.key for record in app.records(topic)] == [b"live"]
