@@ -22,7 +22,7 @@ from producers.records import Offsets, Record, TopicPartition
 Timer = Callable[[Record], float | None]
 """When a record is from, in milliseconds. None puts it straight after the one before."""
 
-_MARGIN, _MOST_VOTES = 100, 500  # by which later records decide whether one is a spike
+_MARGIN, _MOST_VOTES = 100, 500  # of later records that clear one of being a spike
 _MOST_UNSETTLED_BYTES = 4 << 20
 
 
@@ -79,7 +79,10 @@ class _Queue:
         for time in stated[at + 1 : at + 1 + _MOST_VOTES]:
             if time > as_early:  # One that is behind both says nothing.
                 lead += 1 if time >= as_late else -1
-                if abs(lead) == _MARGIN:
+                if lead in (
+                    -2,
+                    _MARGIN,
+                ):  # Time catches up with a spike, so the older count at once.
                     return lead < 0, True
         return lead < 0, at + _MOST_VOTES < len(stated)
 
