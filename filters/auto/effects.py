@@ -83,7 +83,7 @@ class Effects:
         ]
         known = known[: len(self._first)]
         places = {part: index for index, part in enumerate(known)}
-        parts = [*(sets[term] for term in terms.of_entry), *self._of_dense]
+        parts = [*(sets[term] for term in terms.of_entry[: terms.slots]), *self._of_dense]
         # Of the effects that differ only by the time of day, one stands for all in daily rows.
         rests = [tuple(f for f in part if f != self._time_of_day) for part in known]
         heirs = {rest: places.get(rest, index) for index, rest in enumerate(rests)} | {
@@ -125,9 +125,13 @@ class Effects:
             old = old._replace(times_of_day=jnp.where(is_given, span, old.times_of_day))
             owners = jnp.where(old.is_daily, taken(credits.heirs, owners), owners)
         x = reading.columns[0, self._dense, None]
-        means = [reading.cells.effects[:, 0], x * beliefs.weights.mean[0, :, self._dense].T]
+        by_slot = self._terms.by_slot
+        means = [
+            by_slot(reading.cells.effects[:, 0]),
+            x * beliefs.weights.mean[0, :, self._dense].T,
+        ]
         doubts = [
-            reading.cells.doubts[:, :1],
+            by_slot(reading.cells.doubts[:, :1]),
             x**2 * beliefs.weights.variances[0, self._dense, None],
         ]
         parts = jnp.concatenate([jnp.concatenate(means), jnp.concatenate(doubts)], axis=1)

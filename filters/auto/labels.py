@@ -22,6 +22,7 @@ from jaxtyping import Array, Bool, Float
 from filters.arrays import Scalar
 from filters.auto.loops import chosen
 from filters.auto.scales import Scales
+from filters.auto.weighting import WeightUnit
 
 Outputs = Float[Array, "..."]  # any number of labels or forecasts, with the outputs last
 PerMember = Float[Array, " members"]
@@ -57,10 +58,11 @@ class Amounts(NamedTuple):
     largest: Scalar
     smallest: Scalar
     reach: Scalar  # the largest recent error
+    weight_unit: WeightUnit
 
     @classmethod
     def unknown(cls) -> "Amounts":
-        return cls(Scales.unknown(()), *(jnp.zeros(()) for _ in cls._fields[1:]))
+        return cls(Scales.unknown(()), *(jnp.zeros(()) for _ in range(6)), WeightUnit.one())
 
     @property
     def base(self) -> Outputs:
@@ -105,7 +107,9 @@ class Amounts(NamedTuple):
         reach = jnp.maximum(jnp.maximum(_REACH_KEPT * old.reach, error), 1e-3 * scale.spread)
         mean = old.mean + weight * (y - old.mean) / (old.mass + weight)
         extremes = jnp.maximum(old.largest, y), jnp.minimum(old.smallest, y)
-        return Amounts(scale, old.seen + 1, old.mass + weight, mean, *extremes, reach), restarted
+        unit = old.weight_unit.observe(jnp.asarray(weight), (y - mean) ** 2)
+        counts = old.seen + 1, old.mass + weight
+        return Amounts(scale, *counts, mean, *extremes, reach, unit), restarted
 
     def score(self, outputs: Outputs) -> Outputs:
         """Labels, or means of them, as a standardised input."""
@@ -187,10 +191,12 @@ class Classes(NamedTuple):
     seen: Scalar
     mass: Scalar
     awake: Float[Array, " outputs"]  # 0 for a class that was added later, until its first label
+    weight_unit: WeightUnit
 
     @classmethod
     def unknown(cls, outputs: int) -> "Classes":
-        return cls(jnp.zeros(outputs), jnp.zeros(()), jnp.zeros(()), jnp.ones(outputs))
+        counts = jnp.zeros(outputs), jnp.zeros(()), jnp.zeros(())
+        return cls(*counts, jnp.ones(outputs), WeightUnit.one())
 
     @property
     def outputs_in_use(self) -> Scalar:
@@ -203,8 +209,9 @@ class Classes(NamedTuple):
 
     @property
     def base(self) -> Outputs:
-        return (self.counts + 0.5 * self.awake) / (
-            self.mass + 0.5 * jnp.maximum(self.outputs_in_use, 2)
+        imagined = 0.5 * self.weight_unit.weight
+        return (self.counts + imagined * self.awake) / (
+            self.mass + imagined * jnp.maximum(self.outputs_in_use, 2)
         )
 
     @property
@@ -227,7 +234,8 @@ class Classes(NamedTuple):
     ) -> tuple["Classes", Bool[Array, ""]]:
         label = self.outputs(y)
         counts, awake = self.counts + weight * label, jnp.maximum(self.awake, label)
-        seen = Classes(counts, self.seen + 1, self.mass + weight, awake)
+        unit = self.weight_unit.observe(jnp.asarray(weight), ((label - self.base) ** 2).sum())
+        seen = Classes(counts, self.seen + 1, self.mass + weight, awake, unit)
         return seen, jnp.array(False)
 
     def score(self, outputs: Outputs) -> Outputs:

@@ -34,15 +34,16 @@ def taken(array: Array, indices: Int[ArrayLike, "*shape"]) -> Array:
 
 
 def summed_by(
-    values: Float[Array, "n *rest"], owners: Int[Any, " n"], count: int
+    values: Float[Array, "n *rest"], owners: Int[Any, " n"], count: int, used: Any = None
 ) -> Float[Array, "count *rest"]:
-    """The sum of the values of each owner."""
+    """The sum of the values of each owner. Any after the first `used` are left out."""
 
     def add(index: Array, sums: Array) -> Array:
         owner = at(owners, index)
         return put(sums, owner, at(sums, owner) + at(values, index))
 
-    return lax.fori_loop(0, len(values), add, jnp.zeros((count, *values.shape[1:]), values.dtype))
+    zeros = jnp.zeros((count, *values.shape[1:]), values.dtype)
+    return lax.fori_loop(0, len(values) if used is None else used, add, zeros)
 
 
 def when(condition: Bool[Array, ""], change: Callable[[Tree], Tree], tree: Tree) -> Tree:

@@ -191,7 +191,9 @@ class Members:
         slopes_at = partial(labels.slopes, y, noise=beliefs.noise, multiplies=multiplies)
         link = reading.mean, reading.variance
         gradient, curvature, suggested = (
-            slopes_at(*link) if weight is None else weighted(slopes_at, *link, weight)
+            slopes_at(*link)
+            if weight is None
+            else weighted(slopes_at, *link, weight / labels.weight_unit.weight)
         )
         # While the scales still move, so do the weights that suit them.
         unsettled = jnp.where(labels.seen < tuning.settle, (labels.seen + 4) ** -2, 0.0)
@@ -208,7 +210,7 @@ class Members:
 
         stored = reading.cells.updated(gradient[:sparse], curvature[:sparse], self._keeps)
         by_entry = reading.cells.prior_slopes(gradient[:sparse])
-        slope = summed_by(by_entry, self.terms.of_entry, len(self.terms.fields))
+        slope = summed_by(by_entry, self.terms.of_entry, len(self.terms.fields), reading.entries)
         slopes = beliefs.slopes + slope**2
         log_priors = beliefs.log_priors + tuning.prior_rate * slope * lax.rsqrt(slopes + 1e-3)
 

@@ -6,8 +6,9 @@ float64 vector, in which NaN stands for whatever is missing:
     numbers | categories | series | local seconds, holiday | tokens
 
 A category, a series and a token are each the 32-bit hash of their text, which a float64 holds
-exactly. Local seconds count from midnight on 1 January 1970 by the stream's own wall clock, so
-the whole calendar follows from them by arithmetic.
+exactly. Text without spaces makes many more tokens, so those have 26 bits, and two share a slot.
+Local seconds count from midnight on 1 January 1970 by the stream's own wall clock, so the whole
+calendar follows from them by arithmetic.
 """
 
 import math
@@ -19,7 +20,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, UInt32
 
-TOKENS = 96  # slots that hold a text of about fifty words
+from filters.auto import scripts
+
+TOKENS = 96  # slots that hold a text of about fifty words, or 200 characters without spaces
 
 # What each part of the calendar is called in reports.
 CLOCK = ("time of day", "time of year")
@@ -34,9 +37,11 @@ _DAY = 86_400.0
 _DAYS_A_YEAR = 365.2425
 _FRIDAY, _SATURDAY, _HOLIDAY = 4, 5, 7
 _LARGEST = 1e150  # its square is finite
-_WORD_OR_SIGN = re.compile(r"\w+|[^\w\s]")
 _DIGIT = re.compile(r"\d")
 _STEM = 4
+_LONGEST_TEXT = 2000  # characters of scripts without spaces
+_HALF = 2**26  # the hashes of n-grams are below this
+_PAIR = _HALF**2  # added to a slot that holds two
 
 Key = UInt32[Array, "..."]
 
@@ -50,16 +55,32 @@ def tokens(text: str, slots: int = TOKENS) -> list[float]:
     """The first distinct words and signs of a text, each with its stem, padded with NaN.
 
     The stem of a word with digits is its shape, so that all telephone numbers look alike.
+    Where a script has no spaces, its n-grams follow. If those are too many, the longest go first,
+    by their hashes and not by their place in the text.
     """
+    words, runs = scripts.split(text)
+    grams = {
+        (n, hashed(gram) % _HALF)
+        for run in " ".join(runs)[:_LONGEST_TEXT].split()
+        for n, gram in scripts.n_grams(run)
+    }
+    room = slots - min(math.ceil(len(grams) / 2), slots // 2)
     found: dict[str, None] = {}
-    for match in _WORD_OR_SIGN.finditer(text.lower()):
-        word = match.group()
+    for word in words:
         stem = _DIGIT.sub("0", word) if _DIGIT.search(word) else word[:_STEM]
         found[word] = found["~" + stem] = None
-        if len(found) >= slots:
+        if len(found) >= room:
             break
-    hashes = [hashed(token) for token in found][:slots]
+    hashes = [hashed(token) for token in found][:room]
+    halves = [half for _, half in sorted(grams)]
+    hashes += [_PAIR + _HALF * b + a for a, b in zip(halves[::2], halves[1::2], strict=False)]
+    hashes = (hashes + halves[len(halves) // 2 * 2 :])[:slots]
     return hashes + [math.nan] * (slots - len(hashes))
+
+
+def first_token(slot: float) -> float:
+    """The only one in a slot, or the first of its two."""
+    return slot % _HALF if slot >= _PAIR else slot
 
 
 def combined(first: ArrayLike, second: ArrayLike) -> Key:
@@ -83,7 +104,7 @@ class Row(NamedTuple):
     clock: Float[Array, " clock"]  # from -3 to 3, like a standardised number
     waves: Float[Array, " waves"]
     groups: UInt32[Array, " groups"]  # whose earlier labels bear on this row: `Columns.groups`
-    tokens: UInt32[Array, " tokens"]
+    tokens: UInt32[Array, " tokens"]  # the first of each slot, then the second of each
     has_token: Bool[Array, " tokens"]
 
 
@@ -117,7 +138,10 @@ class Columns:
             clock, waves, periods, seasons = _calendar(x[time_at], x[time_at + 1] > 0)
             categories = jnp.concatenate([categories, periods])
             groups = jnp.concatenate([groups, combined(groups[-1], seasons)])
-        words = x[self.width - self.tokens :]
+        slots = x[self.width - self.tokens :]
+        is_pair, high = slots >= _PAIR, jnp.floor(slots / _HALF)
+        firsts = jnp.where(is_pair, slots - high * _HALF, slots)
+        words = jnp.concatenate([firsts, jnp.where(is_pair, high - _HALF, jnp.nan)])
         numbers = jnp.clip(x[: self.numbers], -_LARGEST, _LARGEST)
         return Row(numbers, categories, clock, waves, groups, key_of(words), ~jnp.isnan(words))
 

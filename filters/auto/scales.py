@@ -27,6 +27,7 @@ _WILD = 20.0  # spreads
 _LINEAR_UP_TO = 5.0
 _FARTHEST = 1e6
 _TINY = 1e-150
+_ROUNDING = 1e-13  # of a number's size: a smaller step is no change
 
 
 class Scales(NamedTuple):
@@ -73,7 +74,7 @@ class Scales(NamedTuple):
         return chosen(jnp.isnan(x), self, chosen(restarts, again, seen)), restarts
 
     def _stepped(self, x: PerNumber, settle: int) -> "Scales":
-        changed = (self.rows > 0) & (jnp.abs(x - self.last) > _TINY)
+        changed = (self.rows > 0) & (jnp.abs(x - self.last) > _TINY + _ROUNDING * jnp.abs(x))
         step = jnp.log(jnp.where(changed, jnp.abs(x - self.last), 1.0))
         changes = self.changes + changed.astype(float)
         young = jnp.where(changed, 2 / (changes + 1), 0.0)

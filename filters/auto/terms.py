@@ -89,7 +89,9 @@ class Terms:
         # Entries follow the terms, but for the upper knots and the tokens, which come last.
         last = len(self.fields) - 1
         upper_knots = range(len(singles), len(main))
-        self.of_entry = np.array([*range(last), *upper_knots, *[last] * columns.tokens], np.int32)
+        tokens = [last] * 2 * columns.tokens  # a slot may hold two
+        self.of_entry = np.array([*range(last), *upper_knots, *tokens], np.int32)
+        self.slots = len(self.of_entry) - columns.tokens  # the entries but for second tokens
         self.category_entries = slice(2 * columns.numbers, len(singles))
 
     def entries(
@@ -118,6 +120,11 @@ class Terms:
         keys = combined(combined(epoch, taken(wiring.salts, self.of_entry)), values)
         used = jnp.where(row.has_token, jnp.arange(len(words)) + 1, 0).max(initial=0)
         return Entries(keys, x, len(keys) - len(words) + used)
+
+    def by_slot(self, values: Float[Array, "entries n"]) -> Float[Array, "slots n"]:
+        """With the value of each second token added to that of the first in its slot."""
+        seconds = values[self.slots :]
+        return values[: self.slots] + jnp.pad(seconds, ((self.slots - len(seconds), 0), (0, 0)))
 
     def _cross_keys(self, row: Row, scores: Array, wiring: Wiring) -> UInt32[Array, " crosses"]:
         # A category keeps its value through a bin of 1, and a cross is padded with a constant.

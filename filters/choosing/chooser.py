@@ -19,11 +19,14 @@ from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Flag, Mask, PerRow, Scalar
 from filters.auto.loops import at, put
+from filters.auto.weighting import WeightUnit
 from filters.choosing.thompson import PerAction, chances_of_being_best, drawn
 
 ByAction = Float[Array, "n actions"]
 
 _MEMORY = 1000.0  # rows, of the noise
+_REACH = 9.0  # ranges of the other rewards, that one may lie beyond them
+_RANGE_IS_KNOWN = 5.0  # rows
 
 
 @runtime_checkable
@@ -60,33 +63,60 @@ class Choices(NamedTuple):
 class Rewards(NamedTuple):
     """What is known of the rewards, whatever the row."""
 
-    rows: PerAction
+    rows: PerAction  # the sum of their weights
     noise: PerAction  # the mean squared error of recent forecasts
     jolt: Scalar  # the square of those errors that make up the noise: about 1 for a click
     mean: Scalar
     least: Scalar
     most: Scalar
+    weight_unit: WeightUnit
+
+    @property
+    def counts(self) -> PerAction:
+        """The rows of evidence for each action, whatever the scale of their weights."""
+        return self.rows / self.weight_unit.weight
+
+    def credible(self, y: PerRow, is_real: Mask) -> PerRow:
+        """The rewards, each cut short if it lies far beyond all others, the message's included.
+
+        A cut widens the range tenfold. So one absurd reward does little harm, while large ones
+        that recur soon count in full.
+        """
+
+        def most_of_others(values: PerRow, so_far: Scalar) -> PerRow:
+            values = jnp.where(is_real, values, -jnp.inf)
+            is_top = jnp.arange(len(y)) == values.argmax()
+            others = jnp.where(is_top, jnp.where(is_top, -jnp.inf, values).max(), values.max())
+            return jnp.maximum(others, jnp.where(self.rows.sum() > 0, so_far, -jnp.inf))
+
+        least, most = -most_of_others(-y, -self.least), most_of_others(y, self.most)
+        rows = self.counts.sum() + is_real.astype(float).sum()
+        is_known = is_real & (most > least) & (rows > _RANGE_IS_KNOWN)
+        reach = _REACH * (most - least)
+        return jnp.where(is_known, jnp.clip(y, least - reach, most + reach), y)
 
     def observe(self, y: PerRow, taken: ByAction, served: Choices) -> "Rewards":
         """`taken` is a row's weight where it has that action, and 0 all along a row of padding."""
         real, new, is_first = taken.sum(1), taken.sum(0), self.rows.sum() == 0
         rows = self.rows + new
-        mean = self.mean + (real * (y - self.mean)).sum() / jnp.maximum(rows.sum(), 1.0)
+        mean = self.mean + (real * (y - self.mean)).sum() / jnp.maximum(rows.sum(), 1e-300)
+        unit = self.weight_unit.observe(real, (y - mean) ** 2)
+        real, new, taken = (each / unit.weight for each in (real, new, taken))
         expected = jnp.where(
             served.is_informed > 0, jnp.where(taken > 0, served.expected, 0.0).sum(1), mean
         )
         squares = (y - expected) ** 2
         # The first errors are far larger than the noise, so they fade faster than in a plain mean.
-        earlier = jnp.minimum(self.rows / 2, _MEMORY)
+        earlier = jnp.minimum(self.rows / unit.weight / 2, _MEMORY)
         sums = earlier * self.noise + (taken * squares[:, None]).sum(0)
         shares = real * squares / (sums.sum() + 1e-300)
         least = jnp.where(real > 0, y, jnp.inf).min(initial=jnp.where(is_first, 1e300, self.least))
         most = jnp.where(real > 0, y, -jnp.inf).max(initial=jnp.where(is_first, -1e300, self.most))
         return Rewards(
             rows,
-            sums / jnp.maximum(earlier + new, 0.5),
+            sums / jnp.maximum(earlier + new, 1e-300),
             self.jolt + (shares * (squares - self.jolt)).sum(),
-            *(mean, least, most),
+            *(mean, least, most, unit),
         )
 
 
@@ -112,7 +142,8 @@ class Chooser:
     def init(self) -> ChoiceState:
         axes = self._axes(jax.eval_shape(self.model.first_state, jnp.zeros(())))
         models = jax.vmap(self.model.first_state, out_axes=axes)(jnp.arange(float(self.actions)))
-        return ChoiceState(models, Rewards(*jnp.zeros((2, self.actions)), *jnp.zeros(4)))
+        rewards = Rewards(*jnp.zeros((2, self.actions)), *jnp.zeros(4), WeightUnit.one())
+        return ChoiceState(models, rewards)
 
     def choose(
         self, state: ChoiceState, x: Array, named: PerRow, draws: PerRow, mask: Mask | None = None
@@ -120,10 +151,10 @@ class Chooser:
         """Each of the `draws` is uniform on [0, 1). `named` is NaN where a row names no action."""
         forecasts, leverage = self.each(lambda own: self.model.appraise(own, x, mask), state, 1)
         rewards = state.rewards
-        rows = jnp.broadcast_to(rewards.rows, leverage.shape)
+        rows = jnp.broadcast_to(rewards.counts, leverage.shape)
         mean = jnp.where(rows > 0, forecasts.mean, rewards.mean)
         # One imagined error keeps an action in play that has only had bad luck.
-        noise = rewards.noise + rewards.jolt / (rewards.rows + 1)
+        noise = rewards.noise + rewards.jolt / (rewards.counts + 1)
         doubt = jnp.maximum(self.temper * jnp.minimum(leverage, 1.0), 1 / (rows + 1))
         best = jax.vmap(chances_of_being_best)(mean, jnp.sqrt(noise[None] * doubt))
         best = jnp.where(rewards.most > rewards.least, best, 1 / self.actions)
@@ -148,7 +179,7 @@ class Chooser:
         """
         is_own = jnp.isnan(action) | ((action == served.action) & (served.is_binding > 0))
         done = served._replace(action=jnp.where(is_own, served.action, action))
-        counts = state.rewards.rows + 1
+        counts = state.rewards.counts + 1
         share = jnp.where(done.taken, counts[None], 0.0).sum(1) / counts.sum()
         likely = jnp.where(is_own, served.propensity, share)
         return done._replace(propensity=jnp.where(jnp.isnan(propensity), likely, propensity))
@@ -165,6 +196,7 @@ class Chooser:
         """Each reward `y` is for the `action` of its row in `served`. Also tells of a shock."""
         counts = jnp.where(mask, 1.0 if weights is None else weights, 0.0)
         taken = served.taken & (counts > 0)[:, None]
+        y = state.rewards.credible(y, counts > 0)
 
         def teach(carry: tuple[Any, Array, Flag]) -> tuple[Any, Array, Flag]:
             models, is_due, drift = carry
@@ -203,7 +235,7 @@ class Chooser:
         return self.model.learner.parameters
 
     def is_finite(self, state: ChoiceState) -> Flag:
-        rewards = jnp.isfinite(jnp.hstack(state.rewards)).all()
+        rewards = jnp.isfinite(jnp.hstack(jax.tree.leaves(state.rewards))).all()
         return rewards & self.each(self.model.learner.is_finite, state).all()
 
     def adopt(self, state: ChoiceState) -> ChoiceState:

@@ -3,7 +3,7 @@
 A reward may be a click, a sale that is mostly zero, or any number, and only its mean matters. So
 the members are least-squares filters, and are judged by their squared errors alone. A density would
 be won by whichever was surest of a run of zeros, or vaguest at a rare sale. For the same reason no
-reward is an outlier.
+reward is an outlier here. The chooser, which sees the rewards of all actions, cuts an absurd one.
 """
 
 from dataclasses import replace

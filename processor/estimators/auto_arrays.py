@@ -20,6 +20,7 @@ STATE: ArrayNames = {
     **_group("feature_scales", "scales", _SCALE),
     **_group("label_scale", "labels.scale", _SCALE),
     **_group("labels", "labels", "awake counts largest mass mean reach seen smallest"),
+    **_group("weight_unit", "labels.weight_unit", "mass weight"),
     **_group("wiring", "wiring", "axes bins columns crossed gains salts shifts"),
     **_group("places", "places", "signs slots usual"),
     **_group("credits", "credits", "fields heirs owners"),

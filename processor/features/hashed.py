@@ -161,8 +161,30 @@ class Text(_Blended):
         return owners + (missing or owners)[-1:] * (self.width - len(owners))
 
     def watched(self, values: Sequence[bytes]) -> Float[np.ndarray, "n fields"]:
-        gaps = [math.nan] * len(self.fields)
-        return np.array([getattr(value, "samples", gaps) for value in values])
+        return np.array(list(map(self._samples, values)))
+
+    def dump(self, value: bytes) -> Any:
+        """The words of several fields go with their samples, which they would not give back."""
+        words, samples = super().dump(value), self._samples(value)
+        if len(samples) == 1 or not words:
+            return words
+        return {"words": words, "samples": [None if math.isnan(s) else s for s in samples]}
+
+    def load(self, stored: Any) -> bytes:
+        if not isinstance(stored, dict):
+            return super().load(stored)
+        words = _Words(super().load(stored["words"]))
+        words.samples = [math.nan if each is None else each for each in stored["samples"]]
+        return words
+
+    def _samples(self, value: bytes) -> list[float]:
+        """A row without its own, as one stored under other fields, gives each field the same."""
+        if isinstance(value, _Words) and len(value.samples) == len(self.fields):
+            return value.samples
+        return [self._sample(super().dump(value))] * len(self.fields)
+
+    def _sample(self, tokens: Sequence[float]) -> float:
+        return self._rows.first_token(tokens[len(tokens) // 2]) if tokens else math.nan
 
     def _words(self, row: Sequence[Any]) -> bytes:
         found: dict[float, int] = {}
@@ -173,7 +195,7 @@ class Text(_Blended):
             tokens = self._rows.tokens(text, (self.width - len(found)) // (len(texts) - done))
             if tokens := [token for token in tokens if not math.isnan(token)]:
                 found |= dict.fromkeys(tokens, at)
-                samples[at] = tokens[len(tokens) // 2]
+                samples[at] = self._sample(tokens)
         words = _Words(self.load(list(found)))
         words.samples, words.owners = samples, found.values()
         return words

@@ -51,6 +51,8 @@ _ARRAYS = {
     "scores.bins.negatives": "tally.bins.negatives",
     "scores.bins.positives": "tally.bins.positives",
     "scores.naive_bins": "tally.naive_bins",
+    "rewards.weight_unit.mass": "learner.rewards.weight_unit.mass",
+    "rewards.weight_unit.weight": "learner.rewards.weight_unit.weight",
     "step": "step",
     "rows_seen": "rows_seen",
     "drift": "drift",
