@@ -5,8 +5,8 @@ Read `learner` for the interface and `model` for the way of one row. docs/auto.m
 
 from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressionForecast
 from filters.auto.learner import AutoLearner, AutoSummary
-from filters.auto.model import AutoState
 from filters.auto.rows import TOKENS, hashed, tokens
+from filters.auto.state import AutoState
 from filters.auto.tuning import SMALL, Tuning
 
 __all__ = [

@@ -11,12 +11,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from filters.auto.blend import Opinions
+from filters.auto.label_units import Conversion
 from filters.auto.memory import Recalled
 
 PerRow = Float[Array, "*rows"]
 
 _DEGREES_OF_FREEDOM = 8.0
 _VAGUER = 5.0
+_LEAST_STD = 1e-200
 
 
 class Workings(NamedTuple):
@@ -44,6 +46,18 @@ class AutoRegressionForecast(NamedTuple):
     @property
     def step(self) -> PerRow:
         return self.workings.step
+
+    def to_user(self, conversion: Conversion, floor: float) -> "AutoRegressionForecast":
+        mean, lower, upper = (
+            jnp.maximum(conversion.to_user(each), floor)
+            for each in (self.mean, self.lower, self.upper)
+        )
+        std = jnp.maximum(self.std * conversion.stretch, _LEAST_STD)
+        return self._replace(mean=mean, std=std, lower=lower, upper=upper)
+
+    def to_model(self, conversion: Conversion) -> "AutoRegressionForecast":
+        mean, lower, upper = map(conversion.to_model, (self.mean, self.lower, self.upper))
+        return self._replace(mean=mean, std=self.std / conversion.stretch, lower=lower, upper=upper)
 
     def nll(self, y: Real[ArrayLike, "*rows"]) -> PerRow:
         """The negative log density of each label in nats, under Student's t."""

@@ -27,7 +27,7 @@ from filters.auto.scales import squeezed
 
 _TAIL = 0.05
 _MEAN_SIZE = math.sqrt(2 / math.pi)  # of a normal error, in standard deviations
-_NORMAL_END = 1.645
+NORMAL_END = 1.645
 _PRIOR, _DRIFT = 0.05, 0.001
 _KNOWN, _FITTED = 3, 4  # columns: those whose weight starts at 1, and the others but for groups
 _NEWNESS = 2  # the column of a new series
@@ -55,7 +55,7 @@ class Intervals(NamedTuple):
         mean = np.append(np.ones(_KNOWN), np.zeros(_FITTED + groups))
         size = Weights.independent(mean[None, None], _priors(len(mean)))
         one, zero = jnp.ones(()), jnp.zeros(())
-        return cls(size, jnp.full(2, _NORMAL_END, float), one, zero, one, zero)
+        return cls(size, jnp.full(2, NORMAL_END, float), one, zero, one, zero)
 
     def columns(
         self,

@@ -80,6 +80,10 @@ class Amounts(NamedTuple):
         return self.scale.has_varied
 
     @property
+    def is_established(self) -> Bool[Array, ""]:
+        return self.scale.is_established
+
+    @property
     def outputs_in_use(self) -> Scalar:
         return jnp.ones(())
 
@@ -100,9 +104,12 @@ class Amounts(NamedTuple):
     def observe(
         self, y: Scalar, expected: Scalar, settle: int, weight: Weight = 1.0
     ) -> tuple["Amounts", Bool[Array, ""]]:
-        """These after one more label, and whether its units changed, which voids all before it."""
-        scale, restarted = self.scale.observe(y, settle)
-        old = chosen(restarted, Amounts.unknown(), self)
+        """These after one more label, and whether its units changed.
+
+        That voids all before it, unless these are established. `label_units` then takes it up.
+        """
+        scale, restarted = self.scale.observe(y, settle, self.is_established)
+        old = chosen(restarted & ~self.is_established, Amounts.unknown(), self)
         error = jnp.where(scale.has_varied, jnp.abs(y - expected), 0.0)
         reach = jnp.maximum(jnp.maximum(_REACH_KEPT * old.reach, error), 1e-3 * scale.spread)
         mean = old.mean + weight * (y - old.mean) / (old.mass + weight)
@@ -220,6 +227,10 @@ class Classes(NamedTuple):
 
     @property
     def is_informative(self) -> Bool[Array, ""]:
+        return jnp.array(True)
+
+    @property
+    def is_established(self) -> Bool[Array, ""]:
         return jnp.array(True)
 
     def outputs(self, y: Scalar) -> Outputs:

@@ -21,8 +21,9 @@ from filters.auto.effects import Strongest
 from filters.auto.forecasts import AutoForecast
 from filters.auto.labels import Amounts
 from filters.auto.loops import at, put
-from filters.auto.model import AutoState, RowModel
+from filters.auto.model import RowModel
 from filters.auto.rows import Columns
+from filters.auto.state import AutoState
 from filters.auto.table import Table
 from filters.auto.tuning import SMALL, Tuning
 
@@ -184,7 +185,7 @@ class AutoLearner(eqx.Module):
         return min(max(_FORECASTS // players // 2 * 2, _WALKS[0]), _WALKS[1])
 
     def summary(self, state: AutoState) -> AutoSummary:
-        known, unit = state.knowledge, state.labels.unit
+        known, unit = state.knowledge, state.user_unit
         is_real = isinstance(state.labels, Amounts)
         return AutoSummary(
             self.model.effects.strongest(known.moments, unit, state.credits),
@@ -195,7 +196,7 @@ class AutoLearner(eqx.Module):
 
     def effects(self, state: AutoState) -> Strongest:
         """All of them, of which a summary has the first."""
-        moments, unit = state.knowledge.moments, state.labels.unit
+        moments, unit = state.knowledge.moments, state.user_unit
         return self.model.effects.strongest(moments, unit, state.credits, len(moments.doubt))
 
     def is_finite(self, state: AutoState) -> Bool[Array, ""]:
@@ -206,6 +207,7 @@ class AutoLearner(eqx.Module):
             *(beliefs.weights.mean, beliefs.units.mean, beliefs.noise, beliefs.log_priors),
             *(known.neighbours.log_weights, known.blend.stacks.mean, known.blend.shares),
             *(known.intervals, state.scales.centre, state.scales.spread, state.labels.base),
+            state.units,
         )
         return jnp.isfinite(sum((0 * leaf).sum() for leaf in jax.tree.leaves(telling)))
 

@@ -6,8 +6,6 @@ A label goes to every part. The members and the neighbours look at the row afres
 the blend, the intervals and the alarm judge what was served.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,52 +14,27 @@ from jaxtyping import Array, Bool, Float
 from filters.arrays import Scalar, computed_once
 from filters.auto import memory
 from filters.auto.blend import NAIVE, Blend
-from filters.auto.effects import Effects, Moments
+from filters.auto.effects import Effects
 from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressionForecast, Workings
 from filters.auto.intervals import Band, Intervals
+from filters.auto.label_units import LabelUnits
 from filters.auto.labels import Amounts, Classes, Labels, Weight, relative
 from filters.auto.loops import chosen, taken, when
-from filters.auto.members import Beliefs, Inputs, Members, Reading
+from filters.auto.members import Inputs, Members, Reading
 from filters.auto.memory import LAST, RECENT, USUAL, Nearby, Neighbours, Query, Recalled
 from filters.auto.rows import SLOW_WAVES, Columns, Row, combined
 from filters.auto.sample import Sample
 from filters.auto.scales import Scales, tamed
+from filters.auto.state import AutoState, Knowledge
 from filters.auto.table import WAYS, Table
 from filters.auto.tuning import AMOUNT_MEMBERS, CLASS_MEMBERS, Tuning
-from filters.auto.wiring import Credits, Places, Wiring
+from filters.auto.wiring import Credits
 
 _MOST_SAMPLED, _LEAST_SAMPLE = 2**15, 32  # values, and rows
 # Labels that a forecast must have had behind it to say anything of the blend, or of the intervals.
 _WORTH_BLENDING, _WORTH_MEASURING = 4, 20
 # Page's CUSUM, in nats. No one row can sound the alarm.
 _ALARM, _MOST_SURPRISE, _SLACK = 12.0, 4.0, 0.1
-
-
-class Knowledge(NamedTuple):
-    """The small arrays that hold only as long as the label keeps its units."""
-
-    beliefs: Beliefs
-    neighbours: Neighbours
-    blend: Blend
-    intervals: Intervals | None
-    moments: Moments
-
-
-class AutoState(NamedTuple):
-    """All that an `AutoLearner` has learned. Only the two tables are large."""
-
-    cells: Table
-    memory: Table
-    knowledge: Knowledge
-    scales: Scales
-    labels: Labels
-    sample: Sample
-    step: Scalar  # labels learned
-    epoch: Scalar  # the step at which the label's units last changed
-    alarm: Scalar  # evidence of drift; negative while it rests
-    wiring: Wiring
-    places: Places
-    credits: Credits
 
 
 class RowModel:
@@ -110,6 +83,7 @@ class RowModel:
             self.members.wiring(self._axes),
             self.members.places(),
             Credits(*map(jnp.array, self.effects.credits(self.members.terms.crossed))),
+            None if self._classes else LabelUnits.unchanged(),
         )
 
     def forecast(
@@ -158,7 +132,7 @@ class RowModel:
             state.step, recalled, similar, similar_residual, unusual, opinions, jnp.zeros(0)
         )
         rows_seen = recalled.rows[self._own]
-        if not isinstance(labels, Amounts) or known.intervals is None:
+        if not isinstance(labels, Amounts) or known.intervals is None or state.units is None:
             assert isinstance(labels, Classes)
             p = jnp.clip(mean, 1e-12, 1 - 1e-12)
             p = jnp.append(1 - p, p) if len(p) == 1 else labels.with_dormant(p)
@@ -167,14 +141,15 @@ class RowModel:
         expected = known.beliefs.noise + reading.variance - reading.unknown
         variance = jnp.maximum(jnp.where(multiplies, jnp.inf, expected).min(), 1e-6)
         is_new = (rows_seen == 0) & self.columns.series
-        point = jnp.maximum(mean[0], self._floor)
+        point = jnp.maximum(mean[0], state.units.served.to_model(jnp.asarray(self._floor)))
         columns = known.intervals.columns(
             point, variance, reading.unknown, members[:, 0], recalled, is_new, labels
         )
         std, lower, upper = known.intervals.band(point, columns, labels)
-        lower = jnp.maximum(lower, jnp.maximum(labels.floor, self._floor))
+        lower = jnp.maximum(lower, labels.floor)
         workings = workings._replace(size_columns=columns)
-        return AutoRegressionForecast(point, std, lower, upper, rows_seen, workings), reading
+        forecast = AutoRegressionForecast(point, std, lower, upper, rows_seen, workings)
+        return forecast.to_user(state.units.served, self._floor), reading
 
     def learn(
         self,
@@ -185,7 +160,22 @@ class RowModel:
         weight: Scalar | None = None,
     ) -> tuple[AutoState, Bool[Array, ""]]:
         """The state after one label, and whether the stream has drifted."""
-        row, y = self.columns.read(x), jnp.maximum(y, self._floor)
+        if state.units is None:
+            return self._learned(state, x, y, served, weight)
+        assert isinstance(served, AutoRegressionForecast)
+        y, served = jnp.maximum(y, self._floor), state.as_learned(served)
+        units, is_learned = state.units.observe(y, state.usual(served), state.step)
+
+        def learned(both: tuple[AutoState, Array]) -> tuple[AutoState, Array]:
+            return self._learned(both[0], x, units.learned.to_model(y), served, weight)
+
+        drift = units.is_trial_served & ~state.units.is_trial_served
+        return when(is_learned, learned, (state._replace(units=units), drift))
+
+    def _learned(
+        self, state: AutoState, x: Array, y: Scalar, served: AutoForecast, weight: Scalar | None
+    ) -> tuple[AutoState, Bool[Array, ""]]:
+        row = self.columns.read(x)
         state = state._replace(wiring=state.wiring.advanced())
         state, surprised = self._alarmed(state, y, served)
         state, y, rescaled = self._rescaled(
@@ -222,7 +212,8 @@ class RowModel:
         was_informed = served.workings.step > state.epoch
         expected = jnp.where(was_informed, self._mean(served), old.base)[0]
         y = old.credible(y, expected)
-        labels, is_void = old.observe(y, expected, settle, weight)
+        labels, changed = old.observe(y, expected, settle, weight)
+        is_void = changed & ~old.is_established
         scales, jumped = state.scales.observe(row.numbers, settle)
 
         known = when(is_void, lambda _: self._ignorance(labels), state.knowledge)
@@ -231,12 +222,14 @@ class RowModel:
         beliefs = when(
             doubted.any() | woke, lambda b: self.members.doubting(b, doubted), known.beliefs
         )
-        drift = (is_void & (old.seen > settle)) | (jumped & (state.scales.rows > settle)).any()
+        drift = is_void & (old.seen > _WORTH_MEASURING)
+        drift |= (jumped & (state.scales.rows > settle)).any()
         state = state._replace(
             knowledge=known._replace(beliefs=beliefs),
             scales=scales,
             labels=labels,
             epoch=jnp.where(is_void, state.step, state.epoch),
+            units=state.units and state.units.suspected(changed & old.is_established),
         )
         return state, y, drift
 
@@ -255,6 +248,9 @@ class RowModel:
             self.tuning,
             weight,
         )
+        if state.units:  # A far label would hand the whole mixture to whoever was least wrong.
+            is_far = (state.units.trial.evidence > 0) & (y != 0)
+            blend = blend._replace(shares=jnp.where(is_far, known.blend.shares, blend.shares))
         known = known._replace(blend=chosen(behind >= _WORTH_BLENDING, blend, known.blend))
         if known.intervals is None:
             return known
@@ -266,8 +262,9 @@ class RowModel:
         )
         if self.columns.series:
             intervals = intervals.with_series(workings.recalled, labels)
-        # With very late labels, the first to come were served by a far more ignorant model.
-        is_typical = behind >= jnp.maximum(_WORTH_MEASURING, labels.seen / 3)
+        # With late labels, the members learn to use the memory only from rows that were served
+        # with one. Until then their variance is far above their errors, and is no guide.
+        is_typical = behind >= _WORTH_MEASURING + jnp.maximum(state.step - workings.step, 0.0)
         return known._replace(intervals=chosen(is_typical, intervals, known.intervals))
 
     def _taught(

@@ -22,9 +22,10 @@ from filters.auto.beliefs import Weights
 from filters.auto.effects import Moments
 from filters.auto.labels import Classes
 from filters.auto.memory import LABEL_RATES, RECENT, RESIDUAL_RATES, Neighbours
-from filters.auto.model import AutoState, RowModel
+from filters.auto.model import RowModel
 from filters.auto.rows import CLOCK, PERIODS, SLOW_WAVES, WAVES, Columns, key_of
 from filters.auto.sample import Sample
+from filters.auto.state import AutoState
 from filters.auto.wiring import Places, Wiring
 from filters.reshaping import Sources, carried, sources
 

@@ -23,7 +23,9 @@ _SUSPECT = 2.0  # the usual step waits while the recent one is this far from it
 _JUMP = 5.0
 _TOO_COARSE = 7.0  # a spread so far above the steps was set by an outlier
 _CONSTANT_ROWS = 4.0  # what any run of one value counts for, before the first change
+_FEW_CHANGES = 4  # too few to call any value wild
 _WILD = 20.0  # spreads
+_FIRST_ROWS = 64
 _LINEAR_UP_TO = 5.0
 _FARTHEST = 1e6
 _TINY = 1e-150
@@ -49,6 +51,11 @@ class Scales(NamedTuple):
     def has_varied(self) -> Bool[Array, "*numbers"]:
         return self.changes > 0
 
+    @property
+    def is_established(self) -> Bool[Array, "*numbers"]:
+        """Whether it is past the first rows, among which one outlier may have set it."""
+        return (self.rows > _FIRST_ROWS) & (self.changes > _FEW_CHANGES)
+
     def standardized(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
         """0 for a number that is missing, or has not varied."""
         score = (x - self.centre) / jnp.maximum(self.spread, _TINY)
@@ -62,15 +69,24 @@ class Scales(NamedTuple):
         warped = _asinh((self.standardized(x) + centre) / knee) - _asinh(centre / knee)
         return warped * jnp.sqrt(centre**2 + knee**2)
 
-    def observe(self, x: PerNumber, settle: int) -> tuple["Scales", Bool[Array, "*numbers"]]:
-        """The scales after one more row, and which of them had to start again."""
+    def observe(
+        self, x: PerNumber, settle: int, stays: Bool[Array, ""] | bool = False
+    ) -> tuple["Scales", Bool[Array, "*numbers"]]:
+        """The scales after one more row, and which of them had to start again.
+
+        Of one that `stays`, only the size of the steps starts again.
+        """
         seen = self._stepped(x, settle)._settled(x, settle)
         gap = jnp.abs(seen.recent_step - seen.usual_step)
         jumped = (gap > _JUMP) & (gap**2 > 9 * seen.step_variance)
         step = jnp.maximum(seen.recent_step, seen.usual_step)
-        too_coarse = seen.spread > jnp.exp(step + _TOO_COARSE)
+        too_coarse = (seen.spread > jnp.exp(step + _TOO_COARSE)) & jnp.logical_not(stays)
         restarts = ~jnp.isnan(x) & (seen.changes > 2) & (jumped | too_coarse)
         again = Scales.unknown(x.shape)._replace(rows=jnp.ones(x.shape), last=x, centre=x)
+        few = jnp.full_like(x, _FEW_CHANGES + 1)
+        again = chosen(
+            jnp.asarray(stays), seen._replace(changes=few, recent_step=seen.usual_step), again
+        )
         return chosen(jnp.isnan(x), self, chosen(restarts, again, seen)), restarts
 
     def _stepped(self, x: PerNumber, settle: int) -> "Scales":
@@ -92,7 +108,7 @@ class Scales(NamedTuple):
         rows = jnp.where(self.has_varied, self.rows + 1, jnp.minimum(self.rows + 1, _CONSTANT_ROWS))
         # Later rows weigh more, so that an outlier among the first fades as 1/n².
         rate = jnp.where(rows <= settle, 2 / (rows + 1), 0.0)
-        limit = jnp.where(self.changes > 4, _WILD * self.spread, jnp.inf)
+        limit = jnp.where(self.changes > _FEW_CHANGES, _WILD * self.spread, jnp.inf)
         offset = jnp.clip(x - self.centre, -limit, limit)
         distance = jnp.where(self.has_varied, jnp.abs(offset) * (1 - rate / 2), 0.0)
         deviation = self.deviation + rate * (distance - self.deviation)
