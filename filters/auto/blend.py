@@ -106,11 +106,13 @@ class Blend(NamedTuple):
     ) -> tuple[Outputs, Opinions]:
         links = self._links(_columns(experts, corrections, labels))
         opinions = Opinions(experts, labels.opinion_of_link(links))
+        return self.mixed(opinions, labels), opinions
+
+    def mixed(self, opinions: Opinions, labels: Labels) -> Outputs:
         means = _means(opinions, labels)
         # With late labels the mixture is long untested, and its naive start would last as long.
         is_tested = self.seen > self.lateness.delay / 8
-        mean = jnp.where(is_tested, (self.shares[:, None] * means).sum(0), means[0])
-        return mean, opinions
+        return jnp.where(is_tested, (self.shares[:, None] * means).sum(0), means[0])
 
     def learn(
         self,

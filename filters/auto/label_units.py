@@ -4,7 +4,8 @@ An established model goes on in the units in which it began. A `Conversion` stan
 the user's, and at first it changes nothing. A run of labels far outside their usual range starts a
 *trial* of another conversion, fitted so that the model's forecasts match those labels. Forecasts
 soon go out by it, but the model learns nothing. If the usual labels come back, the trial ends and
-has left no trace. If it lasts, its conversion is adopted, and the model learns again.
+has left no trace. If it lasts, its conversion is adopted, and the model learns again. The
+former conversion is kept, and comes back as soon as a few labels in a row fit it far better.
 """
 
 from typing import NamedTuple
@@ -17,9 +18,10 @@ from filters.auto.loops import chosen
 
 _FAR = 10.0  # times the label's spread or its largest recent error
 _SHRUNK = 100.0  # times smaller than a forecast that was surely not 0
-_SERVED_AFTER, _ADOPTED_AFTER = 8.0, 512.0  # labels of a trial
+_SERVED_AFTER, _RUN, _ADOPTED_AFTER = 8.0, 32.0, 512.0  # labels of a trial
 _MOST_EVIDENCE = 3.0  # so this many usual labels end a trial
 _NEUTRAL_COST = 1 / 128  # in evidence, of a label that would be alike in other units
+_FAR_BETTER = 3.0  # nats
 _LARGEST, _TINY = 1e100, 1e-100
 
 
@@ -49,6 +51,7 @@ class Usual(NamedTuple):
     noise: Scalar  # the size of its errors over all rows
     reach: Scalar  # the label's spread or its largest recent error; infinite if it cannot say
     is_never_negative: Flag
+    seen: Scalar  # labels
 
     def judge(self, y: Scalar, conversion: Conversion, is_doubted: Flag) -> tuple[Flag, Flag]:
         """Whether the user's label is far from this, and whether it says nothing of its units."""
@@ -71,18 +74,30 @@ class Trial(NamedTuple):
     rows: Scalar
     means: Float[Array, "2"]
     variances: Float[Array, "2"]
+    last: Scalar  # label
+    step_square: Scalar  # the mean over the steps from one label to the next
 
     @classmethod
     def none(cls) -> "Trial":
-        return cls(*(jnp.zeros(shape) for shape in ((), (), (), 2, 2)))
+        return cls(*(jnp.zeros(shape) for shape in ((), (), (), 2, 2, (), ())))
 
     def with_row(self, y: Scalar, expected: Scalar) -> "Trial":
         rate, gaps = 1 / (self.rows + 1), jnp.stack([y, expected]) - self.means
+        step = jnp.where(self.rows > 0, y - self.last, 0.0)
         return self._replace(
             rows=self.rows + 1,
             means=self.means + rate * gaps,
             variances=(1 - rate) * (self.variances + rate * gaps**2),
+            last=y,
+            step_square=self.step_square + rate * (step**2 - self.step_square),
         )
+
+    def has_lasted(self, seen: Scalar) -> Flag:
+        """A young model has less to lose. And labels that run on from one another are no noise,
+        and cannot be forecast from a memory that stands still."""
+        runs_on = (self.rows >= _RUN) & (self.step_square < self.variances[0])
+        is_long = self.rows >= jnp.minimum(_ADOPTED_AFTER, seen / 2)
+        return (is_long | runs_on) & (self.variances[0] > 0)
 
     def fitted(self, usual: Usual) -> Conversion:
         """It matches the means and the spreads. Amounts keep their zero, if that nearly does so."""
@@ -98,13 +113,15 @@ class Trial(NamedTuple):
 class LabelUnits(NamedTuple):
     learned: Conversion
     served: Conversion  # the same, but during a trial
+    former: Conversion
+    returns: Scalar  # labels in a row that have fitted the former
     trial: Trial
     since: Scalar  # a forecast of an earlier step may have gone out by another conversion
 
     @classmethod
     def unchanged(cls) -> "LabelUnits":
-        conversions = (Conversion(jnp.ones(()), jnp.zeros(())) for _ in range(2))
-        return cls(next(conversions), next(conversions), Trial.none(), jnp.zeros(()))
+        same = Conversion(jnp.ones(()), jnp.zeros(()))
+        return cls(same, same, same, jnp.zeros(()), Trial.none(), jnp.zeros(()))
 
     @property
     def is_trial_served(self) -> Flag:
@@ -120,7 +137,17 @@ class LabelUnits(NamedTuple):
 
         A lone far label is learned, since it may be a rare claim.
         """
-        y, old = jnp.clip(y, -_LARGEST, _LARGEST), self.trial
+        y = jnp.clip(y, -_LARGEST, _LARGEST)
+        is_back = self.former.loss(y, usual) + _FAR_BETTER < self.learned.loss(y, usual)
+        returns = jnp.where(y == 0, self.returns, jnp.where(is_back, self.returns + 1, 0.0))
+        tried, is_learned = self._replace(returns=returns)._tried(y, usual, step)
+        conversions = self.former, self.former, self.learned
+        back = LabelUnits(*conversions, jnp.zeros(()), Trial.none(), step + 1)
+        units = chosen(returns >= _MOST_EVIDENCE, back, tried)
+        return units, is_learned & ~(is_back & (y != 0))
+
+    def _tried(self, y: Scalar, usual: Usual, step: Scalar) -> tuple["LabelUnits", Flag]:
+        old = self.trial
         is_far, is_neutral = usual.judge(y, self.learned, is_doubted=old.evidence > 0)
         is_neutral &= ~usual.judge(y, self.served, is_doubted=jnp.array(True))[0]
         fits = self.served.loss(y, usual) < self.learned.loss(y, usual)
@@ -135,10 +162,12 @@ class LabelUnits(NamedTuple):
         trial = trial._replace(evidence=evidence, support=support)
         is_served = (evidence > 0) & (support >= _SERVED_AFTER)
         served = chosen(is_served, trial.fitted(usual), self.learned)
-        is_adopted = is_served & (trial.rows >= _ADOPTED_AFTER) & (trial.variances[0] > 0)
+        is_adopted = is_served & trial.has_lasted(usual.seen)
         units = LabelUnits(
             chosen(is_adopted, served, self.learned),
             served,
+            chosen(is_adopted, self.learned, self.former),
+            self.returns,
             chosen((evidence > 0) & ~is_adopted, trial, Trial.none()),
             jnp.where(is_served, step + 1, self.since),
         )

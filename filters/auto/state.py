@@ -55,7 +55,7 @@ class AutoState(NamedTuple):
     def as_learned(self, served: AutoRegressionForecast) -> AutoRegressionForecast:
         """In the model's units. One that went out in others is made up again from its workings."""
         assert self.units is not None
-        mean = self.labels.mean_of_opinion(served.workings.opinions.stacks[0, 0])
+        mean = self.knowledge.blend.mixed(served.workings.opinions, self.labels)[0]
         std, reach = self._noise, NORMAL_END * self._noise
         made_up = served._replace(mean=mean, std=std, lower=mean - reach, upper=mean + reach)
         is_current = served.workings.step >= self.units.since
@@ -68,7 +68,7 @@ class AutoState(NamedTuple):
         is_judged = labels.is_established & (served.rows_seen > 0)
         reach = jnp.where(is_judged, jnp.maximum(labels.reach, labels.unit), jnp.inf)
         mean = jnp.where(served.workings.step > self.epoch, served.mean, labels.mean)
-        return Usual(mean, served.std, self._noise, reach, labels.floor == 0)
+        return Usual(mean, served.std, self._noise, reach, labels.floor == 0, labels.seen)
 
     @property
     def _noise(self) -> Scalar:

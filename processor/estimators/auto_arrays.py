@@ -4,6 +4,7 @@ from processor.parts import ArrayNames
 
 _SCALE = "centre changes deviation last recent_step rows spread step_variance usual_step"
 _TABLE = "filled owners turn values"
+_TRIAL = "evidence last means rows step_square support variances"
 _GAUSSIAN = "covariance mean"
 
 
@@ -21,10 +22,11 @@ STATE: ArrayNames = {
     **_group("label_scale", "labels.scale", _SCALE),
     **_group("labels", "labels", "awake counts largest mass mean reach seen smallest"),
     **_group("weight_unit", "labels.weight_unit", "mass weight"),
-    "label_units.since": "units.since",
+    **_group("label_units", "units", "returns since"),
+    **_group("label_units.former", "units.former", "shift stretch"),
     **_group("label_units.learned", "units.learned", "shift stretch"),
     **_group("label_units.served", "units.served", "shift stretch"),
-    **_group("label_units.trial", "units.trial", "evidence means rows support variances"),
+    **_group("label_units.trial", "units.trial", _TRIAL),
     **_group("wiring", "wiring", "axes bins columns crossed gains salts shifts"),
     **_group("places", "places", "signs slots usual"),
     **_group("credits", "credits", "fields heirs owners"),

@@ -49,6 +49,7 @@ def test_intervals_hold_nine_labels_in_ten(streams, rng, delay):
     x, y = linear(rng, 8000)
     forecast, _, _ = streams.run(streams.amounts, x, y, delay)
     assert 0.87 < covered(forecast, y)[delay + 1 :].mean() < 0.93
+    assert covered(forecast, y)[1000:].reshape(-1, 500).mean(1).min() > 0.83
 
 
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
@@ -69,6 +70,59 @@ def test_a_change_of_the_labels_units_is_reported_and_survived(streams, rng, fac
     forecast, drift, _ = streams.run(streams.amounts, x, y, delay=20)
     assert np.abs(y - forecast.mean)[2500:3000].mean() < 1.0 * factor
     assert drift[2000:2200].any()
+
+
+@pytest.mark.parametrize("factor", [1e-3, 1e3])
+@pytest.mark.parametrize("delay", [0, 100])
+def test_what_was_learned_outlasts_a_change_of_the_labels_units(streams, rng, factor, delay):
+    x, which = panel(rng, 200, 20)
+    y = rng.poisson(np.geomspace(5, 200, 200)[rng.permutation(200)][which]) * 1.0
+    before, _, _ = streams.run(streams.counts, x, y, delay)
+    changed = y * np.where(np.arange(4000) < 3000, 1, factor)
+    after, drift, state = streams.run(streams.counts, x, changed, delay)
+    soon = slice(3030 + delay, 3400)
+    errors = np.abs(after.mean - changed)[soon].mean() / factor
+    assert errors < 1.5 * np.abs(before.mean - y)[soon].mean()
+    assert drift[3000 + delay : 3030 + delay].any()
+    assert state.units.learned.stretch == pytest.approx(factor, rel=0.1)
+
+
+def test_a_random_walk_is_followed_after_a_vast_jump(streams, rng):
+    y = rng.normal(size=2500).cumsum() + 1e5 * (np.arange(2500) >= 2000)
+    forecast, _, _ = streams.run(streams.amounts, rng.normal(size=(2500, 2)), y)
+    assert np.abs(y - forecast.mean)[2100:].mean() < 1.2  # the last label gets 0.8
+
+
+@pytest.mark.parametrize("rows", [5, 200])
+@pytest.mark.parametrize(("factor", "offset"), [(1e3, 0), (1e-3, 0), (0, 1e9), (1, -1e5)])
+def test_a_burst_of_wild_labels_passes(streams, rng, rows, factor, offset):
+    x, y = linear(rng, 3000)
+    wild = y.copy()
+    wild[2000 : 2000 + rows] = factor * y[2000 : 2000 + rows] + offset
+    forecast, _, _ = streams.run(streams.amounts, x, wild)
+    assert np.abs(y - forecast.mean)[2010 + rows :][:200].mean() < 1.0
+
+
+def test_the_former_units_come_back_at_once_after_a_long_burst(streams, rng):
+    x, y = linear(rng, 3200)
+    wild = y * np.where((np.arange(3200) >= 2000) & (np.arange(3200) < 2800), 1e3, 1)
+    forecast, _, _ = streams.run(streams.amounts, x, wild)
+    assert np.abs(y - forecast.mean)[2810:].mean() < 1.0
+
+
+def test_a_feature_that_is_constant_but_for_rounding_is_a_constant(streams, rng):
+    x, y = linear(rng, 1000)
+    x[:, 1] = 0.3
+    constant, _, _ = streams.run(streams.amounts, x, y)
+    x[:, 1] = rng.choice([0.3, 0.1 + 0.2, 1 - 0.7], 1000)
+    rounded, _, _ = streams.run(streams.amounts, x, y)
+    np.testing.assert_array_equal(rounded.mean, constant.mean)
+
+
+def test_a_label_that_is_almost_always_zero_has_its_mean(streams, rng):
+    y = (rng.random(6000) < 0.02) * rng.normal(1000, 100, 6000)
+    forecast, _, _ = streams.run(streams.amounts, rng.normal(size=(6000, 2)), y)
+    assert forecast.mean[3000:].mean() == pytest.approx(y.mean(), rel=0.15)
 
 
 def test_a_reversed_slope_is_reported_and_followed(streams, rng):
@@ -160,6 +214,16 @@ def test_classes_follow_a_cross_of_ids_and_a_word(streams, rng):
     assert forecast.nll(y)[2000:].mean() < 0.05
     strongest = jax.jit(streams.classes.summary)(state).effects
     assert {*named(streams.classes, strongest, "a", "b", "note")[:2]} == {("a", "b"), ("note",)}
+
+
+def test_one_word_decides_in_text_without_spaces(streams, rng):
+    y, letters = rng.integers(0, 2, 1500), [*map(chr, range(0x4E00, 0x4F00))]
+    texts = [[*rng.choice(letters, 6)] for _ in y]
+    for text, label in zip(texts, y, strict=True):
+        text.insert(rng.integers(7), "退款" if label else "谢谢")
+    x = np.c_[np.zeros((1500, 2)), [tokens("".join(text), 8) for text in texts]]
+    forecast, _, _ = streams.run(streams.classes, x, y)
+    assert (forecast.probabilities.argmax(1) == y)[500:].mean() > 0.98
 
 
 def named(learner, effects, *fields):

@@ -167,3 +167,41 @@ def test_a_batch_names_its_actions_beside_its_rows():
 def test_settings_that_make_no_choice_are_refused(changes, fault):
     with pytest.raises(DriftlineError, match=fault):
         parse_settings({"streams": {"s": OFFERS | changes}})
+
+
+def played(reward, rounds, weight=1):
+    """The share of "left" in each round of 50 picks."""
+    driver, random, shares = Driver(OFFERS, weight_field="w"), np.random.default_rng(0), []
+    for start in range(0, 50 * rounds, 50):
+        picks = items(driver.send(*(visit(n) for n in range(start, start + 50))))
+        shares.append(np.mean([pick["probabilities"]["left"] for pick in picks]))
+        driver.send(
+            *(
+                {"id": p["id"], "y": reward(p["id"], p["action"], random), "w": weight}
+                for p in picks
+            )
+        )
+    return np.array(shares)
+
+
+def clicks(number, action, random):
+    return int(random.random() < (0.5 if action == "left" else 0.2))
+
+
+@pytest.mark.parametrize("weight", [1e-3, 1e6])
+def test_it_explores_alike_at_any_scale_of_the_weights(weight):
+    np.testing.assert_allclose(played(clicks, 8, weight), played(clicks, 8), atol=0.01)
+
+
+@pytest.mark.parametrize("absurd", [1e9, -1e9])
+@pytest.mark.parametrize("number", [20, 300])
+def test_one_absurd_reward_does_not_keep_it_exploring(absurd, number):
+    shares = played(lambda n, *rest: absurd if n == number else clicks(n, *rest), 30)
+    assert shares[-10:].mean() > 0.9
+
+
+def test_rare_large_rewards_add_up():
+    def sales(number, action, random):
+        return 1000 * (random.random() < 0.05) if action == "left" else random.normal(5, 1)
+
+    assert played(sales, 60)[-10:].mean() > 0.9

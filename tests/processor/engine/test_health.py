@@ -1,3 +1,4 @@
+import json
 import random
 import tracemalloc
 
@@ -99,6 +100,17 @@ def test_one_text_field_of_two_that_goes_missing_is_named():
     driver.send(*events(200), *events(100, 1, title=lambda _: ""))
     (warning,) = warnings(driver)
     assert "'title' is missing from" in warning
+
+
+@pytest.mark.parametrize("text", [["title", "note"], ["note"]])
+def test_text_that_a_server_hands_over_counts_as_on_a_topic(text):
+    asked = [*events(150, y=lambda _: None), *events(50, 1, y=lambda _: None, note=lambda _: "")]
+    asked = [event | {"id": n} for n, event in enumerate(asked)]
+    on_topic, served = Driver(AUTO, text=text), Driver(AUTO, text=text)
+    on_topic.send(*asked)
+    served.poll(served.handed(served.replica().answer(json.dumps(asked).encode(), None, 0)))
+    assert metric(served, "feature_missing_share", "note") == 0.25
+    np.testing.assert_equal(health_of(served).readings[:3], health_of(on_topic).readings[:3])
 
 
 def test_what_is_always_partly_new_seasonal_wild_or_missing_passes_in_silence():

@@ -70,6 +70,20 @@ def test_sampled_negatives_give_the_probabilities_of_the_whole(model):
     np.testing.assert_equal(arrays(driver.models()[None]), before)
 
 
+@pytest.mark.parametrize("scale", [1e-3, 1e6])
+def test_auto_learns_alike_at_any_scale_of_the_weights(scale):
+    def last_report(scale):
+        random = np.random.default_rng(0)
+        x = random.normal(size=200)
+        rows = zip(x.tolist(), (random.random(200) < expit(2 * x)).tolist(), strict=True)
+        driver = Driver({"task": "binary", "features": 1, "model": "auto", "weight_field": "w"})
+        return driver.send(*({"x0": a, "y": b, "w": scale * (1 if b else 3)} for a, b in rows))[-1]
+
+    plain, scaled = last_report(1), last_report(scale)
+    for part in ("metrics", "baseline"):
+        assert scaled[part]["total"]["nll"] == pytest.approx(plain[part]["total"]["nll"], rel=1e-3)
+
+
 def test_a_late_label_has_its_own_weight_or_its_events_and_the_setting_may_come_and_go():
     driver, event = Driver(EXACT, label_timeout=10), {"x0": 1, "x1": 0}
     driver.send(event | {"y": 0}, event | {"id": 1, "w": 9})
