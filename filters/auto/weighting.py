@@ -17,7 +17,8 @@ from jaxtyping import Array, Float
 
 from filters.arrays import Scalar
 
-_MEMORY = 5000.0  # rows
+_MEMORY = 1000.0  # rows
+_HEAVIEST = 100.0  # units, so that one wild weight does not make all later ones count for nothing
 
 
 class WeightUnit(NamedTuple):
@@ -34,6 +35,7 @@ class WeightUnit(NamedTuple):
         self, weights: Float[Array, "*rows"], squares: Float[Array, "*rows"]
     ) -> "WeightUnit":
         """Take in each row's w and e². Padding has the weight 0."""
+        weights = jnp.minimum(weights, jnp.where(self.mass > 0, _HEAVIEST * self.weight, jnp.inf))
         masses = jnp.where(weights > 0, weights * jnp.maximum(squares, 1e-100), 0.0)
         earlier = self.mass * jnp.exp(-(weights > 0).astype(float).sum() / _MEMORY)
         mass = earlier + masses.sum()

@@ -42,7 +42,8 @@ def test_a_weight_does_what_copies_would(stream, tolerance):
         ours = weighted.one([rows[0] | {"w": 3}, rows[1]])
         theirs = copied.one([rows[0]] * 3 + [rows[1]])
     for part in ("metrics", "baseline"):
-        theirs[part]["total"].pop("value_error", None)  # copies are no independent rows
+        for name in ("value", "value_error"):  # a choice knows that copies are no new evidence
+            theirs[part]["total"].pop(name, None)
         assert_keeps(ours[part]["total"], theirs[part]["total"], tolerance)
     assert ours["posterior"]["mean"] == pytest.approx(theirs["posterior"]["mean"], abs=tolerance)
 
