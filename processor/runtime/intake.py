@@ -64,21 +64,28 @@ class Intake:
         """By the registry. Each `poll` then tries that again, and reads nothing new."""
         return bool(self._unfetched)
 
-    def poll(self, seconds: float, is_current: Callable[[], bool]) -> None:
-        """The group may rebalance within it, after which `is_current` is to say no."""
+    def poll(self, seconds: float, is_current: Callable[[], bool]) -> bool:
+        """Says whether records await a look, which a quiet worker's poll of 0 `seconds` puts off.
+
+        The group may rebalance within it, after which `is_current` is to say no.
+        """
         began, count, size = time.monotonic(), 0, 0
         while count < self._pacing.max_records // 2 and size < self._pacing.max_bytes // 4:
             if (records := self._fetch(0 if count else seconds, is_current)) is None:
-                return
+                return False
             count, size = count + len(records), size + size_of(records)
             if len(records) < self._share[0]:
                 break
             self._pause_the_full()
-        has_news = self._look_at_ends(self._due_for_a_look(is_backlog=count >= self._share[0]))
+        is_backlog = count >= self._share[0]
+        is_quiet = not (is_backlog or any(lane.backlog for lane in self._lanes))
+        due = [] if is_quiet and not seconds else self._due_for_a_look(is_backlog)
+        has_news = self._look_at_ends(due)
         if has_news and self._fetch(self._pacing.top_up_poll, is_current) is None:
-            return
+            return False
         self._release(self._behind(min(time.monotonic() - began, 1.0)))
         self._pause_the_full()
+        return any(not (lane.merge.is_empty or lane.merge.has_marked) for lane in self._watched)
 
     def first_offsets(self) -> Offsets:
         """Of each partition that has records which wait for their schemas."""

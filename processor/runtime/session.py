@@ -204,13 +204,14 @@ class Session:
         self._stopping.wait(min(self._seconds_until_due(), pacing.longest_poll))
         for lane in self._lanes:
             lane.wait(0)
-        intake.poll(0, is_current)
+        awaits_look = intake.poll(0, is_current)
         if intake.is_held_back:
             self._consumer.keep_alive()
             self._stopping.wait(self._worker.timeouts.retry_after)
         elif is_current() and not self._is_full():
             # What the client fetched ahead is as old as the last commit, so ask for newer.
-            intake.poll(pacing.top_up_poll if self._has_work() else pacing.longest_poll, is_current)
+            is_pressed = awaits_look or self._has_work()
+            intake.poll(pacing.top_up_poll if is_pressed else pacing.longest_poll, is_current)
 
     def _finish_what_was_read(
         self, assignment: Assignment, intake: Intake, writer: TransactionWriter
