@@ -20,24 +20,16 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from filters import beliefs, checks, tasks
-from filters.arrays import MOST_AT_ONCE, Flag, Scalar, across, apply, in_pieces, pieces_of
+from filters.arrays import MOST_AT_ONCE, Flag, PerRow, Scalar, across, apply, in_pieces, pieces_of
 from filters.beliefs import AbstractBelief
 from filters.filter import Moments
 from filters.models import AbstractModel, Custom, Linear, Network
 from filters.prequential import Scoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
-from filters.tuning.bank import (
-    Alarm,
-    Bank,
-    Cusum,
-    FixedShare,
-    Member,
-    Mixture,
-    Posterior,
-    mean_weight_after,
-)
+from filters.tuning.bank import Alarm, Bank, Cusum, FixedShare, Member, Mixture, Posterior
 from filters.tuning.jumps import Jumps, Runs
 from filters.tuning.units import Counts, Inputs, Scaler, Units
+from filters.tuning.weights import Weighed, WeightUnit
 
 
 class State(NamedTuple):
@@ -52,6 +44,7 @@ class State(NamedTuple):
     runs: Runs
     counts: Counts
     mean_weight: Scalar  # of recent rows
+    weight_unit: WeightUnit
 
 
 @final
@@ -82,6 +75,7 @@ class Learner(eqx.Module):
     inputs: Inputs = eqx.field(static=True)
     bank: Bank
     rank: int | None = eqx.field(static=True)
+    scales_weights: bool = eqx.field(static=True)
     weighting: FixedShare = eqx.field(static=True, default=FixedShare())
     cusum: Cusum = eqx.field(static=True, default=Cusum())
     jumps: Jumps = eqx.field(static=True, default=Jumps())
@@ -114,6 +108,8 @@ class Learner(eqx.Module):
             fixed_noise = None if noise_variance == "auto" else noise_variance
             task = tasks.by_name()[task](TaskOptions(units, classes, fixed_noise))
         self.task = task
+        # A given noise variance is that of a row of weight 1.
+        self.scales_weights = standardize and noise_variance == "auto"
 
         active = features - indicators + (indicators > 0)
         function: AbstractModel = Linear(features, task.outputs, intercept)
@@ -167,6 +163,7 @@ class Learner(eqx.Module):
             runs=Runs.empty(self.inputs.numeric),
             counts=Counts(jnp.zeros(()), *jnp.zeros((2, self.inputs.indicators))),
             mean_weight=jnp.ones(()),
+            weight_unit=WeightUnit.empty(),
         )
 
     def forecast(self, state: State, x: ArrayLike) -> Forecast:
@@ -189,7 +186,7 @@ class Learner(eqx.Module):
 
         Rows where `mask` is false are padding. If the labels come late, pass the forecast that
         their rows were `served`, so that the tuning is judged on what it really delivered.
-        A row counts as often as its `weights` says, but once for the scales.
+        Rows count in proportion to their `weights`, but once each for the scales.
         Say `checked` if every row is known to be sound, with classes from 0, to skip the checks.
         """
         x = checks.rows(x, self.features)
@@ -264,9 +261,21 @@ class Learner(eqx.Module):
         bank = self.beliefs_now(state)
 
         def of_rows(x: Array) -> Forecast:
-            return self.task.forecast(state.target, self.outputs(state, bank, x), state.mixture)
+            forecast = self.task.forecast(state.target, self.outputs(state, bank, x), state.mixture)
+            return self.task.widened(state.target, forecast, self._cut_off(state, bank.mean, x))
 
         return in_pieces(of_rows, self._rows_at_once, x)
+
+    def _cut_off(self, state: State, means: Array, x: Array) -> PerRow:
+        """A far feature may be wild or true. This is how far its clipping moves the output."""
+        near = self.inputs.to_model(state.features, x)
+        far = self.inputs.unclipped(state.features, x)
+
+        def doubt() -> PerRow:
+            moves = jax.vmap(lambda theta: self.model(theta, far) - self.model(theta, near))(means)
+            return jnp.sqrt(apply(moves[:, :, 0].T ** 2, state.mixture.weights))
+
+        return jax.lax.cond((far == near).all(), lambda: jnp.zeros(len(x)), doubt)
 
     @property
     def _rows_at_once(self) -> int:
@@ -296,13 +305,12 @@ class Learner(eqx.Module):
         y: Array,
         mask: Array,
         served: Forecast | None,
-        copies: Array | None,
+        weights: Array | None,
     ) -> tuple[State, Flag]:
         if served is None:
             served = self._forecast(state, x)
-        mean_weight = mean_weight_after(state.mean_weight, copies, mask, state.mixture.step)
-        relative = None if copies is None else copies / mean_weight
-        mixture, alarm, shock = self._judge(state, served, y, mask, relative)
+        weighed = self._weigh(state, served, y, mask, weights)
+        mixture, alarm, shock = self._judge(state, served, y, mask, weighed)
 
         features, runs, jumped = self._measure(state, x[:, : self.inputs.numeric], mask, shock)
         new_inputs, shock = (
@@ -311,7 +319,9 @@ class Learner(eqx.Module):
         )
         z = self.inputs.to_model(features, x)
         draft = self._draft(state, x, z, mask)
-        message = LabelledRows(z, y, mask, served, draft, state.mixture.weights, copies=copies)
+        message = LabelledRows(
+            z, y, mask, served, draft, state.mixture.weights, None, weighed.copies
+        )
         target, new_outputs = self.task.observe(state.target, message)
 
         unit = self.task.drift_unit(target)
@@ -320,13 +330,26 @@ class Learner(eqx.Module):
         if self.inputs.units.standardize:
             before = self.bank.rescaled(before, new_inputs, new_outputs)
             before = self.bank.restarted(before, jumped.any())
+        if restart := self.task.restart(state.target, target):
+            before = self.bank.reopened(before, restart)
+            trusted = jnp.where(restart.forget, self.bank.cautious(), mixture.weights)
+            mixture = mixture._replace(weights=trusted)
         counts = self.inputs.count(state.counts, x, mask)
         scatter = partial(self._scatter, before.mean, features, counts)
         target, after = self._teach(target, before, message, x, scatter, shock)
         velocity = self.bank.velocity(state.velocity, after.mean - before.mean, shock)
-        return State(
-            after, velocity, mixture, alarm, features, target, runs, counts, mean_weight
-        ), shock
+        tuning = mixture, alarm, features, target, runs, counts, weighed.mean, weighed.unit
+        return State(after, velocity, *tuning), shock
+
+    def _weigh(
+        self, state: State, served: Forecast, y: Array, mask: Array, weights: Array | None
+    ) -> Weighed:
+        before, step = Weighed(state.mean_weight, state.weight_unit), state.mixture.step
+        if weights is None:
+            return before
+        if not self.scales_weights:
+            return before.at_face_value(weights, mask, step)
+        return before.scaled(weights, mask, step, served.squared_errors(y), self.task.has_exposures)
 
     def _teach(
         self,
@@ -381,19 +404,22 @@ class Learner(eqx.Module):
         return state, jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), forecasts), shocks
 
     def _judge(
-        self, state: State, served: Forecast, y: Array, mask: Array, relative: Array | None
+        self, state: State, served: Forecast, y: Array, mask: Array, weighed: Weighed
     ) -> tuple[Mixture, Alarm, Flag]:
         """Score the members on what they served, and see whether the labels came as a shock."""
         judged = mask & (served.step > 0)  # the prior's forecast had no idea of the units
-        losses = jnp.where(judged[:, None], served.member_nll(y), 0.0)
-        losses = (losses if relative is None else relative[:, None] * losses).sum(0)
-        if len(losses) != len(state.mixture.weights):  # served before `adopt`, by members now gone
+        members = jax.eval_shape(served.member_nll, y).shape[1]
+        if members != len(state.mixture.weights):  # served before `adopt`, by members now gone
             return state.mixture, state.alarm, jnp.array(False)
+        losses, surprises = self.task.judge(state.target, served, y, state.alarm.weights)
+        if weighed.relative is not None:
+            losses, surprises = weighed.relative[:, None] * losses, weighed.relative * surprises
+        losses = jnp.where(judged[:, None], losses, 0.0).sum(0)
         waited = jnp.where(mask, jnp.maximum(state.mixture.step - served.step, 0.0), 0.0)
         delay = waited.sum() / jnp.maximum(mask.astype(float).sum(), 1.0)
-        mixture = self.weighting.observe(state.mixture, losses, delay)
+        pace = self.task.pace(state.target) / weighed.thinning
+        mixture = self.weighting.observe(state.mixture, losses, delay, pace)
         unproven = mask.any() & ~judged.any() & (state.mixture.step > 0)
         cautious = self.bank.untested(mixture.weights, state.mixture.step)
         mixture = mixture._replace(weights=jnp.where(unproven, cautious, mixture.weights))
-        surprises = served.surprise(y, state.alarm.weights) * (1 if relative is None else relative)
         return mixture, *self.cusum.observe(state.alarm, surprises, judged, mixture)

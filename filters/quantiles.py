@@ -26,6 +26,7 @@ from numpy.typing import ArrayLike
 from filters import checks
 from filters.arrays import Flag, Mask, PerRow, Scalar, computed_once, inner
 from filters.prequential import fading
+from filters.tuning.weights import unless_near_one
 
 PerLevel = Float[Array, "n levels"]
 SCORES = ("pinball", "below", "coverage")
@@ -82,8 +83,9 @@ class Quantiles(eqx.Module):
     def forecast(self, errors: Errors, forecast: Any) -> PerLevel:
         """A column for each level. A higher level's is never lower."""
         counts = jnp.column_stack([errors.up_to, errors.zeros])
-        overall = counts.sum(0) + _IMAGINED * np.append(_NORMAL, 0.0)
-        overall *= _BORROWED / overall[-2:].sum()
+        row = _mean_weight(errors)
+        overall = counts.sum(0) + row * _IMAGINED * np.append(_NORMAL, 0.0)
+        overall *= row * _BORROWED / overall[-2:].sum()
         own = computed_once(inner(_nearness(forecast, self.whole), counts.T) + overall[None])
         up_to, others, zeros = own[:, :-1], own[:, -2:-1], own[:, -1:]
 
@@ -158,6 +160,15 @@ class _Scale(NamedTuple):
 
 def _has_logs(errors: Errors) -> Flag:
     return (errors.is_signed == 0) & (errors.seen >= _SIGN_IS_KNOWN)
+
+
+def _mean_weight(errors: Errors) -> Scalar:
+    """What one row adds to the counts: their total, over what rows of weight 1 would have left."""
+    early = jnp.minimum(errors.seen + _BORROWED, _MEMORY)
+    later = errors.seen + _BORROWED - early
+    rows = _MEMORY - (_MEMORY - (early - _BORROWED**2 / early) / 2) * jnp.exp(-later / _MEMORY)
+    total = errors.up_to[:, -1].sum() + errors.zeros.sum()
+    return unless_near_one(jnp.where(total > 0, total / jnp.maximum(rows, 1.0), 1.0))
 
 
 def _nearness(forecast: Any, whole: bool) -> Float[Array, "n heights"]:

@@ -19,6 +19,7 @@ from filters.filter import Filter, Moments
 from filters.models import AbstractModel, Linear, Rescaling
 from filters.prequential import RegressionScoreboard, Scoreboard
 from filters.tuning.bank import DriftUnit, Member, Mixture
+from filters.tuning.spikes import Restart
 from filters.tuning.units import Units
 
 TargetT = TypeVar("TargetT")
@@ -51,6 +52,10 @@ class Forecast(eqx.Module):
     @abc.abstractmethod
     def surprise(self, y: PerRow, weights: PerMember) -> PerRow:
         """How much better, in nats, a vague forecast explains each label than this mixture."""
+
+    def squared_errors(self, y: PerRow) -> PerRow:
+        """How hard each label pulls on the model, squared and free of units."""
+        return jnp.ones_like(y)
 
 
 class TaskOptions(NamedTuple):
@@ -109,6 +114,11 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
         return 1.0
 
     @property
+    def has_exposures(self) -> bool:
+        """Whether a label may be a rate, whose weight says over how long it was counted."""
+        return False
+
+    @property
     def learns_in_pieces(self) -> bool:
         """Whether `update` may be given a long message's rows in several calls."""
         return False
@@ -138,6 +148,10 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
         """What each member's q is a multiple of."""
         return jnp.ones(1)
 
+    def pace(self, target: TargetT) -> Scalar:
+        """The share of rows that bring news. The members' weights change that much more slowly."""
+        return jnp.ones(())
+
     def to_user(self, target: TargetT) -> Rescaling:
         """From the model's outputs to the user's units."""
         return Rescaling.identity(self.outputs)
@@ -149,6 +163,20 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
     @abc.abstractmethod
     def forecast(self, target: TargetT, moments: Moments, mixture: Mixture) -> Forecast:
         """Mix the members' predictions, from `moments` with a leading axis of members."""
+
+    def widened(self, target: TargetT, forecast: Any, doubt: PerRow) -> Forecast:
+        """The same means, if each row's output has this further standard deviation."""
+        return forecast
+
+    def judge(
+        self, target: TargetT, served: Any, y: PerRow, weights: PerMember
+    ) -> tuple[Float[Array, "n members"], PerRow]:
+        """Each member's loss on the forecast that was `served`, and each row's surprise."""
+        return served.member_nll(y), served.surprise(y, weights)
+
+    def restart(self, before: TargetT, after: TargetT) -> Restart | None:
+        """What the members must unlearn, now that `observe` has changed the target so."""
+        return None
 
     def observe(self, target: TargetT, message: LabelledRows) -> tuple[TargetT, Rescaling]:
         """The target after seeing the labels, and the change of units that comes with it."""

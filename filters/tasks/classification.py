@@ -56,6 +56,9 @@ class ClassForecast(Forecast):
         likelihood = apply(_of_label(self.member_probabilities, y), weights)
         return -jnp.log(likelihood * self.probabilities.shape[-1])  # a blind guess
 
+    def squared_errors(self, y: PerRow) -> PerRow:
+        return (1 - _of_label(self.probabilities[:, None], y)[:, 0]) ** 2
+
 
 def _of_label(probabilities: Float[Array, "n k classes"], y: PerRow) -> Float[Array, "n k"]:
     classes = jnp.arange(probabilities.shape[-1], dtype=float)

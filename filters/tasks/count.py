@@ -3,17 +3,11 @@
 The model's output is the log of a rate λ, measured from the log of the labels' running mean. A
 label is negative binomial, with the mean λ and the variance λ + αλ². The dispersion α is the
 variance of a noise that multiplies the rate, so with none the label is Poisson.
-
-Newton's method overshoots badly on an exponential. So each row's R-VGA equations, which have one
-unknown, are solved by bisection. The solution is then put as a `Site`: the Gaussian observation of
-the log rate that has the same effect, and that the Kalman update can take.
-
-A log rate with the variance v would raise the mean by √exp(v), which a vague prior makes absurd.
-Throughout, 1 + v stands in for exp(v): the same for a sure belief, and tame for a vague one.
+Each label reaches the Kalman update as a `Site`.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
 from typing import NamedTuple, final
@@ -22,77 +16,33 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import betaln, gammaln, xlogy
 from jax.scipy.stats import cauchy
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, PerMember, PerRow, Scalar, across, apply
+from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, across, apply
 from filters.beliefs import AbstractBelief
 from filters.checks import LabelRange
 from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import Gaussian
 from filters.models import AbstractModel, Rescaling
+from filters.negative_binomial import NegativeBinomial, Site
 from filters.prequential import RegressionScoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows
-from filters.tasks.regression import Outliers, Regression
+from filters.tasks.regression import Conformal, Outliers, Regression
 from filters.tuning.bank import Member, Mixture
+from filters.tuning.spikes import Restart, SpikeRule, Spikes
 from filters.tuning.units import Scaler, Units
 
 _COUNTS = LabelRange(least=0.0)
-_LOG_RATE_LIMITS = (-30.0, math.log(1e100))
 _LEAST_VARIANCE = 1e-12
-_BISECTIONS = 40
-_SUMMED_COUNTS = 64  # a quantile below this is found by adding up probabilities
+_SURE = 0.1  # a log rate of this variance may be 4 times the record, and a vague one 3 times
+_WILD_COST = 10.0  # further nats, so that such labels take a millionth of the probability
+_WIDEST_DOUBT = 20.0  # of a log rate
 _LOG_DISPERSIONS = np.log(np.logspace(-8, 2, 31))
+_MOST_TRUSTED_DISPERSION = 2.0
+_SPIKY_DISPERSIONS = (1e-8, 1e4)
 
 Evidence = Float[Array, "*members dispersions"]
-
-
-class NegativeBinomial(NamedTuple):
-    """Counts with the variance mean + dispersion·mean², element by element."""
-
-    mean: Array
-    dispersion: Array
-
-    @staticmethod
-    def predicted(log_rate: Array, variance: Array, dispersion: Array) -> "NegativeBinomial":
-        """Doubt about the log rate raises the mean, and acts as further dispersion."""
-        log_mean = jnp.clip(log_rate + jnp.log1p(variance) / 2, *_LOG_RATE_LIMITS)
-        return NegativeBinomial(jnp.exp(log_mean), dispersion + variance * (1 + dispersion))
-
-    def nll(self, y: Array) -> Array:
-        """The gamma function extends the probabilities to fractions."""
-        size, odds = 1 / self.dispersion, self.dispersion * self.mean
-        ways = -jnp.log(y + size) - betaln(size, y + 1)
-        return size * jnp.log1p(odds) + y * jnp.log1p(1 / odds) - ways
-
-    def deviance(self, y: Array) -> Array:
-        """The counterpart of a squared standard score, which allows for the skew."""
-        size = 1 / self.dispersion
-        excess = jnp.log(y + size) - jnp.log(self.mean + size)
-        return 2 * (xlogy(y, y / self.mean) - (y + size) * excess)
-
-    def quantile(self, probability: float) -> PerRow:
-        """Exact for small counts. For large ones, that of a gamma with the same three moments."""
-        mean, odds = self.mean, self.dispersion * self.mean
-        k = jnp.arange(_SUMMED_COUNTS - 1.0)[None]
-        ratios = (mean[:, None] + k * odds[:, None]) / ((k + 1) * (1 + odds[:, None]))
-        of_zero = -jnp.log1p(odds) / self.dispersion
-        masses = jnp.exp(jnp.column_stack([of_zero, jnp.log(ratios)]).cumsum(1))
-        summed = (masses.cumsum(1) < probability).sum(1).astype(float)
-
-        scale = 0.5 + odds
-        shape = mean / scale * (1 + odds) / scale
-        smooth = jnp.round(scale * _gamma_quantile(shape, probability) - mean / (2 * scale))
-        return jnp.where(summed < _SUMMED_COUNTS, summed, jnp.maximum(smooth, summed))
-
-
-def _gamma_quantile(shape: PerRow, probability: float) -> PerRow:
-    """Wilson and Hilferty's cube. Near 0 it falls short, and the series of the CDF takes over."""
-    score = NormalDist().inv_cdf(probability)
-    cube = shape * (1 - 1 / (9 * shape) + score / (3 * jnp.sqrt(shape))) ** 3
-    leading = jnp.exp((math.log(probability) + gammaln(shape + 1)) / shape)
-    return jnp.maximum(cube, leading / (1 - leading / (shape + 1)))
 
 
 def _outlier_nll(y: Array, mean: Array, outliers: Outliers) -> Array:
@@ -123,7 +73,12 @@ class CountForecast(Forecast):
         return _COUNTS
 
     def _label_nll(self, y: Array) -> PerRow:
-        return NegativeBinomial(self.mean, self.dispersion).nll(y)
+        losses = NegativeBinomial(self.mean, self.dispersion).nll(y)
+        if not self.robust:
+            return losses
+        return jnp.minimum(
+            losses, _WILD_COST + _outlier_nll(y, jnp.asarray(self.mean), self.outliers)
+        )
 
     def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
         losses = NegativeBinomial(self.member_mean, self.member_dispersion).nll(y[:, None])
@@ -137,6 +92,10 @@ class CountForecast(Forecast):
         wider = self.outliers.vaguer**2
         vague = mixed._replace(dispersion=wider * mixed.dispersion + (wider - 1) / mixed.mean)
         return mixed.nll(y) - vague.nll(y)
+
+    def squared_errors(self, y: PerRow) -> PerRow:
+        """Over Poisson's variance, the least that a single count has."""
+        return (y - self.mean) ** 2 / self.mean
 
 
 def _mix(members: NegativeBinomial, weights: PerMember) -> NegativeBinomial:
@@ -176,48 +135,13 @@ class DispersionEstimator:
         return evidence - evidence.max(-1, keepdims=True)
 
 
-class Site(NamedTuple):
-    """For each row, an observation of its log rate with Gaussian noise."""
-
-    value: PerRow
-    precision: PerRow
-
-    @staticmethod
-    def solve(
-        mean: PerRow, variance: PerRow, y: PerRow, dispersion: Scalar, copies: PerRow | float = 1.0
-    ) -> "Site":
-        """What a count teaches about a log rate that is believed to be N(mean, variance)."""
-
-        def at(log_expected: PerRow) -> tuple[PerRow, PerRow, PerRow]:
-            """The new mean that expects this count, and the curvature and Newton step there."""
-            expected = jnp.exp(log_expected)
-            precision = expected / (1 + dispersion * expected)
-            lift = jnp.log1p(variance / (1 + variance * precision * copies)) / 2
-            return log_expected - lift, precision, y / expected - 1
-
-        def halve(_: Array, ends: tuple[PerRow, PerRow]) -> tuple[PerRow, PerRow]:
-            middle = (ends[0] + ends[1]) / 2
-            new_mean, precision, step = at(middle)
-            too_high = new_mean > mean + variance * precision * copies * step
-            return jnp.where(too_high, ends[0], middle), jnp.where(too_high, middle, ends[1])
-
-        mean = jnp.clip(mean, *_LOG_RATE_LIMITS)
-        lowest = jnp.minimum(mean, -jnp.log(variance * jnp.maximum(copies, 1.0))) - 1
-        highest = jnp.maximum(mean + jnp.log1p(variance) / 2, jnp.log(y))
-        new_mean, precision, step = at(
-            jax.lax.fori_loop(0, _BISECTIONS, halve, (lowest, highest))[1]
-        )
-        return Site(new_mean + step, precision)
-
-    def unless(self, condition: Array, other: "Site") -> "Site":
-        return Site(*(jnp.where(condition, *pair) for pair in zip(other, self, strict=True)))
-
-
 class CountTarget(NamedTuple):
     """The labels' running moments, and each member's log-likelihood of each dispersion."""
 
     scaler: Scaler
     evidence: Float[Array, "members dispersions"]
+    spikes: Spikes
+    width: Scalar  # in standard deviations. It grows to raise an `upper` that is missed too often.
 
 
 @final
@@ -232,12 +156,17 @@ class Count(AbstractTask[CountTarget]):
     members: tuple[Member, ...] = eqx.field(static=True, default=Regression.members)
     dispersion: DispersionEstimator = eqx.field(static=True, default=DispersionEstimator())
     outliers: Outliers = eqx.field(static=True, default=Outliers())
+    spikes: SpikeRule = eqx.field(static=True, default=SpikeRule())
     coverage: float = eqx.field(static=True, default=0.9)
     refinements: int = eqx.field(static=True, default=3)
 
     @property
     def label_range(self) -> LabelRange:
         return _COUNTS
+
+    @property
+    def has_exposures(self) -> bool:
+        return True
 
     @property
     def scoreboard(self) -> RegressionScoreboard:
@@ -248,14 +177,23 @@ class Count(AbstractTask[CountTarget]):
         return Filter(model, Gaussian(1.0), iterations=1)  # it is given sites, not counts
 
     def init(self, members: int) -> CountTarget:
-        return CountTarget(Scaler.empty(1), jnp.zeros((members, len(_LOG_DISPERSIONS))))
+        return CountTarget(
+            Scaler.empty(1),
+            jnp.zeros((members, len(_LOG_DISPERSIONS))),
+            Spikes.empty(),
+            jnp.zeros(()),
+        )
 
     def adopt(self, target: CountTarget, chosen: Array) -> CountTarget:
         return target._replace(evidence=target.evidence[chosen])
 
     def drift_unit(self, target: CountTarget) -> PerMember:
         """The noise in the log of a typical label, up to 1: sparse counts move no faster."""
-        return jnp.sqrt(jnp.minimum(self._dispersion(target) + 1 / self._level(target)[0], 1.0))
+        noise = self._dispersion(target) + 1 / self._level(target)[0]
+        return self.pace(target) * jnp.sqrt(jnp.minimum(noise, 1.0))
+
+    def pace(self, target: CountTarget) -> Scalar:
+        return self.spikes.pace(target.spikes)
 
     def to_user(self, target: CountTarget) -> Rescaling:
         is_centred = self.units.standardize and self.units.centred
@@ -271,12 +209,20 @@ class Count(AbstractTask[CountTarget]):
         log_rates = moments.mean[:, :, 0].T + self.to_user(target).shift[0]
         variances = jnp.maximum(moments.covariance[:, :, 0, 0].T, 0.0)
         members = NegativeBinomial.predicted(log_rates, variances, self._dispersion(target)[None])
+        # A guess at a log can be off by any factor, so only a sure member may far pass the record.
+        record = target.scaler.mean[0] + jnp.abs(target.scaler.aside - target.scaler.mean)[0] + 1
+        highest = record * (3 + _SURE / jnp.maximum(variances, _LEAST_VARIANCE))
+        members = members._replace(mean=jnp.minimum(members.mean, highest))
         mixed = _mix(members, mixture.weights)
+        # Among spikes the members disagree by their own noise, which is no reason to expect more.
+        middle = jnp.exp(apply(jnp.log(members.mean), mixture.weights))
+        mixed = mixed._replace(mean=jnp.where(target.spikes.are_believed, middle, mixed.mean))
+        raised = jnp.where(target.width > 0.3, jnp.floor(mixed.mean + target.width * mixed.std), 0)
         return CountForecast(
             mean=mixed.mean,
-            std=jnp.sqrt(mixed.mean * (1 + mixed.dispersion * mixed.mean)),
+            std=mixed.std,
             lower=mixed.quantile((1 - self.coverage) / 2),
-            upper=mixed.quantile((1 + self.coverage) / 2),
+            upper=jnp.maximum(mixed.quantile((1 + self.coverage) / 2), raised),
             dispersion=mixed.dispersion,
             member_mean=members.mean,
             member_dispersion=members.dispersion,
@@ -285,9 +231,41 @@ class Count(AbstractTask[CountTarget]):
             outliers=self.outliers,
         )
 
+    def widened(self, target: CountTarget, forecast: CountForecast, doubt: PerRow) -> Forecast:
+        doubt = jnp.minimum(doubt, _WIDEST_DOUBT)
+        factor = jnp.exp(NormalDist().inv_cdf((1 + self.coverage) / 2) * doubt)
+        dispersion = forecast.dispersion + doubt**2 * (1 + forecast.dispersion)
+        return replace(
+            forecast,
+            std=NegativeBinomial(forecast.mean, dispersion).std,
+            lower=jnp.floor(forecast.lower / factor),
+            upper=jnp.round(forecast.upper * factor + forecast.mean * (factor - 1)),
+            dispersion=dispersion,
+        )
+
+    def judge(
+        self, target: CountTarget, served: CountForecast, y: PerRow, weights: PerMember
+    ) -> tuple[Float[Array, "n members"], PerRow]:
+        return self.spikes.judge(target.spikes, served, y, weights)
+
+    def restart(self, before: CountTarget, after: CountTarget) -> Restart:
+        noises = (self._dispersion(each)[0] + 1 / self._level(each)[0] for each in (before, after))
+        return self.spikes.restart(before.spikes, after.spikes, before.scaler, *noises)
+
     def observe(self, target: CountTarget, message: LabelledRows) -> tuple[CountTarget, Rescaling]:
-        scaler = self.units.observe(target.scaler, message.y[:, None], message.mask)
-        after = target._replace(scaler=scaler)
+        served, y = message.served, message.y
+        scaler = self.units.observe(target.scaler, y[:, None], message.mask)
+        spikes = Spikes.empty()
+        if self.units.robust and self.fixed_dispersion is None:
+            # Only a vast α can explain spikes, and under one the rate is barely learned.
+            dispersion = jnp.minimum(served.dispersion, _MOST_TRUSTED_DISPERSION)
+            expected = self.outliers.largest_error * NegativeBinomial(served.mean, dispersion).std
+            spikes = self.spikes.observe(target.spikes, served, y, message.counts(), expected)
+            scaler = self.spikes.rescaled(target.spikes, spikes, target.scaler, scaler)
+        missed = y > jnp.maximum(served.upper, served.mean + target.width * served.std)
+        judged = message.counts(served.step > 0)
+        width = Conformal(self.coverage).observe(target.width, missed, judged)
+        after = CountTarget(scaler, target.evidence, spikes, width)
         shift = self.to_user(target).shift - self.to_user(after).shift
         gentle = jnp.abs(shift) < math.log(self.units.largest_stretch)
         return after, Rescaling(jnp.ones(1), shift).only_if(gentle)
@@ -300,7 +278,8 @@ class Count(AbstractTask[CountTarget]):
         message: LabelledRows,
         shock: Flag,
     ) -> tuple[CountTarget, AbstractBelief]:
-        teach = partial(self._teach, model, message, self.to_user(target).shift[0])
+        excused = self.spikes.excuses(target.spikes, message.y - message.served.mean)
+        teach = partial(self._teach, model, message, excused, self.to_user(target).shift[0])
         beliefs, losses = across(teach, message.work(beliefs))(
             beliefs, self._dispersion(target), message.scatter_of(beliefs)
         )
@@ -314,6 +293,7 @@ class Count(AbstractTask[CountTarget]):
         self,
         model: AbstractModel,
         message: LabelledRows,
+        excused: Mask,
         offset: Scalar,
         prior: AbstractBelief,
         dispersion: Scalar,
@@ -335,18 +315,21 @@ class Count(AbstractTask[CountTarget]):
             rows = WeightedRows(message.x, site.value - offset, present * blurred(site))
             return kalman.update_on(prior, rows)
 
+        def solve(mean: PerRow, variance: PerRow) -> Site:
+            row = mean, variance, y, dispersion, copies
+            return Site.solve(*row).unless(excused, Site.averaging(*row))
+
         def refine(_: Array, site: Site) -> Site:
             mean, variance = log_rates(posterior(site))
             # Take back the row's own pull, or it would count twice.
             mean -= jnp.minimum(variance * blurred(site) * copies, 1.0) * (site.value - mean)
-            return Site.solve(mean, variance + gaps, y, dispersion, copies).unless(
-                wild | (message.mask.sum() < 2), site
-            )
+            return solve(mean, variance + gaps).unless(wild | (message.mask.sum() < 2), site)
 
         mean, variance = log_rates(prior)
         variance += gaps
         wild, muted = self._screen(mean, variance, y, dispersion)
-        site = Site.solve(mean, variance, y, dispersion, copies).unless(wild, muted)
+        wild &= ~excused
+        site = solve(mean, variance).unless(wild, muted)
         if len(y) > 1:
             site = jax.lax.fori_loop(0, self.refinements, refine, site)
 
@@ -374,9 +357,12 @@ class Count(AbstractTask[CountTarget]):
         return jnp.where(seen < 1, aside, mean) + 0.5 / jnp.maximum(seen, 1.0)
 
     def _dispersion(self, target: CountTarget) -> PerMember:
-        if self.fixed_dispersion is None:
-            return self.dispersion.estimate(target.evidence)
-        return jnp.full(len(target.evidence), self.fixed_dispersion, float)
+        if self.fixed_dispersion is not None:
+            return jnp.full(len(target.evidence), self.fixed_dispersion, float)
+        # Spikes are no negative binomial, so α is then the one that gives their variance.
+        level, spikes = self._level(target)[0], target.spikes
+        spiky = jnp.clip((self.spikes.noise(spikes) - level) / level**2, *_SPIKY_DISPERSIONS)
+        return jnp.where(spikes.are_believed, spiky, self.dispersion.estimate(target.evidence))
 
 
 TASKS = {"count": lambda options: Count(options.units, options.noise_variance)}

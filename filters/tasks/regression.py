@@ -7,7 +7,7 @@ are calibrated apart, by counting their misses.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
 from typing import NamedTuple, final
@@ -23,6 +23,7 @@ from filters.likelihoods import Gaussian
 from filters.models import AbstractModel, Rescaling
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows
 from filters.tuning.bank import Member, Mixture
+from filters.tuning.spikes import Restart, SpikeRule, Spikes
 from filters.tuning.units import Scaler, Units
 
 # In standard deviations of the noise. None has momentum: an overshoot would spoil the mixed mean.
@@ -161,6 +162,9 @@ class RegressionForecast(Forecast):
         std = jnp.sqrt(apply(self.member_std**2, weights))
         return self._student_nll(error, std) - self._student_nll(error, self.outliers.vaguer * std)
 
+    def squared_errors(self, y: PerRow) -> PerRow:
+        return jnp.where(self.step > 0, _squared_score(y - self.mean, self.std), 1.0)
+
     def std_under(self, weights: PerMember | None) -> PerRow:
         """The standard deviation, had the members been mixed by these weights."""
         if weights is None or len(weights) != self.member_mean.shape[1]:  # served before `adopt`
@@ -190,6 +194,7 @@ class Target(NamedTuple):
     scaler: Scaler
     noise: Noise
     width: Scalar
+    spikes: Spikes
 
 
 @final
@@ -202,6 +207,7 @@ class Regression(AbstractTask[Target]):
     noise: NoiseEstimator = eqx.field(static=True, default=NoiseEstimator())
     interval: Conformal = eqx.field(static=True, default=Conformal())
     outliers: Outliers = eqx.field(static=True, default=Outliers())
+    spikes: SpikeRule = eqx.field(static=True, default=SpikeRule())
 
     def filter(self, model: AbstractModel) -> Filter:
         # The noise differs from row to row, so it enters through the rows' weights.
@@ -209,13 +215,16 @@ class Regression(AbstractTask[Target]):
 
     def init(self, members: int) -> Target:
         width = jnp.array(self.interval.normal_width, float)
-        return Target(Scaler.empty(1), self.noise.init(members), width)
+        return Target(Scaler.empty(1), self.noise.init(members), width, Spikes.empty())
 
     def adopt(self, target: Target, chosen: Array) -> Target:
         return target._replace(noise=Noise(*(part[chosen] for part in target.noise)))
 
     def drift_unit(self, target: Target) -> PerMember:
-        return jnp.sqrt(self._noise(target))
+        return self.pace(target) * jnp.sqrt(self._noise(target))
+
+    def pace(self, target: Target) -> Scalar:
+        return self.spikes.pace(target.spikes)
 
     def to_user(self, target: Target) -> Rescaling:
         return self.units.to_user(target.scaler)
@@ -245,18 +254,47 @@ class Regression(AbstractTask[Target]):
             outliers=self.outliers,
         )
 
+    def widened(self, target: Target, forecast: RegressionForecast, doubt: PerRow) -> Forecast:
+        doubt *= self.to_user(target).stretch[0]
+        further = self.interval.normal_width * doubt
+        std, lower, upper = jnp.hypot(forecast.std, doubt), forecast.lower, forecast.upper
+        return replace(forecast, std=std, lower=lower - further, upper=upper + further)
+
+    def judge(
+        self, target: Target, served: RegressionForecast, y: PerRow, weights: PerMember
+    ) -> tuple[Float[Array, "n members"], PerRow]:
+        return self.spikes.judge(target.spikes, served, y, weights)
+
+    def restart(self, before: Target, after: Target) -> Restart:
+        noises = (self._noise(each)[0] for each in (before, after))
+        return self.spikes.restart(before.spikes, after.spikes, before.scaler, *noises)
+
     def observe(self, target: Target, message: LabelledRows) -> tuple[Target, Rescaling]:
         scaler = self.units.observe(target.scaler, message.y[:, None], message.mask)
+        spikes = Spikes.empty()
+        if self.units.robust and self.fixed_noise is None:
+            rows = message.served, message.y, message.counts()
+            expected = self.outliers.largest_error * message.served.std
+            spikes = self.spikes.observe(target.spikes, *rows, expected)
+            scaler = self.spikes.rescaled(target.spikes, spikes, target.scaler, scaler)
         change = self.units.change(target.scaler, scaler)
-        noise = target.noise._replace(variance=target.noise.variance * change.stretch[0] ** 2)
+        spiky = self.spikes.noise(spikes) / self.units.to_user(scaler).stretch[0] ** 2
+        noise = target.noise._replace(
+            variance=jnp.where(
+                spikes.are_believed,
+                jnp.clip(spiky, *_VARIANCE_LIMITS),
+                target.noise.variance * change.stretch[0] ** 2,
+            )
+        )
         if self.fixed_noise is not None:
-            return Target(scaler, noise, target.width), change
+            return Target(scaler, noise, target.width, spikes), change
         # A late label judges the interval that today's width and weights would have given it.
         # Otherwise it would go on correcting what has been corrected already.
         std = message.served.std_under(message.weights)
         missed = jnp.abs(message.y - message.served.mean) > target.width * std
         present = message.counts(message.served.step > 0)
-        return Target(scaler, noise, self.interval.observe(target.width, missed, present)), change
+        width = self.interval.observe(target.width, missed, present)
+        return Target(scaler, noise, width, spikes), change
 
     def update(
         self,
@@ -270,7 +308,9 @@ class Regression(AbstractTask[Target]):
         y = jnp.clip(y, -_LARGEST_SCORE, _LARGEST_SCORE)
         credible = self.units.credible(target.scaler, y[:, None])[:, 0]
         present = message.counts(credible)
-        teach = partial(self._teach, model, rows=WeightedRows(message.x, y, present))
+        excused = self.spikes.excuses(target.spikes, message.y - message.served.mean)
+        rows = WeightedRows(message.x, y, present)
+        teach = partial(self._teach, model, rows, ~excused & self.units.robust)
         beliefs, squares, informative, scores = across(teach, message.work(beliefs))(
             beliefs, self._noise(target), message.scatter_of(beliefs)
         )
@@ -279,20 +319,21 @@ class Regression(AbstractTask[Target]):
         # A label that has never varied says nothing about its noise.
         known = self.units.known(target.scaler)[0].astype(float)
         ratio = squares / jnp.where(present.sum() > 0, present.sum(), 1.0)
-        rows = known * present.sum()
         noise = target.noise
         if not self.units.robust:
             noise = self.noise.observe_tails(noise, scores, known * present)
-        noise = self.noise.observe(noise, ratio, known * informative, rows, shock)
-        return target._replace(noise=noise), beliefs
+        noise = self.noise.observe(noise, ratio, known * informative, known * present.sum(), shock)
+        variance = jnp.where(target.spikes.are_believed, target.noise.variance, noise.variance)
+        return target._replace(noise=noise._replace(variance=variance)), beliefs
 
     def _teach(
         self,
         model: AbstractModel,
+        rows: WeightedRows,
+        screened: Mask,
         belief: AbstractBelief,
         noise: Scalar,
         scatter: Array,
-        rows: WeightedRows,
     ) -> tuple[AbstractBelief, Scalar, Scalar, PerRow]:
         """One member's posterior, its eᵀS⁻¹e, the noise's summed shares of S, and each e²/S."""
         x, y, present, *_ = rows
@@ -301,7 +342,7 @@ class Regression(AbstractTask[Target]):
         # An outlier is granted as much noise as makes it plausible, so the wilder, the weaker.
         plausible = (error / self.outliers.largest_error) ** 2 - variance
         own = noise + scatter[:, 0, 0]  # to a row, what its missing features did is noise
-        precision = present / jnp.maximum(own, plausible if self.units.robust else 0.0)
+        precision = present / jnp.maximum(own, jnp.where(screened, plausible, 0.0))
         belief = self.filter(model).update_on(belief, WeightedRows(x, y, precision))
         # S⁻¹e is the error that remains, over the noise.
         squares = apply(error * (y - model(belief.mean, x)[:, 0]), precision)

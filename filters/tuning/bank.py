@@ -20,6 +20,7 @@ from filters.beliefs import AbstractBelief, Deferred, prior
 from filters.drift import RandomWalk, Reverting
 from filters.filter import project
 from filters.models import AbstractModel, Linear, Rescaling
+from filters.tuning.spikes import Restart
 
 DriftUnit = Float[Array, "#members"]  # one for each member, or one for all
 PerParameter = Float[Array, "members p"]
@@ -110,9 +111,14 @@ class Bank(eqx.Module):
         Until forecasts that knew some labels are judged, equal weights would serve the noise of the
         fast members. So each counts for less the further it has been free to wander.
         """
-        pace = self.wariness * (self._column("q") ** 2 + self._column("level") ** 2)
+        pace = self._wandering()
         weights *= ((1 + pace * jnp.maximum(messages - 1, 0.0)) / (1 + pace * messages)) ** 2
         return weights / weights.sum()
+
+    def cautious(self) -> PerMember:
+        """The weights after a hundred such messages, in which the slow members lead."""
+        weights = (1 + 100 * self._wandering()) ** -2.0
+        return jnp.asarray(weights / weights.sum())
 
     def rescaled(
         self, beliefs: AbstractBelief, inputs: Rescaling, outputs: Rescaling
@@ -141,6 +147,15 @@ class Bank(eqx.Module):
         added = jnp.where(first, self.prior_variance, jnp.zeros_like(beliefs.mean))
         return jax.vmap(lambda belief, variances: belief.diffuse(variances))(beliefs, added)
 
+    def reopened(self, beliefs: AbstractBelief, restart: Restart) -> AbstractBelief:
+        """A member that forgets is back at its prior, which forecasts the labels' running mean."""
+        means = jnp.where(restart.forget, self.model.initial()[None], beliefs.mean)
+        is_free = restart.forget & (self.model.intercepts() == 0)
+        added = jnp.where(is_free[None], self._priors()[:, None], restart.variance)
+        return jax.vmap(lambda belief, own: belief.diffuse(own, restart.stretch))(
+            beliefs.moved_to(means), added
+        )
+
     def summary(
         self, beliefs: AbstractBelief, weights: PerMember, inputs: Rescaling, outputs: Rescaling
     ) -> tuple[Parameters, Parameters]:
@@ -150,6 +165,9 @@ class Bank(eqx.Module):
         leader = jnp.argmax(weights)  # alone, since an average of networks' weights means nothing
         variances = jax.vmap(lambda belief: belief.variances())(beliefs)
         return beliefs.mean[leader], jnp.sqrt(variances[leader])
+
+    def _wandering(self) -> np.ndarray:
+        return self.wariness * (self._column("q") ** 2 + self._column("level") ** 2)
 
     def _priors(self) -> np.ndarray:
         return self.prior_variance / np.where(self._column("sceptical"), self.active_features, 1)
@@ -181,9 +199,13 @@ class FixedShare:
     share: float = 0.001  # of the weight, spread evenly after each message
     delay_memory: float = 20.0  # messages over which the delay is averaged
 
-    def observe(self, mixture: Mixture, losses: PerMember, delay: Scalar) -> Mixture:
+    def observe(
+        self, mixture: Mixture, losses: PerMember, delay: Scalar, pace: float | Scalar = 1.0
+    ) -> Mixture:
+        """Where few rows bring news, a full share would swamp it. So `pace` scales the share."""
+        share = self.share * pace
         posterior = mixture.weights * jnp.exp(losses.min() - losses)
-        posterior = (1 - self.share) * posterior / posterior.sum() + self.share / len(losses)
+        posterior = (1 - share) * posterior / posterior.sum() + share / len(losses)
         step = mixture.step + 1
         # If one class is labelled sooner than the others, it must not have the greater say.
         lag = jnp.maximum(delay, jnp.floor(mixture.delay))
@@ -192,18 +214,6 @@ class FixedShare:
             step=step,
             delay=mixture.delay + (delay - mixture.delay) / jnp.minimum(step, self.delay_memory),
         )
-
-
-def mean_weight_after(mean: Scalar, weights: PerRow | None, mask: Mask, step: Scalar) -> Scalar:
-    """Members are judged by weights relative to it.
-
-    Where only some negatives are sent, positives come in runs that are no news of the world. At
-    their face value those would hand the lead to the vaguest member.
-    """
-    if weights is None:
-        return mean
-    rows = mask.astype(float).sum()
-    return mean + jnp.where(mask, weights - mean, 0.0).sum() / (rows + jnp.clip(step, 0.01, 1000.0))
 
 
 class Alarm(NamedTuple):

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from filters.arrays import Flag, Mask
-from filters.tuning.units import LARGEST, Columns, Readings, Scaler, either
+from filters.tuning.units import LARGEST, ROUNDING, Columns, Readings, Scaler, either
 
 
 class Runs(NamedTuple):
@@ -65,7 +65,7 @@ class Jumps:
         size, old_size = runs.mean**2 + runs.variance, runs.old_mean**2 + runs.old_variance
         harmful = (runs.shocked > 0) | (size < old_size / self.evident**2)
         lasted = runs.length >= jnp.maximum(self.least_run, self.backoff * runs.longest)
-        jumped = harmful & lasted & (runs.variance > 0)
+        jumped = harmful & lasted & (runs.variance > (ROUNDING * runs.mean) ** 2)
         zero = jnp.zeros_like(runs.mean)
         fresh = Scaler(runs.length, runs.mean, runs.variance, runs.mean, zero, zero)
         ended = runs._replace(length=zero, shocked=zero, longest=runs.length)

@@ -21,6 +21,8 @@ Readings = Float[Array, "n columns"]
 Table = TypeVar("Table")  # of arrays by column
 
 LARGEST = 1e150  # its square is still finite
+ROUNDING, _SINGLE_ROUNDING = 2.0**-42, 2.0**-22  # 1,024 steps of a float64, and 2 of a float32
+_FARTHEST_SCORE = 1e20
 
 
 class Scaler(NamedTuple):
@@ -57,6 +59,7 @@ class RunningMoments:
 
     def observe(self, scaler: Scaler, rows: Readings, robust: bool) -> Scaler:
         def step(scaler: Scaler, row: Columns) -> tuple[Scaler, None]:
+            scaler, row = _without_rounding(scaler, row, robust)
             after = self._screen(scaler, row) if robust else self._count(scaler, row, least=1.0)
             return either(~jnp.isnan(row), after, scaler), None
 
@@ -84,7 +87,44 @@ class RunningMoments:
         return scaler._replace(seen=seen, mean=scaler.mean + gain * deviation, variance=variance)
 
 
-def either(changed: Bool[Array, " columns"], new: Table, old: Table) -> Table:
+def _without_rounding(scaler: Scaler, row: Columns, robust: bool) -> tuple[Scaler, Columns]:
+    """In a column that has not yet varied, a value that differs only by rounding is the same.
+
+    Scaled up to a spread of 1, rounding would pass for a feature. A float32's is as large as some
+    real variation, so it is allowed just one other value: the one that lies aside.
+    """
+    is_constant = (scaler.seen >= 1) & (scaler.variance == 0)
+    is_twin = is_constant & _differ_by_float32(row, scaler.mean)
+    if not robust:  # Nothing else is set aside.
+        scaler = scaler._replace(aside=jnp.where(is_twin & (scaler.aside == 0), row, scaler.aside))
+    is_same = (is_constant & _differ_by_float64(row, scaler.mean)) | (
+        is_twin & (row == scaler.aside)
+    )
+    return scaler, jnp.where(is_same, scaler.mean, row)
+
+
+def _differ_by_float64(a: Columns, b: Columns) -> Bool[Array, " columns"]:
+    """As 0.1 + 0.2 and 0.3 do, and their difference and 0: it is tiny, and has only a few bits."""
+    are_residues = jnp.stack(
+        [(jnp.abs(v) < 1e-9) & (jnp.frexp(v)[0] * 256 % 1 == 0) for v in (a, b)]
+    )
+    return are_residues.all(0) | ((jnp.abs(a - b) <= ROUNDING * jnp.abs(b)) & ~_are_exact(a, b))
+
+
+def _differ_by_float32(a: Columns, b: Columns) -> Bool[Array, " columns"]:
+    """One is the other as a float32, or they are float32s that all but touch."""
+    short_a, short_b = (jax.lax.reduce_precision(v, 8, 23) for v in (a, b))
+    touch = (short_a == a) & (short_b == b) & (jnp.abs(a - b) <= _SINGLE_ROUNDING * jnp.abs(b))
+    is_round = jax.lax.reduce_precision(short_a, 8, 14) == short_a  # as rounding seldom leaves it
+    return ((((short_a == b) | (short_b == a)) & ~is_round) | touch) & ~_are_exact(a, b)
+
+
+def _are_exact(a: Columns, b: Columns) -> Bool[Array, " columns"]:
+    """Whole numbers, such as seconds since 1970, mean every digit that a float64 can hold."""
+    return (a == jnp.round(a)) & (b == jnp.round(b)) & (jnp.abs(b) < 2.0**53)
+
+
+def either(changed: Bool[Array, "*columns"], new: Table, old: Table) -> Table:
     return jax.tree.map(partial(jnp.where, changed), new, old)
 
 
@@ -113,8 +153,11 @@ class Units:
             return Rescaling.identity(len(scaler.mean))
         shift = scaler.mean if self.centred else jnp.zeros_like(scaler.mean)
         # With no spread yet, the value set aside is the only hint of the scale.
-        hint = jnp.abs(scaler.aside - scaler.mean) if self.robust else jnp.zeros_like(shift)
-        guess = jnp.where(hint > 0, hint, 1.0) / jnp.sqrt(jnp.maximum(scaler.seen, 1.0))
+        pair = scaler.aside, scaler.mean
+        is_hint = (scaler.aside != scaler.mean) & self.robust
+        is_hint &= ~(_differ_by_float64(*pair) | _differ_by_float32(*pair))
+        hint = jnp.where(is_hint, jnp.abs(scaler.aside - scaler.mean), 1.0)
+        guess = hint / jnp.sqrt(jnp.maximum(scaler.seen, 1.0))
         return Rescaling(jnp.where(self.known(scaler), self._spread(scaler), guess), shift)
 
     def to_model(self, scaler: Scaler, rows: Readings) -> Readings:
@@ -193,6 +236,13 @@ class Inputs:
         numeric, indicators = jnp.split(x, [self.numeric], axis=1)
         scaled = self.units.to_model(scaler, self.units.tame(scaler, numeric))
         return jnp.hstack([scaled, jnp.where(jnp.isfinite(indicators), indicators, 0.0)])
+
+    def unclipped(self, scaler: Scaler, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        """`to_model`, but with far values where they lie, once there are rows enough to say so."""
+        numeric, z = x[:, : self.numeric], self.to_model(scaler, x)
+        scores = jnp.clip(self.units.to_model(scaler, numeric), -_FARTHEST_SCORE, _FARTHEST_SCORE)
+        is_settled = (scaler.seen >= self.units.largest_score**2)[None] & jnp.isfinite(numeric)
+        return z.at[:, : self.numeric].set(jnp.where(is_settled, scores, z[:, : self.numeric]))
 
     def to_user(self, scaler: Scaler) -> Rescaling:
         return self._widen(self.units.to_user(scaler))

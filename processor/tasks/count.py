@@ -5,15 +5,14 @@ The maths is in `filters.tasks.count`. Labels are read, and forecasts answered, 
 
 from typing import ClassVar, final
 
-from processor.parts import scaler_arrays
-from processor.tasks.numbers import NumberTask
+from processor.tasks.numbers import LABEL_ARRAYS, NumberTask
 
 
 @final
 class Count(NumberTask):
     least = 0.0
     example_labels = (1, 12)
-    arrays = scaler_arrays("label_scaler", "scaler") | {"dispersion.evidence": "evidence"}
+    arrays = LABEL_ARRAYS | {"dispersion.evidence": "evidence", "interval_width": "width"}
     forecast_arrays: ClassVar = {
         "forecast.dispersion": "dispersion",
         "forecast.lower": "lower",

@@ -20,6 +20,16 @@ from processor.parts import (
 )
 from processor.refusals import MAX_LABEL, Reason, RefusalError, finite_number, quoted
 
+_SPIKES = (
+    *("believed", "rows", "quiet_rows", "typical_error", "last_error", "last_label"),
+    *("usual.label", "usual.squared_error", "usual.repeats"),
+    *("smaller.net", "smaller.size", "smaller.squares", "smaller.variance"),
+    *("largest.error", "largest.label", "largest.weight", "largest.faded"),
+)
+LABEL_ARRAYS = scaler_arrays("label_scaler", "scaler") | {
+    f"spikes.{name}": f"spikes.{name}" for name in _SPIKES
+}
+
 
 class RegressionMetrics(Document):
     nll: LogLoss
@@ -99,7 +109,7 @@ class NumberTask(Task):
 class Regression(NumberTask):
     is_gaussian = True
     example_labels = (-1.5, 4)
-    arrays = scaler_arrays("label_scaler", "scaler") | {
+    arrays = LABEL_ARRAYS | {
         "noise.variance": "noise.variance",
         "noise.weight": "noise.weight",
         "noise.recent": "noise.recent",

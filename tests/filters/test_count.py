@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 from filters import Learner
-from filters.tasks.count import NegativeBinomial
+from filters.negative_binomial import NegativeBinomial
 
 ROWS, CHANGE = 1500, 700
 X = np.random.default_rng(0).standard_normal((ROWS, 2))

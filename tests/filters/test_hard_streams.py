@@ -141,7 +141,7 @@ def test_coefficients_of_categories_are_readable_under_late_labels():
 def test_labels_that_are_mostly_zero_leave_the_covariance_clear_of_its_rounding_errors():
     random, learner = np.random.default_rng(0), Learner("regression", 2, indicators=2)
     x = np.eye(2)[random.integers(2, size=4000)]
-    y = np.where(random.random(len(x)) < 0.05, random.exponential(2000, len(x)), 0.0)
+    y = np.where(np.arange(len(x)) < 3, random.exponential(2000, len(x)), 0.0)
     state, _, _ = learner.scan(learner.init(), x, y)
     assert state.target.noise.variance.min() < 1e-10
     assert np.linalg.eigvalsh(state.belief.covariance).min() > 5e-15

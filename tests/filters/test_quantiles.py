@@ -91,6 +91,13 @@ def test_weights_undo_a_sampling():
     np.testing.assert_allclose(served[-1], stats.norm.ppf(LEVELS), atol=0.15)
 
 
+@pytest.mark.parametrize("weight", [1e-3, 1e6])
+def test_the_size_of_the_weights_makes_no_difference(weight):
+    y = np.random.default_rng(4).exponential(size=ROWS)
+    plain, weighted = (run(AMOUNTS, told(1, 1), y, [each] * ROWS) for each in (1.0, weight))
+    np.testing.assert_allclose(weighted, plain, rtol=0.03)
+
+
 def test_wild_values_leave_them_finite():
     random = np.random.default_rng(5)
     mean, y = random.choice([0.0, 1e-300, 1.0, 1e100], (2, ROWS))
