@@ -62,7 +62,7 @@ class Amounts(NamedTuple):
 
     @classmethod
     def unknown(cls) -> "Amounts":
-        return cls(Scales.unknown(()), *(jnp.zeros(()) for _ in range(6)), WeightUnit.one())
+        return cls._make([Scales.unknown(()), *jnp.zeros(6), WeightUnit.one()])
 
     @property
     def base(self) -> Outputs:

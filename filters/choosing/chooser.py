@@ -142,7 +142,7 @@ class Chooser:
     def init(self) -> ChoiceState:
         axes = self._axes(jax.eval_shape(self.model.first_state, jnp.zeros(())))
         models = jax.vmap(self.model.first_state, out_axes=axes)(jnp.arange(float(self.actions)))
-        rewards = Rewards(*jnp.zeros((2, self.actions)), *jnp.zeros(4), WeightUnit.one())
+        rewards = Rewards._make([*jnp.zeros((2, self.actions)), *jnp.zeros(4), WeightUnit.one()])
         return ChoiceState(models, rewards)
 
     def choose(

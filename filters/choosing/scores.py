@@ -106,6 +106,8 @@ class ChoiceScoreboard(Scoreboard):
 
     def _noted(self, tally: Tally, rows: Added) -> Tally:
         tally, informed = _faded(tally, rows.kept), jnp.sign(rows.forecast.is_informed)
+        assert tally.unscored is not None
+        assert tally.excess is not None
         powers = jnp.concatenate([jnp.ones_like(rows.scores[..., :1]), rows.scores[..., 1:3]], 2)
         shares = rows.taken * (informed * (rows.weights - 1))[None]
         return tally._replace(

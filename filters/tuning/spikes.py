@@ -74,7 +74,7 @@ class Spikes(NamedTuple):
     @staticmethod
     def empty() -> "Spikes":
         usual, smaller = Usual(*jnp.zeros(3)), Sums(*jnp.zeros(4))
-        return Spikes(*jnp.zeros(6), usual, smaller, Largest(*jnp.zeros((4, _KEPT_APART))))
+        return Spikes._make([*jnp.zeros(6), usual, smaller, Largest(*jnp.zeros((4, _KEPT_APART)))])
 
     @property
     def are_believed(self) -> Flag:

@@ -52,7 +52,7 @@ def run(
         if http_port is not None:
             from processor.http.server import serve_status
 
-            stack.enter_context(serve_status(worker.status, http_host, http_port))
+            stack.enter_context(serve_status(worker.status, http_host, http_port, settings.http))
         worker.run(until_idle)
 
 

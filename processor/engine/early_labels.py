@@ -8,7 +8,9 @@ import orjson
 
 from processor.engine.clocks import Clock, Timeline
 from processor.engine.late_labels import Ticket, waiting_limit
+from processor.engine.stored_rows import dump_asides, load_asides
 from processor.learning.blueprint import Blueprint
+from processor.messages.parser import Inputs
 from processor.state import entries
 from processor.state.entries import Entry, StateSection
 from producers.records import Record
@@ -23,6 +25,7 @@ class EarlyLabel(NamedTuple):
     is_cut: bool
     source: int
     since: int
+    asides: Inputs
 
 
 @final
@@ -41,12 +44,21 @@ class EarlyLabels(StateSection):
         self._changed: set[Ticket] = set()
         self._sequence = 0
 
-    def add(self, values: dict[Ticket, float], record: Record, source: int, now: int) -> None:
+    def add(
+        self,
+        values: dict[Ticket, float],
+        asides: dict[Ticket, Inputs],
+        record: Record,
+        source: int,
+        now: int,
+    ) -> None:
         kept = start_of(record, self.quoted_bytes // len(values))
         is_cut = kept.value != record.value
         for ticket, value in values.items():
             self._sequence += 1
-            self.labels[ticket] = EarlyLabel(self._sequence, value, kept, is_cut, source, now)
+            self.labels[ticket] = EarlyLabel(
+                self._sequence, value, kept, is_cut, source, now, asides.get(ticket, ())
+            )
             self._timeline.add(ticket, source, now)
             self._changed.add(ticket)
 
@@ -78,8 +90,9 @@ class EarlyLabels(StateSection):
         if entry:
             facts, (topic, partition, offset, timestamp) = entry.facts, entry.facts["source"]
             record = Record(topic, partition, offset, timestamp, None, bytes(entry.body))
-            self.labels[key, event_id] = EarlyLabel(
-                facts["sequence"], float(facts["label"]), record, facts["cut"], *facts["since"]
+            about = facts["sequence"], float(facts["label"]), record, facts["cut"], *facts["since"]
+            self.labels[key, event_id] = EarlyLabel._make(
+                [*about, load_asides(self._blueprint, facts)]
             )
 
     def finish_loading(self) -> None:
@@ -92,10 +105,13 @@ class EarlyLabels(StateSection):
         changed, self._changed = self._changed, set()
         for ticket in changed:
             label = self.labels.get(ticket)
-            yield orjson.dumps(ticket), _encode(label) if label else None
+            yield orjson.dumps(ticket), _encode(self._blueprint, label) if label else None
 
     def everything(self) -> Iterator[tuple[bytes, bytes]]:
-        return ((orjson.dumps(ticket), _encode(label)) for ticket, label in self.labels.items())
+        return (
+            (orjson.dumps(ticket), _encode(self._blueprint, label))
+            for ticket, label in self.labels.items()
+        )
 
     def changed_bytes(self) -> int:
         return len(self._changed) * self.quoted_bytes // 4
@@ -109,12 +125,13 @@ def start_of(record: Record, size: int) -> Record:
     return Record(record.topic, record.partition, record.offset, record.timestamp, None, value)
 
 
-def _encode(label: EarlyLabel) -> bytes:
+def _encode(blueprint: Blueprint, label: EarlyLabel) -> bytes:
     facts = {
         "sequence": label.sequence,
         "label": label.value,
         "source": label.record[:4],
         "cut": label.is_cut,
         "since": (label.source, label.since),
+        **dump_asides(blueprint, label.asides),
     }
     return entries.pack(facts, label.record.value)

@@ -106,9 +106,9 @@ class History(StateSection):
         """Where the input begins that the era at this position and all later ones have taken."""
         return {p: first for era in self.eras[at:][::-1] for p, first in era.firsts.items()}
 
-    def needed_input(self) -> Offsets:
-        """Where it begins for the oldest checkpoint, or for the prior while there are few."""
-        return self.firsts_since(-self._most) if self._most else {}
+    def ways_back(self) -> list[Offsets]:
+        """Where the input begins for each checkpoint, oldest first, and for a recent prior."""
+        return [self.firsts_since(at) for at in range(len(self.eras))[-self._most :]]
 
     def go_back(self, at: int) -> None:
         self.eras[at:], self._clock = [Era(self.eras[at].number)], Clock()

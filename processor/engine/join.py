@@ -21,7 +21,7 @@ from processor.engine.late_labels import WITH_DEFAULT, Fate, Ticket, tickets_of
 from processor.engine.runner import Job
 from processor.engine.shard import Shard
 from processor.learning.blueprint import Blueprint
-from processor.messages.parser import Examples
+from processor.messages.parser import Examples, Inputs
 from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError, quoted
 from producers.records import Output, Record
 from producers.values import spelling
@@ -42,6 +42,7 @@ class Label(NamedTuple):
     id: Any
     value: float
     key: str | None
+    asides: Inputs
 
 
 @final
@@ -86,7 +87,9 @@ class Join:
             self.agenda += answering
             return
         waiting = shard.waiting.add(job, shard.clocks[source].now, learned=shard.seen.tickets)
-        if self._settings.actions:
+        if self._settings.actions and served:
+            shard.waiting.serve_anew(job)
+        elif self._settings.actions:
             picks.repeat_answers(job, tickets_of(key, rows.ids), shard.waiting.events)
         self.agenda += answering
         if self._settings.deduplicate:
@@ -100,13 +103,16 @@ class Join:
         """There is no job yet where every label is a copy, is early or is held."""
         if self._settings.actions:
             picks.require_actions(rows, tickets_of(key, rows.ids), shard, self._settings)
+        said = {}
         if rows.asides:
-            rows = _with_asides(rows, tickets_of(key, rows.ids), shard)
+            tickets = tickets_of(key, rows.ids)
+            said = {tickets[row]: each for row, each in reversed([*rows.asides.items()])}
+            rows = _with_asides(rows, tickets, shard)
         inputs: Any = rows.inputs
         served: Sequence[Any] = ()
         labels, ids = rows.labels, None
         if rows.ids:
-            if not (ripe := self._with_their_events(shard, record, key, rows, source)):
+            if not (ripe := self._with_their_events(shard, record, key, rows, source, said)):
                 return
             inputs, labels, served, ids = ripe
         model = shard.models.for_learning(key, source, shard.clocks[source].now)
@@ -121,9 +127,9 @@ class Join:
             by_key[label.key or shard.waiting.key_of(spelling(label.id), kafka_key)].append(label)
         shown = record  # The first dead letter quotes all of it, and the others share a record.
         for key, own in by_key.items():
-            ids, values, _ = map(list, zip(*own, strict=True))
+            ids, values, _, asides = map(list, zip(*own, strict=True))
             try:
-                self.learn(shard, record, key, Examples([None] * len(own), values, ids), source=0)
+                self.learn(shard, record, key, _late_labels(ids, values, asides), source=0)
             except RefusalError as refusal:
                 self.agenda.append(Refused(shown, key, refusal, shown.value != record.value))
                 shown = start_of(record, MAX_RECORD_BYTES // len(by_key))
@@ -157,7 +163,13 @@ class Join:
         return has_room and self._give_up(shard, shard.early.surplus(), cause)
 
     def _with_their_events(
-        self, shard: Shard, record: Record, key: str | None, rows: Examples, source: int
+        self,
+        shard: Shard,
+        record: Record,
+        key: str | None,
+        rows: Examples,
+        source: int,
+        said: dict[Ticket, Inputs],
     ) -> tuple[list[Any], list[float], list[Any], list[Any] | None] | None:
         """The inputs, labels, earlier forecasts and ids of the rows that are to be learned now."""
         tickets, copies = tickets_of(key, rows.ids), 0
@@ -175,7 +187,9 @@ class Join:
         clock = shard.clocks[source]
         self._statistics.duplicates += copies
         if early:
-            shard.early.add(early, record, NO_CLOCK if clock.skew is None else source, clock.now)
+            shard.early.add(
+                early, said, record, NO_CLOCK if clock.skew is None else source, clock.now
+            )
         for ticket in tickets if self._settings.deduplicate else ():
             if ticket:
                 self._statistics.forgotten_ids += shard.seen.add(ticket, source, clock.now)
@@ -215,7 +229,7 @@ class Join:
             self._endings_left -= 1
             key, row_id = ticket = shard.early.met.popleft()
             if label := shard.early.pop(ticket) or shard.early.pop((None, row_id)):
-                row = Examples([None], [label.value], [row_id])
+                row = _late_labels([row_id], [label.value], [label.asides])
                 try:
                     self.learn(shard, label.record, key, row, shard.waiting.events[ticket].clock)
                 except RefusalError as refusal:
@@ -255,6 +269,11 @@ class Join:
                 why = RefusalError(Reason.ORPHAN_LABEL, f"id {quoted(row_id)}: {cause}")
                 self.agenda.append(Refused(label.record, key, why, label.is_cut))
         return True
+
+
+def _late_labels(ids: list[Any], values: list[float], asides: list[Inputs]) -> Examples:
+    said = {row: each for row, each in enumerate(asides) if each}
+    return Examples([None] * len(ids), values, ids, said)
 
 
 def _with_asides(rows: Examples, tickets: list[Any], shard: Shard) -> Examples:

@@ -159,7 +159,11 @@ class Journal(StateSection):
             ]
             for job in trail.unwritten
         ]
-        facts = {"step": trail.step, "active": trail.model.active, "messages": messages}
+        facts: dict[str, Any] = {
+            "step": trail.step,
+            "active": trail.model.active,
+            "messages": messages,
+        }
         if served := [each for job in trail.unwritten for each in job.served if each]:
             facts |= describe_forecasts(self._blueprint)
         return entries.pack(facts, *served)

@@ -145,6 +145,13 @@ class WaitingEvents(StateSection):
                 added.append(ticket)
         return added
 
+    def serve_anew(self, job: Job) -> None:
+        """A server cannot repeat a pick. A caller who asks again acts on the last answer."""
+        for row, ticket in enumerate(tickets_of(job.key, job.ids)):
+            if (event := self.events.get(ticket)) and not event.label:
+                event.inputs, event.served = job.inputs[row], job.served[row]
+                self._changed.add(ticket)
+
     def knows(self, ticket: Ticket) -> bool:
         return ticket in self.events or ticket in self._traces
 

@@ -17,7 +17,7 @@ from processor.engine import hand_overs, routing
 from processor.engine.clocks import Clock
 from processor.engine.history import CHECKPOINT, HISTORY
 from processor.engine.shard import Shard
-from processor.engine.stored_rows import dump_row, load_forecast, load_row
+from processor.engine.stored_rows import dump_row, load_asides, load_forecast, load_row
 from processor.engine.stream import Stream
 from processor.learning.blueprint import Blueprint
 from processor.learning.migration import Migration
@@ -137,6 +137,14 @@ class Move:
             self.discarded["label(s) whose class is gone"] += facts["label"] is None
         return facts.get("label", 0) is not None
 
+    def _has_its_action(self, facts: dict[str, Any]) -> bool:
+        try:
+            load_asides(self.migration.new, facts)
+        except ValueError:
+            self.discarded["reward(s) whose action is gone"] += 1
+            return False
+        return True
+
     def _move_events(self, old: Shard) -> None:
         for item, entry in old.waiting.everything():
             (key, event_id), (_, facts, served) = orjson.loads(item), entries.unpack(entry)
@@ -152,7 +160,7 @@ class Move:
     def _move_early_labels(self, old: Shard) -> None:
         for item, entry in old.early.everything():
             (key, _), (_, facts, body) = orjson.loads(item), entries.unpack(entry)
-            if self._is_relabelled(facts):
+            if self._is_relabelled(facts) and self._has_its_action(facts):
                 facts["since"] = self._restamped(old, key, *facts["since"])
                 since = self._time_at_home(old, key, *facts["since"])
                 self._line_up(old, key, since, entries.name_of(b"early", item), facts, body)

@@ -29,12 +29,9 @@ def require_actions(
     """A label must name one, unless its event waits."""
     inputs, field = rows.inputs, settings.action_field
     for row, ticket in enumerate(tickets or [None] * len(inputs)):
-        own, said = inputs[row], (rows.asides or {}).get(row)
+        own = inputs[row]
         if ticket in shard.waiting.events or ticket in shard.seen.tickets:
             continue
-        if said and said[-1][0] is not None and not shard.waiting.knows(ticket):
-            # As an early label it would lose its action, and be credited to a pick made later.
-            raise _orphan(ticket, f"a reward that names its {field!r} does not wait for one")
         if own and own[-1][0] is None:
             if ticket and settings.label_timeout and not shard.waiting.knows(ticket):
                 raise _orphan(ticket, f"it has a reward but no {field!r}")

@@ -30,6 +30,20 @@ def load_row(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
     return tuple(kind.load(values[name]) for name, kind in blueprint.parts.features.items())
 
 
+def dump_asides(blueprint: Blueprint, asides: Inputs) -> dict[str, Any]:
+    """What a label says besides its value."""
+    kinds = {name: kind for name, kind in blueprint.parts.features.items() if kind.is_aside}
+    values = {name: kinds[name].dump(value) for name, value in zip(kinds, asides, strict=False)}
+    return {"asides": values} if values else {}
+
+
+def load_asides(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
+    if "asides" not in facts:
+        return ()
+    values, kinds = {WEIGHT: None} | facts["asides"], blueprint.parts.features.items()
+    return tuple(kind.load(values[name]) for name, kind in kinds if kind.is_aside)
+
+
 def describe_forecasts(blueprint: Blueprint) -> dict[str, str]:
     """The fact by which `load_forecast` reads those in an entry's body."""
     return {"forecast": blueprint.forecasts.description}

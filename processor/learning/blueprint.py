@@ -109,7 +109,7 @@ class Blueprint:
 
     @cached_property
     def forecasts(self) -> ForecastFormat:
-        return ForecastFormat(self.program.served, self.parts.task.quantiles)
+        return ForecastFormat(self.program.served)
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -162,7 +162,8 @@ class Blueprint:
         forecast, _, rows_seen, *_, quantiles = self.program.served.unflatten(served)
         items = self.parts.task.predictions(forecast)
         if calibration := self.program.calibration:
-            for item, row in zip(items, quantiles[..., 0].tolist(), strict=True):
+            rows = zip(*(quantiles[level].tolist() for level in calibration.names), strict=True)
+            for item, row in zip(items, rows, strict=True):
                 item["quantiles"] = dict(zip(calibration.names, row, strict=True))
         for item, count in zip(items, np.nan_to_num(rows_seen).astype(int).tolist(), strict=True):
             item["rows_seen"] = count

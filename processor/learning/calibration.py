@@ -1,8 +1,8 @@
 """What `quantiles` adds to a model: the counts of its errors, and the scores of each level.
 
 The setting may change on a live stream. The counts serve any level, and each level's scores are an
-array of their own, so a stored model keeps what still applies. A stored forecast ends with its
-quantiles, each followed by its level, so the same goes for an event that waits for its label.
+array of their own, so a stored model keeps what still applies. So does a stored forecast, which
+names each of its quantiles by its level.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from processor.parts import ArrayNames
 
 PREFIX = "quantiles."  # of the stored names of its arrays
 
-Pairs = Float[Array, "rows levels 2"]  # a quantile, and its level
+ByLevel = dict[str, PerRow]
 
 
 class Calibrated(NamedTuple):
@@ -43,15 +43,14 @@ class Calibration:
         sums = {name: jnp.zeros((len(WINDOWS), len(SCORES) + 1)) for name in self.names}
         return Calibrated(self.quantiles.init(), sums)
 
-    def serve(self, state: Calibrated, forecast: Any) -> Pairs:
-        values = self.quantiles.forecast(state.errors, forecast)
-        return jnp.stack(jnp.broadcast_arrays(values, jnp.array([self.quantiles.levels])), axis=-1)
+    def serve(self, state: Calibrated, forecast: Any) -> ByLevel:
+        return dict(zip(self.names, self.quantiles.forecast(state.errors, forecast).T, strict=True))
 
     def learn(
         self,
         state: Calibrated,
         forecast: Any,
-        served: Pairs,
+        served: ByLevel,
         y: PerRow,
         mask: Mask,
         informed: Mask,
@@ -61,8 +60,8 @@ class Calibration:
         weights = jnp.where(mask & informed, 1.0 if weights is None else weights, 0.0)
         kept = jnp.where(starts_batch, jnp.array([[0.0], [1.0], [1.0]]), 1.0)
         sums = {
-            name: scored(kept * state.sums[name], level, served[:, at, 0], y, mask, weights)
-            for at, (name, level) in enumerate(zip(self.names, self.quantiles.levels, strict=True))
+            name: scored(kept * state.sums[name], level, served[name], y, mask, weights)
+            for name, level in zip(self.names, self.quantiles.levels, strict=True)
         }
         return Calibrated(self.quantiles.learn(state.errors, forecast, y, weights), sums)
 
@@ -72,12 +71,3 @@ def means(sums: Float[np.ndarray, "*batch 4"]) -> dict[str, Float[np.ndarray, "*
     *totals, weights = np.moveaxis(sums, -1, 0)
     weights = np.where(weights > 0, weights, np.nan)
     return {name: total / weights for name, total in zip(SCORES, totals, strict=True)}
-
-
-def with_levels(served: bytes, levels: Sequence[float]) -> bytes:
-    """A stored forecast with these levels for its own. One that was not served is NaN."""
-    numbers, found = np.frombuffer(served, count=len(served) // 8), {}
-    # What stands before the quantiles ends with a whole number, which no level is.
-    while len(numbers) > 1 and 0 < numbers[-1] < 1:
-        found[numbers[-1]], numbers = numbers[-2], numbers[:-2]
-    return np.append(numbers, [(found.get(level, np.nan), level) for level in levels]).tobytes()

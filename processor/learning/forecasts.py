@@ -3,13 +3,13 @@
 A forecast waits for its label through restarts, upgrades and changes of settings, and any of those
 may give it other arrays or another order of them. So its description is stored beside it, such as
 
-    forecast.mean forecast.member_mean:6 naive:2 quantiles.0.9:2 rows_seen step
+    forecast.mean forecast.member_mean:6 naive:2 quantiles.0.9 rows_seen step
 
 Each word is the name of an array and then its shape, unless it is a single number.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, final
 
@@ -25,11 +25,8 @@ Shape = tuple[int, ...]
 class ForecastFormat:
     """How one stream's forecasts lie in memory, and the way there from any stored one."""
 
-    def __init__(self, layout: Layout, levels: Sequence[float]) -> None:
-        self.shapes: dict[str, Shape] = {}
-        for name, shape in layout.shapes.items():
-            by_level = {f"{PREFIX}{level}": shape[1:] for level in levels}
-            self.shapes |= by_level if name == "with_quantiles" else {name: shape}
+    def __init__(self, layout: Layout) -> None:
+        self.shapes = layout.shapes
         self.description, self._bytes = described(self.shapes), 8 * layout.size
 
     def read(self, description: str, stored: Any, resizable: Collection[str] = ()) -> bytes | None:

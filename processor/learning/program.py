@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Float
 from filters import Learner
 from filters.prequential import Scores, Tally
 from processor.learning import traces
-from processor.learning.calibration import PREFIX, Calibrated, Calibration, Pairs
+from processor.learning.calibration import PREFIX, ByLevel, Calibrated, Calibration
 from processor.parts import ArrayNames, Estimator, under
 
 _Scalar = Float[Array, ""]
@@ -67,7 +67,7 @@ class Served(NamedTuple):
     naive: Float[Array, "... naive"]
     rows_seen: Float[Array, "..."]  # the labels behind the model, or behind the row's series
     step: Float[Array, "..."]  # the model's
-    quantiles: Pairs | None = None
+    quantiles: ByLevel | None = None
 
 
 class Summary(NamedTuple):
@@ -162,7 +162,7 @@ class Program(ABC):
         rows = jax.eval_shape(first)
         names = under("forecast", self.estimator.forecast_arrays)
         names |= {"naive": "naive", "rows_seen": "rows_seen", "step": "step"}
-        names |= {"with_quantiles": "quantiles"}  # a name that comes last
+        names |= {PREFIX + level: f"quantiles.{level}" for level in rows.quantiles or ()}
         return Layout(jax.tree.map(lambda leaf: np.empty(leaf.shape[1:]), rows), names)
 
     @cached_property

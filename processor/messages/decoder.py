@@ -40,8 +40,9 @@ class Decoder:
             self._id_field = settings.label_id_field or settings.id_field
             self._time = settings.label_time or self._time
             self._root = settings.root if settings.label_root is None else settings.label_root
-            names = [self._id_field, settings.target, *settings.key_fields, self._time]
-            self._fields = Fields(filter(None, names), [settings.target], settings.missing)
+            names = [self._id_field, *settings.key_fields, self._time]
+            measured = [settings.target, *settings.aside_fields]
+            self._fields = Fields(filter(None, [*names, *measured]), measured, settings.missing)
             its_format = settings.label_format or its_format
         codec = CODECS[its_format](schemas)
         self._decode = codec.decode

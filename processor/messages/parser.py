@@ -133,9 +133,12 @@ class Parser:
         rows = Examples([next(inputs) if has else None for has in has_features], labels, ids)
         if self._asides:
             late = [at for at, has in enumerate(has_features) if not has]
-            said = self._inputs([events[at] for at in late], self._asides)
-            rows.asides = dict(zip(late, said, strict=True))
+            rows.asides = dict(zip(late, self.asides([events[at] for at in late]), strict=True))
         return rows
+
+    def asides(self, labels: list[dict[str, Any]]) -> list[Inputs]:
+        """What each late label says besides its value, such as its weight."""
+        return self._inputs(labels, self._asides) if self._asides else [()] * len(labels)
 
     def _has_features(self, event: dict[str, Any], is_labelled: bool) -> bool:
         """Only a late label may have none."""

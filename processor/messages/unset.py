@@ -38,9 +38,9 @@ class Unset:
             id_field: self._id,
             settings.target: self._label,
         }
-        if settings.weight_field and not of_labels:
+        if settings.weight_field:
             rules[settings.weight_field] = self._weight
-        if settings.actions and not of_labels:
+        if settings.actions:
             rules |= {settings.propensity_field: self._chance, settings.action_field: self._action}
         above = paths.steps(root) if root else ()
         self._rules = [

@@ -17,7 +17,7 @@ from producers.errors import (
     UnknownTopicError,
     UnreachableError,
 )
-from producers.records import Offsets
+from producers.records import Offsets, TopicPartition
 from producers.transport import Admin
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Monitor(threading.Thread):
         self._silence = timeouts.silent_topic
         self._ends: Offsets = {}
         self._purged: Offsets = {}
-        self._done_with: Offsets = {}
+        self._ways_back: dict[TopicPartition, list[Offsets]] = {}
         self._committed_at = -math.inf
         self.committed: Offsets = {}
         self.fault: Exception | None = None
@@ -55,15 +55,20 @@ class Monitor(threading.Thread):
         """It does not wait for a request that is under way."""
         self._ending.set()
 
-    def note_commit(self, offsets: Offsets, needed: Offsets, fetched_ends: Offsets) -> None:
+    def note_commit(
+        self,
+        offsets: Offsets,
+        ways_back: dict[TopicPartition, list[Offsets]],
+        fetched_ends: Offsets,
+    ) -> None:
         """A commit shows that Kafka is there, whatever became of the last check."""
-        self._done_with = self._done_with | offsets | needed
+        self._ways_back = self._ways_back | ways_back  # first, since `purge` reads it last
         self.committed, self._committed_at = self.committed | offsets, time.monotonic()
         self._status.find_broker()
         self._show_lag(fetched_ends)
 
     def forget_commits(self) -> None:
-        self.committed = self._done_with = self._status.lag = {}
+        self.committed = self._status.lag = {}
 
     def run(self) -> None:
         with ExitStack() as stack:
@@ -82,23 +87,31 @@ class Monitor(threading.Thread):
                 self._ending.wait(self._timeouts.check_every)
 
     def purge(self, admin: Admin) -> None:
-        self._purged_at = time.monotonic()
-        forwarded = self._topology.repartition_topics
-        learned = {
-            partition: offset
-            for partition, offset in self._done_with.items()
-            if partition.topic in forwarded and offset > self._purged.get(partition, 0)
+        """Delete what has been learned from the repartition topics.
+
+        What a server or a redrive sent is nowhere else, so it stays for `models unlearn` until
+        retention has taken the input that came with it.
+        """
+        self._purged_at, committed = time.monotonic(), self.committed
+        ways_back = {
+            place: ways
+            for place, ways in self._ways_back.items()
+            if committed.get(place, 0) > self._purged.get(place, 0)
         }
-        if learned:
-            try:
-                # An offset means nothing in a topic that was made anew.
-                self._topology.check_unchanged(admin)
-                admin.delete_records(learned)
-                self._purged |= learned
-            except TransportError as error:
-                log.warning(
-                    "Could not delete forwarded records that are done with: %s", error.reason
-                )
+        if not ways_back:
+            return
+        try:
+            # An offset means nothing in a topic that was made anew.
+            self._topology.check_unchanged(admin)
+            oldest = admin.first_offsets(self._consumed)
+            for place, ways in ways_back.items():
+                whole = (w for w in ways if all(oldest.get(p, math.inf) <= w[p] for p in w))
+                needed_from = min(next(whole, {}).get(place, math.inf), committed[place])
+                if needed_from > oldest[place]:
+                    admin.delete_records({place: int(needed_from)})
+                self._purged[place] = int(needed_from)
+        except TransportError as error:
+            log.warning("Could not delete forwarded records that are done with: %s", error.reason)
 
     def group_has_caught_up(self, admin: Admin) -> bool:
         """Offsets are read before ends, so that whatever they led to being forwarded is seen."""

@@ -246,8 +246,8 @@ class Session:
         offsets = self._shards.group_offsets(streams)
         with self._status.commits.time():
             self._write(writer, [*outputs, *snapshots], assignment, offsets)
-        needed = self._shards.needed_input(streams)
-        self._monitor.note_commit(_plain(offsets), needed, self._consumer.fetched_ends(offsets))
+        ways_back = self._shards.ways_back(streams)
+        self._monitor.note_commit(_plain(offsets), ways_back, self._consumer.fetched_ends(offsets))
         self._status.update(engine.statistics())
         self._status.snapshot_bytes.inc(sum(len(each.value or b"") for each in snapshots))
         # A journaled model's snapshot is rare, and waiting would not make it rarer.

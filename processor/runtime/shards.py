@@ -88,13 +88,13 @@ class Shards:
                 notes[own] += f" {beat(settings.streams[stream].topics, shard)}"
         return {p: GroupOffset(min(readers[p].values()), notes[p]) for p in readers}
 
-    def needed_input(self, streams: Container[str]) -> Offsets:
-        """From where each repartition partition must be kept, for the shard's checkpoints."""
-        forwarded = self._topology.repartition_topics
-        shards = (shard for shard_id, shard in self._open.items() if shard_id.stream in streams)
-        needed = (shard.history.needed_input().items() for shard in shards)
+    def ways_back(self, streams: Container[str]) -> dict[TopicPartition, list[Offsets]]:
+        """By repartition partition, the input that `models unlearn` would need for each era."""
+        topic_of = self._topology.settings.repartition_topic
         return {
-            place: first for each in needed for place, first in each if place.topic in forwarded
+            TopicPartition(topic_of(stream), number): shard.history.ways_back()
+            for (stream, number), shard in self._open.items()
+            if stream in streams
         }
 
     def _readers(self, streams: Container[str]) -> Iterator[tuple[str, Shard, TopicPartition]]:

@@ -1,6 +1,5 @@
 """One stream's stored models, seen and changed from outside the workers."""
 
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -13,7 +12,7 @@ from processor.engine.shard import after_reset, models_in
 from processor.learning.model import Model
 from processor.runtime.pacing import Timeouts
 from processor.runtime.reader import read_state
-from processor.runtime.shards import abort_orphans
+from processor.runtime.shards import abort_orphans, editor_id
 from processor.runtime.topology import partitions_of, prepare_topics
 from processor.settings import Settings
 from processor.state import entries
@@ -123,8 +122,8 @@ class ModelStore:
     def commit_edit(self, outputs: list[Output], ends: Offsets) -> None:
         """No worker can slip in. One that joins after the check cannot restore past this open
         transaction, and one that came and went before it has moved the ends."""
-        kafka, editor_id = self._settings.kafka, f"{self._settings.name}:{secrets.token_hex(6)}"
-        with closing(TransactionWriter(kafka, editor_id, self._timeouts.edit)) as writer:
+        kafka, own_id = self._settings.kafka, editor_id(self._settings)
+        with closing(TransactionWriter(kafka, own_id, self._timeouts.edit)) as writer:
             firsts = writer.write(outputs)
             self._refuse_workers()
             if any(offset != ends.get(partition, offset) for partition, offset in firsts.items()):

@@ -84,8 +84,7 @@ class Unlearning:
         topics = ", ".join(map(repr, (*live.settings.topics, *outputs)))
         return (
             f"Copies remain in {live.state_topic!r} until compaction, in {topics} until "
-            f"retention, in {live.repartition_topic!r} while a checkpoint needs them, and in any "
-            "export."
+            f"retention, in {live.repartition_topic!r} as long as in the input, and in any export."
         )
 
     def commit(self) -> None:

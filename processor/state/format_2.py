@@ -28,5 +28,5 @@ def forecast(shapes: Mapping[str, Shape], stored: Any) -> tuple[str, bytes] | No
     # Its own code could misread a forecast, and then store it again with NaN for some numbers.
     if not (np.isfinite(numbers).all() and ((levels > 0) & (levels < 1)).all()):
         return None
-    own |= {f"{PREFIX}{level}": (2,) for level in levels.tolist()}
-    return described(own), np.append(numbers, pairs).tobytes()
+    own |= {f"{PREFIX}{level}": () for level in levels.tolist()}
+    return described(own), np.append(numbers, pairs[::2]).tobytes()

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -108,6 +110,20 @@ class TestARewardGoesTo:
         taken = OTHER[item["action"]]
         assert rewarded(driver.one({"id": 1, "y": 1, "action": taken})) == taken
 
+    @pytest.mark.parametrize("topic", ["s", "rewards"])
+    @pytest.mark.parametrize("taken", OTHER)
+    def test_the_action_that_it_names_before_its_event(self, driver, topic, taken):
+        driver.restart(label_topic="rewards")
+        assert driver.send({"id": 1, "y": 1, "action": taken}, topic=topic) == []
+        driver.restart()
+        assert rewarded(driver.send(visit(1))[-1]) == taken
+
+    def test_the_last_pick_of_a_server_that_was_asked_again(self, driver):
+        for _ in range(3):
+            reply = driver.replica().answer(json.dumps(visit(1)).encode())
+            driver.poll(driver.handed(reply))
+        assert rewarded(driver.one({"id": 1, "y": 1})) == reply.predictions[0]["action"]
+
     def test_the_action_that_its_event_names(self, driver):
         driver.send(visit(1, action="right"))
         assert rewarded(driver.one({"id": 1, "y": 1})) == "right"
@@ -140,7 +156,6 @@ def test_the_value_is_the_mean_of_the_doubly_robust_scores(weights):
         (visit(1, y=1, action="up"), "invalid_label", "'up', which is none of the actions"),
         (visit(1, y=1, action="left", propensity=0), "invalid_label", "'propensity' is 0"),
         ({"X": [[1, "north"]], "y": [1], "action": []}, "invalid_shape", "a value for each"),
-        ({"id": 1, "y": 1, "action": "left"}, "orphan_label", "does not wait"),
     ],
 )
 def test_a_reward_that_cannot_be_credited_is_refused(message, reason, detail):

@@ -52,6 +52,7 @@ FREE = {
     "action_field": ["offer"],
     "propensity_field": ["chance"],
     "format": ["json_schema"],
+    "unset_label": ["learn"],
     "root": ["payload"],
     "missing": [[-1]],
     "key_format": ["long"],

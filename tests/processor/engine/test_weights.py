@@ -97,6 +97,15 @@ def test_a_late_label_has_its_own_weight_or_its_events_and_the_setting_may_come_
     assert mean == pytest.approx((1 + 2 + 5 + 1) / (0.5 + 1 + 9))
 
 
+def test_so_has_one_that_comes_early_or_on_a_label_topic():
+    driver = Driver(EXACT, label_timeout=10, label_topic="labels", weight_field="w")
+    driver.send({"id": 1, "y": 1, "w": 5}, topic="labels")
+    driver.restart()
+    driver.send(*({"id": n, "x0": 1, "x1": 0, "w": 2} for n in (1, 2)))
+    mean, _ = driver.one({"id": 2, "y": 0, "w": 3}, topic="labels")["posterior"]["mean"]
+    assert mean == pytest.approx(5 / (0.5 + 5 + 3))
+
+
 def test_a_journals_rows_outlast_a_change_of_the_setting():
     plain, weighted = (
         Driver(OFFERS, weight_field=w).engine._streams["s"].blueprint for w in (None, "w")

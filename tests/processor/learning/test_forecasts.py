@@ -7,8 +7,8 @@ from processor.learning.forecasts import ForecastFormat
 from processor.learning.program import Layout
 from processor.state import format_2
 
-TEMPLATE = {"mean": np.empty(()), "with_quantiles": np.empty((2, 2)), "workings": np.empty((2, 2))}
-FORMAT = ForecastFormat(Layout(TEMPLATE), [0.5, 0.9])
+SHAPES = {"mean": (), "quantiles.0.5": (), "quantiles.0.9": (), "workings": (2, 2)}
+FORMAT = ForecastFormat(Layout({name: np.empty(shape) for name, shape in SHAPES.items()}))
 
 
 def stored(*numbers):
@@ -16,9 +16,9 @@ def stored(*numbers):
 
 
 def test_arrays_may_stand_in_any_order_and_levels_may_come_and_go():
-    description = "workings:2:2 quantiles.0.9:2 gone:3 mean quantiles.0.1:2"
-    found = FORMAT.read(description, stored(1, 2, 3, 4, 9, 0.9, 0, 0, 0, 7, 5, 0.1))
-    np.testing.assert_array_equal(np.frombuffer(found), [7, np.nan, np.nan, 9, 0.9, 1, 2, 3, 4])
+    description = "workings:2:2 quantiles.0.9 gone:3 mean quantiles.0.1"
+    found = FORMAT.read(description, stored(1, 2, 3, 4, 9, 0, 0, 0, 7, 5))
+    np.testing.assert_array_equal(np.frombuffer(found), [7, np.nan, 9, 1, 2, 3, 4])
 
 
 @pytest.mark.parametrize("description", ["mean workings:4", "mean others:2:2", "workings:5:1"])
@@ -33,11 +33,11 @@ def test_a_resizable_array_is_padded_along_its_last_axis():
 
 def test_one_that_is_cut_short_is_damaged():
     with pytest.raises(ValueError, match="not as long"):
-        FORMAT.read(FORMAT.description, stored(*range(8)))
+        FORMAT.read(FORMAT.description, stored(*range(6)))
 
 
 def test_format_2_had_its_quantiles_in_the_middle():
     found = FORMAT.read(*format_2.forecast(FORMAT.shapes, stored(7, 9, 0.9, 0.1, 0.2, 0.3, 0.4)))
-    expected = [7, np.nan, np.nan, 9, 0.9, 0.1, 0.2, 0.3, 0.4]
+    expected = [7, np.nan, 9, 0.1, 0.2, 0.3, 0.4]
     np.testing.assert_array_equal(np.frombuffer(found), expected)
     assert format_2.forecast(FORMAT.shapes, stored(7, 9, 0.9, 0.1, 0.2, np.nan, 0.9)) is None

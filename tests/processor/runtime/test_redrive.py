@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 
 from processor.runtime.shards import abort_orphans, editor_id
-from producers.records import Output
+from producers.records import Output, TopicPartition
 from producers.transport import TransactionWriter
 from tests.support.commands import wait_until
 
@@ -18,7 +18,7 @@ def redrive(app, *arguments):
 
 
 def test_each_is_sent_once_however_often_the_command_is_run_or_killed(app):
-    app.configure({"report_every": 1000, "checkpoint_every": 3600})
+    app.configure({"report_every": 1000})
     assert "no such dead letters" in app.command("dead-letters list").stderr
     rows = np.random.default_rng(0).normal(size=(2100, 2)).tolist()
     sent = [("abc"[n % 3], [a, 0], y) for n, (a, y) in enumerate(rows)]
@@ -33,7 +33,7 @@ def test_each_is_sent_once_however_often_the_command_is_run_or_killed(app):
     assert "\x1b" not in listed
     assert "Sent 0 message(s).\nLeft 2,100 as invalid_feature" in redrive(app)
 
-    app.configure({"report_every": 1000, "checkpoint_every": 3600, "missing": ["none"]})
+    app.configure({"report_every": 1000, "missing": ["none"]})
     assert "Would send 2,100" in redrive(app, "--dry-run")
     app.killed_at_commit("dead-letters redrive", "--yes", after=1)
     assert "Sent 100 message(s); 2,000 had been sent before" in redrive(app)
@@ -59,6 +59,19 @@ def test_one_that_workers_with_the_old_settings_refuse_anew_is_sent_only_on_requ
     app.catch_up()
     (report,) = app.reports()
     assert (report["source"]["topic"], report["source"]["offset"]) == (app.topic, 0)
+
+
+def test_what_was_redriven_is_kept_for_as_long_as_the_input_that_came_with_it(app):
+    app.configure({"partitions": 1})
+    app.post(({"x0": 1, "x1": 1, "y": 2}, "a"), ({"x0": 1, "x1": "none", "y": 2}, "a"))
+    app.catch_up()
+    app.configure({"partitions": 1, "missing": ["none"]})
+    redrive(app)
+    app.catch_up()
+    assert len(app.records(topic := app.settings.repartition_topic("s"))) == 1
+    app.admin.delete_records({TopicPartition(app.topic, 0): 1})
+    app.catch_up()
+    assert app.records(topic) == []
 
 
 def test_an_events_label_goes_with_it_but_no_array_that_was_partly_learned(app):
