@@ -153,7 +153,8 @@ class Reshaping:
         if isinstance(labels, Classes) and old.model.outputs > 1:
             counts, awake = (carried(a, 0, self._outputs) for a in (labels.counts, labels.awake))
             awake = np.maximum(awake, not awake.any())
-            labels = labels._replace(counts=counts, mass=jnp.sum(counts), awake=awake)
+            mass: Any = np.asarray(counts.sum())
+            labels = labels._replace(counts=counts, mass=mass, awake=awake)
         known = known._make([
             known.beliefs._replace(
                 weights=weights._replace(mean=carried(weights.mean, 0, self._outputs, None)),
