@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, final
 
 import kafka
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaTimeoutError, KafkaError, KafkaTimeoutError
 from kafka.structs import MemberState
 
 from producers.connection import Connection
@@ -63,7 +63,10 @@ class Consumer:
     def committed_ends(self, partitions: Iterable[TopicPartition], seconds: float) -> Offsets:
         """How far each can be read now, which is up to any open transaction."""
         asked = [kafka.TopicPartition(*partition) for partition in partitions]
-        ends = self._client.end_offsets(asked, seconds * 1000)
+        try:
+            ends = self._client.end_offsets(asked, seconds * 1000)
+        except KeyError as late:  # Client fault: when time runs out, it may have only some of them.
+            raise KafkaTimeoutError(f"no end of {late} came in time") from None
         return {TopicPartition(*partition): end for partition, end in ends.items()}
 
     def position(self, partition: TopicPartition, seconds: float) -> int:

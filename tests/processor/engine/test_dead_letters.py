@@ -109,7 +109,7 @@ messages = st.binary(max_size=30) | documents | events | st.lists(events, max_si
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(messages, st.none() | st.binary(max_size=2)), max_size=8))
 def test_anything_gets_exactly_one_output_record(stream, inputs):
-    driver = Driver(stream, partitions=2)
+    driver = Driver(stream | {"early_label_timeout": 0} if "label_timeout" in stream else stream, 2)
     outputs = driver.poll([driver.record(message, key) for message, key in inputs])
     assert sorted(output["source"]["offset"] for output in outputs) == list(range(len(inputs)))
     driver.restart()

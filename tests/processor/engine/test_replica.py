@@ -225,5 +225,4 @@ def test_each_request_has_a_draw_of_its_own_and_its_reward_goes_to_that_pick(way
         (report,) = driver.poll(records[:: -1 if way in ("overtaken", "named") else 1])
     for action, own in rewards.items():
         assert report["actions"][action]["total"]["reward"] == pytest.approx(np.mean(own))
-    if way != "without its forecast":  # The prior expects 0 and gives each action a half.
-        assert report["metrics"]["total"]["value"] == pytest.approx(np.mean(range(40)))
+    assert report["metrics"]["total"]["reward"] == pytest.approx(np.mean(range(40)))

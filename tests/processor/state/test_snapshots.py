@@ -22,7 +22,7 @@ def test_a_snapshot_is_a_line_of_json_and_a_safetensors_file():
     report = driver.one(batch(3))
     (snapshot,) = (record.value for record in driver.commit() if record.key == b"model")
     facts, _, arrays = snapshot.partition(b"\n")
-    assert json.loads(facts)["format"] == 2
+    assert json.loads(facts)["format"] == 3
     arrays = safetensors.numpy.load(arrays)
     assert arrays["rows_seen"] == 3
     assert arrays["belief.mean"].ravel().tolist() == report["posterior"]["mean"]
@@ -136,7 +136,7 @@ def test_more_partitions_are_refused():
 DAMAGE = {
     "foreign": (lambda good: b"\x80\x04junk", "not a Driftline snapshot"),
     "cut": (lambda good: good[:-8], "damaged"),
-    "newer": (lambda good: good.replace(b'"format":2', b'"format":3'), "newer Driftline"),
+    "newer": (lambda good: good.replace(b'"format":3', b'"format":4'), "newer Driftline"),
     "not finite": (lambda good: good[:-8] + np.float64("nan").tobytes(), "not finite"),
     "renamed": (lambda good: good.replace(b"rows_seen", b"rows_sawn"), "do not match"),
 }
