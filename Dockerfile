@@ -12,6 +12,6 @@ RUN useradd --create-home --uid 10001 driftline
 USER 10001
 WORKDIR /home/driftline
 # For docker-compose.yml. A mount would keep the host's owner and mode, which may shut this user out.
-COPY --chown=10001 processor/tools/demo/settings.toml settings.toml
+COPY --chown=10001 processor/local/demo/settings.toml settings.toml
 ENTRYPOINT ["driftline"]
 CMD ["--help"]

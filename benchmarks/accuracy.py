@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 
 from benchmarks import peers
 from processor import compute
-from processor.tools.evaluation.problem import AutoOptions, Problem, infer_problem
+from processor.backtest.problem import AutoOptions, Problem, infer_problem
 from producers.tables import TableOptions, read_header
 
 RECIPES = tomllib.loads(Path(__file__).with_name("tables.toml").read_text())
@@ -78,7 +78,7 @@ def peer_losses(problem: Problem, delay: int, cache: Path) -> dict[str, float]:
 
 
 def driftline(problem: Problem, hidden: tuple[int, ...], delay: int) -> Outcome:
-    from processor.tools.evaluation.run import Evaluator  # after compute.configure()
+    from processor.backtest.run import Evaluator  # after compute.configure()
 
     evaluation = Evaluator(problem, hidden, delay).run(checkpoints=[WARM_UP_ROWS + delay])
     early, final = evaluation.history[0], evaluation.scores

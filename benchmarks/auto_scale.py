@@ -6,6 +6,7 @@ python -m benchmarks.auto_scale series
 """
 
 from processor import compute
+from producers.transport.connecting import connect
 
 compute.configure()
 
@@ -25,8 +26,8 @@ from benchmarks import workloads
 from benchmarks.throughput import committed_offset
 from benchmarks.timing import cpu_seconds
 from processor.engine import Engine, Record
+from processor.local.broker import LocalBroker
 from processor.settings import parse_settings
-from processor.tools.broker import LocalBroker
 from producers.connection import Connection
 
 IDS = [f"id{number}" for number in range(9)]
@@ -120,14 +121,14 @@ def kafka(messages: int = 1_000_000) -> None:
     with LocalBroker() as broker:
         connection = Connection(bootstrap_servers=broker.bootstrap_servers)
         topic = workloads.new_topic(connection)
-        with connection.connect(KafkaProducer, linger_ms=50, batch_size=256 << 10) as producer:
+        with connect(connection, KafkaProducer, linger_ms=50, batch_size=256 << 10) as producer:
             for number, value in enumerate(itertools.islice(access_requests(), messages), start=1):
                 producer.send(topic, value, partition=0)
                 if number % 20_000 == 0:
                     producer.flush()
         with (
             workloads.application(connection, ACCESS, topic) as (settings, fleet),
-            connection.connect(KafkaAdminClient) as admin,
+            connect(connection, KafkaAdminClient) as admin,
         ):
             worker = fleet.start("--worker-name=a")
 

@@ -37,13 +37,13 @@ compute.configure()
 import jax
 import jax.numpy as jnp
 
+from processor.backtest.policy import policy_of
+from processor.backtest.problem import AutoOptions, infer_problem
+from processor.backtest.run import Evaluator
 from processor.learning.blueprint import Blueprint
 from processor.learning.kernel import compiler_options
 from processor.settings import StreamSettings
 from processor.tasks.choice.decisions import DRAW
-from processor.tools.evaluation.policy import policy_of
-from processor.tools.evaluation.problem import AutoOptions, infer_problem
-from processor.tools.evaluation.run import Evaluator
 from producers.tables import TableOptions
 
 TARGETS = {"covertype": "Cover_Type", "gas_drift": "gas", "keystroke": "user"}

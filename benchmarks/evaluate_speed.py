@@ -17,11 +17,11 @@ from river import forest, linear_model, metrics, preprocessing, stream
 
 from benchmarks.accuracy import HIDDEN, RECIPES, load
 from processor import compute
-from processor.tools.evaluation.problem import Problem
+from processor.backtest.problem import Problem
 
 
 def driftline(path: Path, recipe: dict[str, Any], hidden: tuple[int, ...]) -> float:
-    from processor.tools.evaluation.run import Evaluator  # after compute.configure()
+    from processor.backtest.run import Evaluator  # after compute.configure()
 
     start = time.process_time()
     problem = load(path, recipe)

@@ -37,7 +37,7 @@ Event = dict[str, Any]
 
 
 def learned_model(table: pd.DataFrame, options: tuple[str, ...]) -> Any:
-    from processor import load_model
+    from driftline import load_model
 
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(rows := f"{folder}/rows.csv", index=False)

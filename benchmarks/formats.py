@@ -22,7 +22,7 @@ import typer
 from benchmarks import workloads
 from benchmarks.throughput import committed_rate, spread
 from benchmarks.workloads import Workload
-from processor.tools.broker import LocalBroker
+from processor.local.broker import LocalBroker
 from producers.connection import Connection
 from tests.support import protos
 from tests.support.registry import LocalRegistry

@@ -13,9 +13,10 @@ from kafka import KafkaProducer
 
 from benchmarks import workloads
 from processor.cli.produce import paced
-from processor.runtime import TopicReader
-from processor.tools.broker import LocalBroker
+from processor.local.broker import LocalBroker
+from processor.topics.reader import TopicReader
 from producers.connection import Connection
+from producers.transport.connecting import connect
 
 WARM_UP_SECONDS = 10  # for the worker's compiler and the broker's
 
@@ -28,7 +29,7 @@ def latencies(
     messages, sent, found = list(workload.messages(count)), [], []
 
     def send() -> None:
-        with connection.connect(KafkaProducer, linger_ms=0) as producer:
+        with connect(connection, KafkaProducer, linger_ms=0) as producer:
             for key, value in paced(messages, rate):
                 sent.append(time.perf_counter())
                 producer.send(topic, value, key)

@@ -10,7 +10,7 @@ import psutil
 import typer
 
 from benchmarks import workloads
-from processor.tools.broker import LocalBroker
+from processor.local.broker import LocalBroker
 from producers.connection import Connection
 
 

@@ -19,10 +19,11 @@ from kafka import KafkaProducer
 from benchmarks import workloads
 from benchmarks.fleet import Fleet
 from processor.http.server import LOOPBACK, free_port
-from processor.runtime import TopicReader
+from processor.local.broker import LocalBroker
 from processor.settings import Settings
-from processor.tools.broker import LocalBroker
+from processor.topics.reader import TopicReader
 from producers.connection import Connection
+from producers.transport.connecting import connect
 
 
 def _application(
@@ -59,7 +60,7 @@ def _watch(fleet: Fleet, what: str) -> None:
 
 def many_models(servers: str, models: int, session_timeout: float) -> None:
     with _application(servers, models, session_timeout=session_timeout) as (settings, fleet):
-        with settings.kafka.connect(KafkaProducer, linger_ms=50) as producer:
+        with connect(settings.kafka, KafkaProducer, linger_ms=50) as producer:
             for key in range(models):
                 _send(producer, settings, key)
                 if key % 20_000 == 0:  # The client queues without limit.
@@ -73,7 +74,7 @@ def _steady_input(settings: Settings) -> Iterator[None]:
     done = threading.Event()
 
     def feed() -> None:
-        with settings.kafka.connect(KafkaProducer) as producer:
+        with connect(settings.kafka, KafkaProducer) as producer:
             while not done.wait(0.005):
                 _send(producer, settings, random.randrange(100))
 

@@ -25,10 +25,10 @@ import typer
 
 from benchmarks.fleet import DRIFTLINE, Fleet
 from processor.http.server import LOOPBACK
-from processor.runtime import TopicReader
+from processor.local.broker import LocalBroker
+from processor.local.cluster import lasting_ports
 from processor.settings import Settings, load_settings
-from processor.tools.broker import LocalBroker
-from processor.tools.cluster import lasting_ports
+from processor.topics.reader import TopicReader
 from producers import Producer
 
 _NUMBERS = {"task": "regression", "features": ["price", "stock", "heat", "rain"]}

@@ -22,10 +22,11 @@ import typer
 from kafka import KafkaProducer
 
 from benchmarks.fleet import Fleet
-from processor.runtime import TopicReader
+from processor.local.broker import LocalBroker
 from processor.settings import Settings, load_settings
-from processor.tools.broker import LocalBroker
+from processor.topics.reader import TopicReader
 from producers.transport import Admin
+from producers.transport.connecting import connect
 
 _COMING_AND_GOING = {
     "task": "binary",
@@ -84,7 +85,7 @@ def _soak(settings: Settings, pid: int, data: Path, seconds: float, rate: float)
     """Rows of the worker's resident megabytes, and each state topic's."""
     sources = {name: traffic(EVENTS_A_KEY[name]) for name in STREAMS}
     samples, sent, began = list[list[float]](), 0, time.monotonic()
-    with settings.kafka.connect(KafkaProducer, linger_ms=50) as producer:
+    with connect(settings.kafka, KafkaProducer, linger_ms=50) as producer:
         while (elapsed := time.monotonic() - began) < seconds:
             while sent < rate * elapsed:
                 for name, source in sources.items():

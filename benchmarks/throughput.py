@@ -22,9 +22,10 @@ from kafka.errors import KafkaError
 
 from benchmarks import workloads
 from benchmarks.workloads import Workload
-from processor.runtime import TopicReader
-from processor.tools.broker import LocalBroker
+from processor.local.broker import LocalBroker
+from processor.topics.reader import TopicReader
 from producers.connection import Connection
+from producers.transport.connecting import connect
 
 RIVALS = Path(__file__).parent / "rivals"
 QUIX_ENVIRONMENT = Path("out/quix")
@@ -47,7 +48,7 @@ def committed_rate(
     clock: Callable[[], float] = time.monotonic,
 ) -> float:
     commits: dict[int, float] = {}
-    with connection.connect(KafkaAdminClient) as admin:
+    with connect(connection, KafkaAdminClient) as admin:
         while max(commits, default=0) < count:
             if process.poll() is not None:
                 raise RuntimeError(f"{process.args} ended with status {process.returncode}")

@@ -28,12 +28,13 @@ import typer
 from kafka import KafkaProducer
 
 from benchmarks.fleet import Fleet, WorkerProcess
-from processor.runtime import TopicReader
-from processor.runtime.topology import partitions_of, topics_removed_after
+from processor.local.broker import LocalBroker
 from processor.settings import load_settings
-from processor.tools.broker import LocalBroker
+from processor.topics.reader import TopicReader
+from processor.topics.topology import partitions_of, topics_removed_after
 from producers.connection import Connection
 from producers.transport import Admin
+from producers.transport.connecting import connect
 
 PARTITIONS, KEYS, PER_SECOND = 6, 30, 100
 PATIENCE = 600  # seconds for a worker to start, which may have to compile beside the others
@@ -119,7 +120,7 @@ class Trial(ExitStack):
 
     def _feed(self, name: str) -> None:
         rng, labels = random.Random(0), list[tuple[bytes, Any]]()
-        with self.settings.kafka.connect(KafkaProducer, linger_ms=20) as producer:
+        with connect(self.settings.kafka, KafkaProducer, linger_ms=20) as producer:
             for number in itertools.count():
                 if self._ending.wait(1 / PER_SECOND):
                     return

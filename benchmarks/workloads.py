@@ -18,6 +18,7 @@ from producers.connection import Connection
 from producers.messages import encode
 from producers.synthetic import LinearStream, MoonsStream
 from producers.transport import Admin
+from producers.transport.connecting import connect
 
 _DISTINCT_MESSAGES = 5003  # made once and sent in a cycle; a prime, so that every key sees them all
 
@@ -62,7 +63,7 @@ def new_topic(connection: Connection) -> str:
 
 def filled_topic(connection: Connection, workload: Workload, count: int) -> str:
     topic = new_topic(connection)
-    with connection.connect(KafkaProducer, linger_ms=50, batch_size=256 << 10) as producer:
+    with connect(connection, KafkaProducer, linger_ms=50, batch_size=256 << 10) as producer:
         for number, (key, value) in enumerate(workload.messages(count), start=1):
             producer.send(topic, value, key, partition=0)
             if number % 20_000 == 0:

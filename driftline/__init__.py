@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from filters import Filter, Learner, Quantiles
-    from processor import Model, load_model, read_models
+    from processor.learning.model import Model
     from processor.refusals import RefusalError
+    from processor.store.exports import load_model, read_models
     from producers import Connection, DeliveryError, DriftlineError, Producer
     from producers.connection import UnreachableError
 
@@ -36,19 +37,20 @@ __all__ = [
     "read_models",
 ]
 
-_HOMES = {
+_MODULES = {
     **dict.fromkeys(("Connection", "DeliveryError", "DriftlineError", "Producer"), "producers"),
     **dict.fromkeys(("Filter", "Learner", "Quantiles"), "filters"),
-    **dict.fromkeys(("Model", "load_model", "read_models"), "processor"),
+    **dict.fromkeys(("load_model", "read_models"), "processor.store.exports"),
+    "Model": "processor.learning.model",
     "RefusalError": "processor.refusals",
     "UnreachableError": "producers.connection",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'driftline' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,7 @@
 
 A score means little alone, so two naive forecasts are scored beside the model, and the better is
 reported as the baseline. Each is averaged over three windows: the "batch" since the last report,
-the "recent" rows, whose weights fade, and the "total". A `Tally` holds the sums.
+the "recent" rows, whose weights fade, and the "total". A `Totals` holds the sums.
 
 Before a model has seen how large its labels are it can only guess, and one such error may outweigh
 thousands of later ones. So a forecast that is not `informed` is in no score, nor in the baseline's.
@@ -33,7 +33,7 @@ History = Float[Array, " facts"]  # what the naive forecasts know of earlier lab
 Naive = Float[Array, "n naive"]  # what they forecast for each row
 
 
-class Tally(NamedTuple):
+class Totals(NamedTuple):
     """What a scoreboard has added up. The first forecaster is the model."""
 
     sums: Sums
@@ -56,7 +56,7 @@ class Scores(NamedTuple):
 
 
 class Added(NamedTuple):
-    """The rows of one message, as a tally takes them in."""
+    """The rows of one message, as a totals takes them in."""
 
     forecast: Any
     y: PerRow
@@ -81,22 +81,22 @@ class Scoreboard(eqx.Module):
     baselines: eqx.AbstractClassVar[tuple[str, ...]]
     loss: eqx.AbstractVar[str]  # the field by which the better baseline is chosen
 
-    def init(self) -> Tally:
+    def init(self) -> Totals:
         sums = jnp.zeros((len(WINDOWS), 1 + len(self.baselines), len(self.fields)))
-        return Tally(sums, jnp.zeros(len(WINDOWS)), self._empty_history())
+        return Totals(sums, jnp.zeros(len(WINDOWS)), self._empty_history())
 
-    def naive(self, tally: Tally, rows: int) -> Naive:
+    def naive(self, totals: Totals, rows: int) -> Naive:
         """The naive forecasts. Like the model's, they are made for a whole message at once."""
-        forecast = self._naive(tally.history)
+        forecast = self._naive(totals.history)
         return jnp.broadcast_to(forecast, (rows, *forecast.shape))
 
-    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
+    def informed(self, totals: Totals, forecast: Any, naive: Naive) -> Mask:
         """Which rows were forecast when the size of the labels was known. A class has none."""
         return jnp.ones(len(naive), bool)
 
     def add(
         self,
-        tally: Tally,
+        totals: Totals,
         forecast: Any,
         y: Any,
         mask: Any = None,
@@ -104,7 +104,7 @@ class Scoreboard(eqx.Module):
         checked: bool = False,
         weights: Any = None,
         informed: Mask | None = None,
-    ) -> Tally:
+    ) -> Totals:
         """Score a learner's `forecast` against `y`. Rows of padding come last, masked out.
 
         When labels come late, pass the `naive` forecasts made together with `forecast`.
@@ -115,45 +115,48 @@ class Scoreboard(eqx.Module):
         if not checked:
             y, mask = getattr(forecast, "label_range", checks.LabelRange()).screen(y, mask)
         y, mask = jnp.asarray(y), jnp.asarray(mask)
-        naive = self.naive(tally, len(y)) if naive is None else naive
+        naive = self.naive(totals, len(y)) if naive is None else naive
         real = mask.astype(float)
         kept, taken = fading(mask)
         if weights is not None:
             real = jnp.asarray(checks.weights(weights, len(y), mask)[0])
-        informed = self.informed(tally, forecast, naive) if informed is None else informed
+        informed = self.informed(totals, forecast, naive) if informed is None else informed
         counts = jnp.where(informed, real, 0.0)
         taken *= counts[None]
         scores = jnp.where((counts > 0)[:, None, None], self._score(forecast, naive, y), 0.0)
         places = jnp.where(real > 0, jnp.arange(len(y), dtype=float), -1.0)
         newest = ((places == places.max(initial=0.0)) & (real > 0)).astype(float)
-        history = self._remember(tally.history, naive, y, real, newest)
-        return self._noted(tally, Added(forecast, y, real, scores, kept, taken))._replace(
-            sums=kept[:, None, None] * tally.sums + (taken[:, :, None, None] * scores[None]).sum(1),
-            weights=kept * tally.weights + taken.sum(1),
-            history=jnp.where((real > 0).any(), history, tally.history),
+        history = self._remember(totals.history, naive, y, real, newest)
+        return self._noted(totals, Added(forecast, y, real, scores, kept, taken))._replace(
+            sums=kept[:, None, None] * totals.sums
+            + (taken[:, :, None, None] * scores[None]).sum(1),
+            weights=kept * totals.weights + taken.sum(1),
+            history=jnp.where((real > 0).any(), history, totals.history),
         )
 
-    def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
+    def start_batch(self, totals: Totals, when: Flag | bool = True) -> Totals:
         """Empty the window "batch"."""
         kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
-        return tally._replace(sums=tally.sums * kept[:, None, None], weights=tally.weights * kept)
+        return totals._replace(
+            sums=totals.sums * kept[:, None, None], weights=totals.weights * kept
+        )
 
-    def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
+    def scores(self, totals: Totals, in_full: Flag | bool = True) -> Scores:
         """Unless they are wanted `in_full`, a scoreboard may leave out those that take long."""
-        means = self._finish(tally.sums / tally.weights[:, None, None])
-        _, first, second = tally.sums[-1, :, self.fields.index(self.loss)]
+        means = self._finish(totals.sums / totals.weights[:, None, None])
+        _, first, second = totals.sums[-1, :, self.fields.index(self.loss)]
         baseline = jnp.where(second < first, means[:, 2], means[:, 1])
         return Scores(means[:, 0], baseline, (second < first).astype(int))
 
-    def reshaped(self, tally: Any, carry: Callable[..., Any]) -> Tally:
+    def reshaped(self, totals: Any, carry: Callable[..., Any]) -> Totals:
         """From one of other classes or actions. `carry(array, fill)` rearranges a last axis."""
-        return tally
+        return totals
 
-    def pooled_thresholds(self, tallies: Iterable[Tally]) -> Any:
+    def pooled_thresholds(self, all_totals: Iterable[Totals]) -> Any:
         """Those of `Scores`, for several models together."""
         return None
 
-    def pooled(self, tallies: Iterable[Tally]) -> dict[str, Any]:
+    def pooled(self, all_totals: Iterable[Totals]) -> dict[str, Any]:
         """For several models together, those of their scores that are no means over rows."""
         return {}
 
@@ -174,9 +177,9 @@ class Scoreboard(eqx.Module):
     ) -> History:
         """`real` is each row's weight and 0 for padding, and `newest` is 1 on the last row."""
 
-    def _noted(self, tally: Tally, rows: Added) -> Tally:
+    def _noted(self, totals: Totals, rows: Added) -> Totals:
         """With these rows in whatever it keeps beside the sums, the weights and the history."""
-        return tally
+        return totals
 
     def _finish(self, means: Sums) -> Sums:
         return means
@@ -193,29 +196,29 @@ class RegressionScoreboard(Scoreboard):
     def __check_init__(self) -> None:
         checks.choice("loss", self.loss, ("mae", "rmse"))
 
-    def init(self) -> Tally:
+    def init(self) -> Totals:
         return super().init()._replace(extremes=jnp.zeros(2))
 
-    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
+    def informed(self, totals: Totals, forecast: Any, naive: Naive) -> Mask:
         """It takes two labels, and at first a forecast not far vaguer than all labels are apart.
 
         A forecast that does not say its `step` is taken to be informed.
         """
-        if not hasattr(forecast, "step") or tally.extremes is None:
-            return super().informed(tally, forecast, naive)
+        if not hasattr(forecast, "step") or totals.extremes is None:
+            return super().informed(totals, forecast, naive)
         have_differed = ~jnp.isclose(naive[:, 0], naive[:, 1], rtol=1e-12, atol=0.0)
-        has_two = have_differed | ((forecast.step >= 2) & (tally.history[2] > 0))
-        least, largest = tally.extremes
+        has_two = have_differed | ((forecast.step >= 2) & (totals.history[2] > 0))
+        least, largest = totals.extremes
         is_vague = getattr(forecast, "std", 0.0) > _WIDEST_STD * (largest - least)
         return has_two & ~(is_vague & (largest > least) & (forecast.step < _FIRST_STEPS))
 
-    def _noted(self, tally: Tally, rows: Added) -> Tally:
-        if tally.extremes is None:
-            return tally
-        earlier = jnp.where(tally.history[2] > 0, tally.extremes, jnp.nan)
+    def _noted(self, totals: Totals, rows: Added) -> Totals:
+        if totals.extremes is None:
+            return totals
+        earlier = jnp.where(totals.history[2] > 0, totals.extremes, jnp.nan)
         labels = jnp.append(earlier, jnp.where(rows.weights > 0, rows.y, jnp.nan))
         extremes = jnp.stack([jnp.nanmin(labels), jnp.nanmax(labels)])
-        return tally._replace(extremes=jnp.nan_to_num(extremes))
+        return totals._replace(extremes=jnp.nan_to_num(extremes))
 
     def _empty_history(self) -> History:
         return jnp.zeros(3)  # the mean, the last label and the number of labels
@@ -266,12 +269,12 @@ class ClassScoreboard(Scoreboard):
         """The last label, the rate of repeats, and the share of each class."""
         return jnp.concatenate([history[:1], history[1:] / history[2:].sum()])
 
-    def reshaped(self, tally: Any, carry: Callable[..., Any]) -> Tally:
-        (last, repeats), old = tally.history[:2], tally.history[2:]
+    def reshaped(self, totals: Any, carry: Callable[..., Any]) -> Totals:
+        (last, repeats), old = totals.history[:2], totals.history[2:]
         last = carry(np.arange(len(old)) == last, False).argmax()
         counts = carry(old, min(1.0, float(old.min())))  # weights may be far below 1
         repeats *= counts.sum() / old.sum()
-        return tally._replace(history=np.append([last, repeats], counts))
+        return totals._replace(history=np.append([last, repeats], counts))
 
     def naive_probabilities(self, naive: Naive) -> Float[Array, "n 2 classes"]:
         last, rate, shares = naive[:, 0], naive[:, 1:2], naive[:, 2:]
@@ -303,4 +306,4 @@ class ClassScoreboard(Scoreboard):
         return (y[:, None] == jnp.arange(self.classes, dtype=float)[None]).astype(float)
 
 
-__all__ = ["ClassScoreboard", "RegressionScoreboard", "Scoreboard", "Scores", "Tally"]
+__all__ = ["ClassScoreboard", "RegressionScoreboard", "Scoreboard", "Scores", "Totals"]

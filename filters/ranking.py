@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, Int
 
 from filters.arrays import Flag, Mask, PerRow, Scalar, computed_once
 from filters.prequential import HALF_LIFE, WINDOWS, ClassScoreboard, History, Naive, Scores, Sums
-from filters.prequential import Tally as ClassTally
+from filters.prequential import Totals as ClassTally
 
 FIELDS = ("auc", "average_precision", "calibration_error")
 RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -128,8 +128,8 @@ def _cheapest(costs: Float[Array, " bins"]) -> Int[Array, ""]:
     return (bits & -_BINS | jnp.arange(_BINS)).min() & _BINS - 1
 
 
-class Tally(NamedTuple):
-    """A class scoreboard's tally, the model's bins, and those of the two naive forecasts.
+class Totals(NamedTuple):
+    """A class scoreboard's totals, the model's bins, and those of the two naive forecasts.
 
     A naive forecast only says which class is likelier, so its two bins part at ½. They hold the sum
     of its forecasts, and then the rows of each class.
@@ -150,19 +150,19 @@ class BinaryScoreboard:
         self._board, self.baselines, self.loss = board, board.baselines, board.loss
         self.fields = (*board.fields, *FIELDS)
 
-    def init(self) -> Tally:
+    def init(self) -> Totals:
         bins = Bins(*jnp.zeros((3, len(WINDOWS), _BINS)))
-        return Tally(*self._board.init()[:3], bins, jnp.zeros((3, len(WINDOWS), 2, 2)))
+        return Totals(*self._board.init()[:3], bins, jnp.zeros((3, len(WINDOWS), 2, 2)))
 
-    def naive(self, tally: Tally, rows: int) -> Naive:
-        return self._board.naive(ClassTally(*tally[:3]), rows)
+    def naive(self, totals: Totals, rows: int) -> Naive:
+        return self._board.naive(ClassTally(*totals[:3]), rows)
 
-    def informed(self, tally: Tally, forecast: Any, naive: Naive) -> Mask:
-        return self._board.informed(ClassTally(*tally[:3]), forecast, naive)
+    def informed(self, totals: Totals, forecast: Any, naive: Naive) -> Mask:
+        return self._board.informed(ClassTally(*totals[:3]), forecast, naive)
 
     def add(
         self,
-        tally: Tally,
+        totals: Totals,
         forecast: Any,
         y: PerRow,
         mask: Mask,
@@ -170,7 +170,7 @@ class BinaryScoreboard:
         checked: bool = True,
         weights: PerRow | None = None,
         informed: Mask | None = None,
-    ) -> Tally:
+    ) -> Totals:
         """Labels are 0 or 1, and rows of padding come last. Every row is `informed`."""
         ours = forecast.probabilities[:, 1]
         theirs = self._board.naive_probabilities(naive)[:, :, 1]
@@ -184,45 +184,45 @@ class BinaryScoreboard:
             added = jnp.where(side[None], weight * amounts[:, :, None], 0.0)
             return bins, _KEPT[None, :, None, None] * both[1] + added[:, None]
 
-        both = jax.lax.fori_loop(0, mask.sum(), add_row, (tally.bins, tally.naive_bins))
-        sums = self._board.add(ClassTally(*tally[:3]), forecast, y, mask, naive, checked, weights)
-        return Tally(*sums[:3], *both)
+        both = jax.lax.fori_loop(0, mask.sum(), add_row, (totals.bins, totals.naive_bins))
+        sums = self._board.add(ClassTally(*totals[:3]), forecast, y, mask, naive, checked, weights)
+        return Totals(*sums[:3], *both)
 
-    def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
+    def start_batch(self, totals: Totals, when: Flag | bool = True) -> Totals:
         kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
-        bins = Bins(*(kept[:, None] * part for part in tally.bins))
-        sums = self._board.start_batch(ClassTally(*tally[:3]), when)
-        return Tally(*sums[:3], bins, kept[None, :, None, None] * tally.naive_bins)
+        bins = Bins(*(kept[:, None] * part for part in totals.bins))
+        sums = self._board.start_batch(ClassTally(*totals[:3]), when)
+        return Totals(*sums[:3], bins, kept[None, :, None, None] * totals.naive_bins)
 
-    def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
+    def scores(self, totals: Totals, in_full: Flag | bool = True) -> Scores:
         """The `FIELDS` and the thresholds take a while, so they are NaN unless wanted `in_full`."""
-        model, baseline, better, *_ = self._board.scores(ClassTally(*tally[:3]))
+        model, baseline, better, *_ = self._board.scores(ClassTally(*totals[:3]))
 
         def from_bins() -> tuple[Float[Array, "2 windows 3"], Float[Array, "4 recalls"]]:
-            sums, negatives, positives = tally.naive_bins[:, :, better]
+            sums, negatives, positives = totals.naive_bins[:, :, better]
             naive = sums / (negatives + positives + _TINY), negatives, positives
             naive_bins = Bins(*(jnp.pad(part, ((0, 0), (1, 0))) for part in naive))
-            total = Bins(*(part[-1] for part in tally.bins))
-            return jnp.stack([tally.bins.scores(), naive_bins.scores()]), total.thresholds()
+            total = Bins(*(part[-1] for part in totals.bins))
+            return jnp.stack([totals.bins.scores(), naive_bins.scores()]), total.thresholds()
 
         unknown = jnp.full((2, 3, 3), jnp.nan), jnp.full((4, len(RECALLS)), jnp.nan)
         (ours, theirs), thresholds = jax.lax.cond(in_full, from_bins, lambda: unknown)
         model, baseline = jnp.hstack([model, ours]), jnp.hstack([baseline, theirs])
         return Scores(model, baseline, better, thresholds=thresholds)
 
-    def pooled_thresholds(self, tallies: Iterable[Tally]) -> Float[np.ndarray, "4 recalls"]:
-        return _pooled(tallies)[-1].thresholds()
+    def pooled_thresholds(self, all_totals: Iterable[Totals]) -> Float[np.ndarray, "4 recalls"]:
+        return _pooled(all_totals)[-1].thresholds()
 
-    def pooled(self, tallies: Iterable[Tally]) -> dict[str, Float[np.ndarray, " windows"]]:
+    def pooled(self, all_totals: Iterable[Totals]) -> dict[str, Float[np.ndarray, " windows"]]:
         """Ranks reach across the models."""
-        scores = [window.scores() for window in _pooled(tallies)]
+        scores = [window.scores() for window in _pooled(all_totals)]
         return dict(zip(FIELDS, np.transpose(scores), strict=True))
 
 
-def _pooled(tallies: Iterable[Tally]) -> list[Bins]:
+def _pooled(all_totals: Iterable[Totals]) -> list[Bins]:
     """The bins of each window. In every one, a model counts by all of its rows."""
-    tallies = jax.device_get(list(tallies))
-    parts = [t.bins.faded(t.weights[-1] / (t.weights[:, None] + _TINY)) for t in tallies]
+    all_totals = jax.device_get(list(all_totals))
+    parts = [t.bins.faded(t.weights[-1] / (t.weights[:, None] + _TINY)) for t in all_totals]
     windows = []
     for forecast, *counts in np.concatenate(parts, axis=-1).swapaxes(0, 1):
         values, index = np.unique(forecast, return_inverse=True)

@@ -13,6 +13,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator
 from pydantic_core import ValidationError
 
+from producers import durations
+
 SHAPE = object()
 
 
@@ -59,6 +61,8 @@ Whole = Annotated[int, Field(ge=0), _NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**32), _NUMBER]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]
+Duration = Annotated[Positive, BeforeValidator(durations.seconds)]
+DurationOrZero = Annotated[NonNegative, BeforeValidator(durations.seconds)]
 FieldName = Annotated[str, Field(min_length=1, max_length=200)]
 FieldNames = Annotated[
     tuple[FieldName, ...],

@@ -14,7 +14,7 @@ def configure_logging(as_json: bool = False) -> None:
     logging.captureWarnings(True)
     for package in ("processor", "producers"):
         logging.getLogger(package).setLevel(logging.INFO)
-    # The client logs every retry as an error, where the runtime says once what matters.
+    # The client logs every retry as an error, where a worker says once what matters.
     logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
 
 

@@ -3,12 +3,12 @@
 import difflib
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     SecretStr,
@@ -17,11 +17,11 @@ from pydantic import (
     model_validator,
 )
 
+from producers import durations
 from producers.errors import DriftlineError, UnreachableError
 
 __all__ = ["Connection", "UnreachableError"]
 
-_Client = TypeVar("_Client")
 
 _VARIABLE_PREFIX = "DRIFTLINE_KAFKA__"
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
@@ -76,7 +76,9 @@ class Connection(BaseModel):
     """For GSSAPI, the first part of the brokers' principals, unless it is `kafka`."""
     replication_factor: int | None = Field(default=None, ge=1, le=32767)
     """Of the topics Driftline creates; else the broker's own."""
-    connect_timeout: float = Field(default=10.0, gt=0, le=3600)
+    connect_timeout: Annotated[float, BeforeValidator(durations.seconds)] = Field(
+        default=10.0, gt=0, le=3600
+    )
     """Seconds to wait for a first answer from a broker."""
 
     @classmethod
@@ -101,21 +103,6 @@ class Connection(BaseModel):
             first = error.errors()[0]
             place = ".".join(["kafka", *map(str, first["loc"])])
             raise DriftlineError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
-
-    def connect(self, client_type: Callable[..., _Client], **options: Any) -> _Client:
-        """A connected `KafkaProducer`, `KafkaConsumer` or `KafkaAdminClient`.
-
-        Raises `UnreachableError`, with the likely cause, after `connect_timeout`.
-        """
-        from producers.transport import connecting  # Not before, since the client is slow to load.
-
-        return connecting.connect(self, client_type, **options)
-
-    def client_options(self) -> dict[str, Any]:
-        """Keyword arguments that every kafka-python client takes. They hold the password."""
-        from producers.transport import connecting
-
-        return connecting.client_options(self)
 
     @field_validator("bootstrap_servers")
     @classmethod

@@ -1,4 +1,4 @@
-"""The plain values that pass between the transport, the runtime and the engine."""
+"""The plain values that pass between the transport, the worker and the engine."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self

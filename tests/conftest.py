@@ -15,7 +15,7 @@ CHECKER = "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))"
 install_import_hook("filters", CHECKER)
 
 from processor import compute
-from processor.tools.jars import BrokerUnavailableError, cached_jars, find_java
+from processor.local.jars import BrokerUnavailableError, cached_jars, find_java
 from tests.support.brokers import GIVEN_BROKER, any_broker, skip_unless_ci
 
 compute.configure()

@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 from processor.http.server import free_port
-from processor.tools.jars import KAFKA_VERSION
+from processor.local.jars import KAFKA_VERSION
 from tests.support.brokers import COMPOSE_FILE, local_broker, skip_unless_ci
 from tests.support.commands import start_driftline
 from tests.support.web import call

@@ -5,7 +5,7 @@ import orjson
 import pytest
 
 from benchmarks.reference.experiments import moons_curves
-from processor.runtime import TopicReader
+from processor.topics.reader import TopicReader
 from producers.connection import Connection
 from producers.synthetic import LinearStream
 from tests.support.commands import run_driftline

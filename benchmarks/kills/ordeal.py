@@ -22,10 +22,10 @@ from benchmarks.kills.checker import Verdict, judge
 from benchmarks.kills.site import Site
 from benchmarks.kills.traffic import STREAMS, Feeder, Stopwatch
 from processor.http.server import LOOPBACK
-from processor.runtime import TopicReader
+from processor.local.broker import LocalBroker
+from processor.local.cluster import lasting_ports
 from processor.settings import Settings, load_settings
-from processor.tools.broker import LocalBroker
-from processor.tools.cluster import lasting_ports
+from processor.topics.reader import TopicReader
 from producers.errors import DriftlineError
 
 SESSION_TIMEOUT = 3.0

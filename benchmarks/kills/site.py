@@ -8,9 +8,10 @@ from typing import Self
 from kafka import KafkaAdminClient
 
 from processor.http.server import LOOPBACK
-from processor.tools.broker import LocalBroker
-from processor.tools.cluster import LocalCluster, lasting_ports
+from processor.local.broker import LocalBroker
+from processor.local.cluster import LocalCluster, lasting_ports
 from producers.connection import Connection
+from producers.transport.connecting import connect
 
 
 class Link:
@@ -75,7 +76,7 @@ class Site(ExitStack):
 
     def holder_of(self, role: str, name: str) -> LocalBroker:
         """The controller, a topic's first leader, or the coordinator of a group or transaction."""
-        with self.direct.connect(KafkaAdminClient) as admin:
+        with connect(self.direct, KafkaAdminClient) as admin:
             if role == "controller":
                 number = admin.describe_metadata_quorum()["topics"][0]["partitions"][0]["leader_id"]
             elif role == "leader":
@@ -85,7 +86,7 @@ class Site(ExitStack):
         return self.nodes[number - 1]
 
     def is_in_sync(self) -> bool:
-        with self.direct.connect(KafkaAdminClient) as admin:
+        with connect(self.direct, KafkaAdminClient) as admin:
             partitions = [p for topic in admin.describe_topics() for p in topic["partitions"]]
         return all(len(p["isr_nodes"]) == len(p["replica_nodes"]) for p in partitions)
 

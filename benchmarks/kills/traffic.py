@@ -13,9 +13,10 @@ from typing import Any
 import orjson
 from kafka import KafkaProducer
 
-from processor.runtime import TopicReader
+from processor.topics.reader import TopicReader
 from producers.connection import Connection
 from producers.transport import Admin
+from producers.transport.connecting import connect
 
 Message = tuple[str, str, Any]  # its topic, key and value
 
@@ -82,7 +83,7 @@ class Feeder(threading.Thread):
             for topic, partitions in PARTITIONS.items():
                 admin.ensure_topic(f"{prefix}-{topic}", partitions, {"retention.ms": "-1"})
         self._prefix, self._messages, self._second = prefix, messages(seed), 1_600_000_000
-        self._producer = connection.connect(KafkaProducer, linger_ms=5, request_timeout_ms=5000)
+        self._producer = connect(connection, KafkaProducer, linger_ms=5, request_timeout_ms=5000)
         self._ending = threading.Event()
         self.batches: list[tuple[float, Any]] = []  # when each was sent, and its future
 

@@ -10,8 +10,8 @@ import typer
 
 from benchmarks.reference import experiments, figures
 from benchmarks.reference.experiments import Curves
+from processor.local.broker import LocalBroker
 from processor.logs import configure_logging
-from processor.tools.broker import LocalBroker
 
 # From q to NLL and accuracy, as part 4 of the series gives them.
 PUBLISHED = {
@@ -46,7 +46,7 @@ def main(
     out: Annotated[Path, typer.Option(help="The folder for the figures.")] = Path("out"),
 ) -> None:
     configure_logging()
-    for routine in ("processor.runtime", "producers"):
+    for routine in ("processor.worker", "processor.topics", "producers"):
         logging.getLogger(routine).setLevel(logging.ERROR)
     typer.echo("This takes a few minutes, most of them to compile each q and seed.", err=True)
     out.mkdir(parents=True, exist_ok=True)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from processor.runtime import TopicReader
-from processor.runtime.topology import topics_removed_after
-from processor.runtime.worker import Worker
 from processor.settings import Settings, parse_settings
+from processor.topics.reader import TopicReader
+from processor.topics.topology import topics_removed_after
+from processor.worker.worker import Worker
 from producers import Producer
 from producers.synthetic import LinearStream, MoonsStream
 

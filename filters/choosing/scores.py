@@ -9,9 +9,9 @@ Its mean is the policy's value if either p or m is right. Each row is scored bef
 so the errors of the scores are uncorrelated, and their mean has the usual standard error.
 
 Before the first reward, m is a blind guess. Such a row counts for what was done and what it paid,
-but for no score that rests on m. A tally has the weight of those rows as `unscored`.
+but for no score that rests on m. A totals has the weight of those rows as `unscored`.
 
-With weights w, the standard error needs the sums of w², w²·score and w²·score². A tally has their
+With weights w, the standard error needs the sums of w², w²·score and w²·score². A totals has their
 `excess` over the same sums with w in place of w², which is 0 where every weight is 1.
 """
 
@@ -26,7 +26,7 @@ from jaxtyping import Array, Float
 
 from filters.arrays import Flag, PerRow
 from filters.choosing.chooser import ByAction, Choices
-from filters.prequential import Added, History, Naive, Scoreboard, Scores, Tally
+from filters.prequential import Added, History, Naive, Scoreboard, Scores, Totals
 
 LEAST_PROPENSITY = 1e-9  # so that the square of a score is finite
 _ROUNDING = 1e-9  # of a difference of two sums, as a share of either
@@ -36,7 +36,7 @@ _ROUNDING = 1e-9  # of a difference of two sums, as a share of either
 class ChoiceScoreboard(Scoreboard):
     """The baseline picks evenly, and expects the mean reward.
 
-    After its `fields`, a tally sums each action's rows, its rewards and its probabilities.
+    After its `fields`, a totals sums each action's rows, its rewards and its probabilities.
     """
 
     actions: int = eqx.field(static=True)
@@ -45,22 +45,25 @@ class ChoiceScoreboard(Scoreboard):
     baselines: ClassVar[tuple[str, ...]] = ("even split",)
     loss: str = eqx.field(static=True, default="rmse", kw_only=True)
 
-    def init(self) -> Tally:
-        tally = super().init()
-        sums = jnp.pad(tally.sums, ((0, 0), (0, 0), (0, 3 * self.actions)))
+    def init(self) -> Totals:
+        totals = super().init()
+        sums = jnp.pad(totals.sums, ((0, 0), (0, 0), (0, 3 * self.actions)))
         excess = jnp.zeros((*sums.shape[:2], 3))
-        return tally._replace(sums=sums, unscored=jnp.zeros(len(sums)), excess=excess)
+        return totals._replace(sums=sums, unscored=jnp.zeros(len(sums)), excess=excess)
 
-    def start_batch(self, tally: Tally, when: Flag | bool = True) -> Tally:
+    def start_batch(self, totals: Totals, when: Flag | bool = True) -> Totals:
         kept = jnp.where(when, jnp.array([0.0, 1.0, 1.0]), 1.0)
-        return _faded(super().start_batch(tally, when), kept)
+        return _faded(super().start_batch(totals, when), kept)
 
-    def scores(self, tally: Tally, in_full: Flag | bool = True) -> Scores:
-        assert tally.unscored is not None
-        assert tally.excess is not None
-        means, scored = tally.sums / tally.weights[:, None, None], tally.weights - tally.unscored
-        scored = jnp.where(scored > _ROUNDING * tally.weights, scored, jnp.nan)
-        sums = jnp.concatenate([tally.sums[..., 1:4], tally.excess], axis=2)
+    def scores(self, totals: Totals, in_full: Flag | bool = True) -> Scores:
+        assert totals.unscored is not None
+        assert totals.excess is not None
+        means, scored = (
+            totals.sums / totals.weights[:, None, None],
+            totals.weights - totals.unscored,
+        )
+        scored = jnp.where(scored > _ROUNDING * totals.weights, scored, jnp.nan)
+        sums = jnp.concatenate([totals.sums[..., 1:4], totals.excess], axis=2)
         value, square, error, *excess = jnp.moveaxis(sums / scored[:, None, None], 2, 0)
         variance = square - value**2 + (excess[2] - 2 * value * excess[1] + value**2 * excess[0])
         batch, recent, total = scored
@@ -74,14 +77,16 @@ class ChoiceScoreboard(Scoreboard):
         actions = jnp.stack([shares, rewards / shares, probabilities], axis=-1)
         return Scores(table[:, 0], table[:, 1], jnp.zeros((), int), actions=actions)
 
-    def reshaped(self, tally: Any, carry: Callable[..., Any]) -> Tally:
-        plain, by_action = np.split(tally.sums, [len(self.fields)], axis=-1)
+    def reshaped(self, totals: Any, carry: Callable[..., Any]) -> Totals:
+        plain, by_action = np.split(totals.sums, [len(self.fields)], axis=-1)
         parts = (carry(part, 0.0) for part in np.split(by_action, 3, axis=-1))
-        return tally._replace(sums=np.concatenate([plain, *parts], axis=-1))
+        return totals._replace(sums=np.concatenate([plain, *parts], axis=-1))
 
-    def together(self, tallies: Iterable[Tally]) -> Scores:
+    def together(self, all_totals: Iterable[Totals]) -> Scores:
         """The scores of several models, as if one had had all their rows."""
-        return self.scores(jax.tree.map(lambda *each: jnp.asarray(np.sum(each, axis=0)), *tallies))
+        return self.scores(
+            jax.tree.map(lambda *each: jnp.asarray(np.sum(each, axis=0)), *all_totals)
+        )
 
     def _empty_history(self) -> History:
         return jnp.zeros(2)  # the mean reward and the number of rewards
@@ -104,15 +109,15 @@ class ChoiceScoreboard(Scoreboard):
         both = of_policy(forecast.probabilities, error), of_policy(evenly, y - naive[:, 0])
         return jnp.stack(both, axis=1)
 
-    def _noted(self, tally: Tally, rows: Added) -> Tally:
-        tally, informed = _faded(tally, rows.kept), jnp.sign(rows.forecast.is_informed)
-        assert tally.unscored is not None
-        assert tally.excess is not None
+    def _noted(self, totals: Totals, rows: Added) -> Totals:
+        totals, informed = _faded(totals, rows.kept), jnp.sign(rows.forecast.is_informed)
+        assert totals.unscored is not None
+        assert totals.excess is not None
         powers = jnp.concatenate([jnp.ones_like(rows.scores[..., :1]), rows.scores[..., 1:3]], 2)
         shares = rows.taken * (informed * (rows.weights - 1))[None]
-        return tally._replace(
-            unscored=tally.unscored + (rows.taken * (1 - informed)[None]).sum(1),
-            excess=tally.excess + (shares[:, :, None, None] * powers[None]).sum(1),
+        return totals._replace(
+            unscored=totals.unscored + (rows.taken * (1 - informed)[None]).sum(1),
+            excess=totals.excess + (shares[:, :, None, None] * powers[None]).sum(1),
         )
 
     def _remember(
@@ -123,5 +128,7 @@ class ChoiceScoreboard(Scoreboard):
         return jnp.stack([mean + (real * (y - mean)).sum() / (count + 1e-300), count])
 
 
-def _faded(tally: Any, kept: Float[Array, " windows"]) -> Tally:
-    return tally._replace(unscored=kept * tally.unscored, excess=kept[:, None, None] * tally.excess)
+def _faded(totals: Any, kept: Float[Array, " windows"]) -> Totals:
+    return totals._replace(
+        unscored=kept * totals.unscored, excess=kept[:, None, None] * totals.excess
+    )

@@ -13,8 +13,6 @@ from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
 from filters.tasks.classification import ClassForecast, Classification
 from filters.tasks.regression import Regression, RegressionForecast, Target
 
-Message = LabelledRows  # for tasks that know it by this name
-
 
 @functools.cache
 def by_name() -> dict[str, Callable[[TaskOptions], AbstractTask]]:
@@ -29,7 +27,7 @@ __all__ = [
     "ClassForecast",
     "Classification",
     "Forecast",
-    "Message",
+    "LabelledRows",
     "Regression",
     "RegressionForecast",
     "Target",

@@ -12,8 +12,8 @@ def check(config: Config, bootstrap_servers: BootstrapServers = None) -> None:
     configure_logging()
     settings = load_settings(config, bootstrap_servers)
 
-    from processor.tools import check as checks
-    from processor.tools.check.findings import show
+    from processor.admin import check as checks
+    from processor.admin.check.findings import show
 
     if show(checks.check(settings)):
         raise typer.Exit(2)

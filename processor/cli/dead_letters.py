@@ -18,8 +18,8 @@ from processor.refusals import Reason
 from processor.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from processor.runtime.dead_letters import Letter
-    from processor.runtime.progress import Show
+    from processor.admin.dead_letters import Letter
+    from processor.topics.progress import Show
     from producers.transport import Admin
 
 dead_letters = typer.Typer(
@@ -42,7 +42,7 @@ def list_letters(
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Count the dead letters by their reason, and show the latest."""
-    from processor.runtime.dead_letters import DeadLetters
+    from processor.admin.dead_letters import DeadLetters
 
     settings = load_settings(config, bootstrap_servers)
     names = (settings.only(stream) if stream else settings).streams
@@ -91,18 +91,18 @@ def redrive(
     """Send those that today's settings accept to the workers, each once."""
     settings = load_settings(config, bootstrap_servers)
     settings = settings.only(stream) if stream else settings
-    from processor.runtime.redrive import Redrive
+    from processor.admin.redrive import Redrive
 
     confirm("Have the workers got these settings already?", yes or dry_run)
     with _at_work(settings) as (admin, show), Redrive(admin, settings, show) as job:
         job.run(reason, again, dry_run)
-    tally = job.tally
-    earlier = f"; {tally.sent_before:,} had been sent before" * bool(tally.sent_before)
+    counts = job.counts
+    earlier = f"; {counts.sent_before:,} had been sent before" * bool(counts.sent_before)
     typer.echo(
-        f"{'Would send' if dry_run else 'Sent'} {tally.sent:,} message(s){earlier}.", err=True
+        f"{'Would send' if dry_run else 'Sent'} {counts.sent:,} message(s){earlier}.", err=True
     )
-    for why, count in tally.refused.most_common():
-        typer.echo(f"Left {count:,} as {why}, such as: {printable(tally.examples[why])}", err=True)
+    for why, count in counts.refused.most_common():
+        typer.echo(f"Left {count:,} as {why}, such as: {printable(counts.examples[why])}", err=True)
 
 
 @contextmanager

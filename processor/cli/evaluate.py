@@ -25,7 +25,7 @@ from processor.tasks import TASKS
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
-    from processor.tools.evaluation.scoring import Evaluation, Scorer
+    from processor.backtest.scoring import Evaluation, Scorer
 
 _OF_A_FILE = ("dates", "decimal", "encoding", "columns", "keep_order")
 
@@ -98,9 +98,9 @@ def evaluate(
     """Predict each row of a table or a topic, then learn from it. Needs no settings."""
     from rich.console import Console
 
-    from processor.tools.evaluation.problem import AutoOptions, given_problem, infer_problem
-    from processor.tools.evaluation.written import stream_name
-    from processor.tools.feeding import choose_stream
+    from processor.backtest.problem import AutoOptions, given_problem, infer_problem
+    from processor.backtest.written import stream_name
+    from processor.producing.feeding import choose_stream
 
     of_topic = {each.name: reading.pop(each.name) for each in OF_A_TOPIC}
     of_file = {name: reading[name] for name in _OF_A_FILE}
@@ -125,7 +125,7 @@ def evaluate(
     extra = {"quantiles": _levels(quantiles)} if quantiles else {}
     if config:
         refuse_options(extra, "does not go with --config; set it in that file")
-        columns = options.categorical or options.features or options.asides
+        columns = options.categorical or options.features or options.annotations
         if task or model or implies_auto or hidden or columns:
             raise DriftlineError("with --config, set the task, features and model in that file")
     elif stream:
@@ -146,7 +146,7 @@ def evaluate(
         tell(problem.notes)
         name, cluster = stream_name(path.name.split(".")[0]), None
 
-        from processor.tools.evaluation.run import Evaluator
+        from processor.backtest.run import Evaluator
 
         with _writing(predictions), predictions.open("wb") if predictions else nullcontext() as out:
             evaluation = _run(partial(Evaluator, problem, widths, delay, warm_up, out), bool(plot))
@@ -158,7 +158,7 @@ def evaluate(
         )
         evaluation = _run(partial(make, warm_up), bool(plot))
 
-    from processor.tools.evaluation import summary
+    from processor.backtest import summary
 
     tell(evaluation.source.omissions)
     if as_json:
@@ -230,8 +230,8 @@ def _write(
     config: Path | None,
     export: Path | None,
 ) -> None:
-    from processor.state import write_models
-    from processor.tools.evaluation.written import settings_text, with_checkpoints
+    from processor.backtest.written import settings_text, with_checkpoints
+    from processor.store.exports import write_models
 
     if config:
         with _writing(config):
@@ -242,7 +242,7 @@ def _write(
         with _writing(export):
             write_models(export, evaluation.models)
     if plot:
-        from processor.tools.evaluation.plot import draw
+        from processor.backtest.plot import draw
 
         with _writing(plot):
             draw(evaluation, plot)

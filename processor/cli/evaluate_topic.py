@@ -13,10 +13,10 @@ from producers.errors import DriftlineError
 from producers.values import fold
 
 if TYPE_CHECKING:
-    from processor.tools.evaluation.findings import Findings
-    from processor.tools.evaluation.problem import AutoOptions
-    from processor.tools.evaluation.scoring import Scorer
-    from processor.tools.evaluation.topic import Topics
+    from processor.backtest.findings import Findings
+    from processor.backtest.problem import AutoOptions
+    from processor.backtest.scoring import Scorer
+    from processor.backtest.topic import Topics
     from producers.tables import TableOptions
 
 # The stream's name, the settings that reach its cluster, and its evaluator for a given warm-up.
@@ -72,7 +72,7 @@ def inferred_topic(
 ) -> Plan:
     from rich.console import Console
 
-    from processor.tools.evaluation.topic_problem import Reading, TopicProblem, as_options
+    from processor.backtest.topic_problem import Reading, TopicProblem, as_options
 
     cluster = _cluster(None, of_topic)
     reading = Reading(*map(of_topic.__getitem__, Reading._fields))
@@ -90,10 +90,10 @@ def inferred_topic(
 def given_topic(
     config: Path, name: str | None, options: "TableOptions", of_topic: dict[str, Any]
 ) -> Plan:
-    from processor.tools.evaluation.topic import with_stream
-    from processor.tools.evaluation.topic_problem import Reading, given_findings
-    from processor.tools.evaluation.written import keys_of
-    from processor.tools.feeding import choose_stream
+    from processor.backtest.topic import with_stream
+    from processor.backtest.topic_problem import Reading, given_findings
+    from processor.backtest.written import keys_of
+    from processor.producing.feeding import choose_stream
 
     own = {key: of_topic[key] for key in Reading._fields}
     own |= {key: getattr(options, key) or None for key in ("key", "missing", "exclude")}
@@ -118,7 +118,7 @@ def _cluster(config: Path | None, of_topic: dict[str, Any]) -> Settings:
 
 
 def _open(settings: Settings, limit: int | None) -> "Topics":
-    from processor.tools.evaluation.topic import Topics
+    from processor.backtest.topic import Topics
 
     topics = Topics(settings, limit)
     if topics.length < topics.offsets:
@@ -136,8 +136,8 @@ def _plan(
     findings: "Findings",
     reword: Callable[[str], str],
 ) -> Plan:
-    from processor.tools.evaluation.topic import with_stream
-    from processor.tools.evaluation.topic_run import TopicEvaluator
+    from processor.backtest.topic import with_stream
+    from processor.backtest.topic_run import TopicEvaluator
 
     settings = with_stream(cluster, name, keys)
     return name, cluster, partial(TopicEvaluator, topics, settings, keys, findings, reword=reword)

@@ -46,11 +46,12 @@ def demo(
         rate = _WATCHABLE_RATE
     with until_interrupted():
         typer.echo("Starting…", err=True)
-        from processor.tools.demo.show import run_demo
+        from processor.local.demo.show import run_demo
 
         configure_logging()
         # Routine news would scroll the live table away.
-        logging.getLogger("processor.runtime").setLevel(logging.ERROR)
+        for routine in ("processor.worker", "processor.topics", "processor.serving"):
+            logging.getLogger(routine).setLevel(logging.ERROR)
         run_demo(broker, steps, rate, dashboard, port)
 
 
@@ -65,8 +66,8 @@ def broker(
     ] = 1,
 ) -> None:
     """Run Apache Kafka on loopback, and print its address. Needs Java and Maven."""
-    from processor.tools.broker import LocalBroker
-    from processor.tools.cluster import LocalCluster
+    from processor.local.broker import LocalBroker
+    from processor.local.cluster import LocalCluster
 
     configure_logging()
     is_cluster = nodes > 1 or (data is not None and any(data.glob("node-*")))

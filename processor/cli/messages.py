@@ -29,9 +29,9 @@ def replay(
     settings = load_settings(config).only(stream)
 
     from processor.engine import Engine
-    from processor.runtime.registry import Registry
-    from processor.state import read_models
-    from processor.tools.replay import polls
+    from processor.producing.lines import polls
+    from processor.store.exports import read_models
+    from processor.topics.registry import Registry
 
     registry = Registry(settings)
     engine = Engine(settings, schemas=registry.schemas)

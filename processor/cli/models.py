@@ -17,8 +17,8 @@ from processor.settings import Settings, load_settings
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
+    from processor.admin.stored_models import ModelStore
     from processor.learning.model import Model
-    from processor.runtime.store import ModelStore
 
 models = typer.Typer(help="See, save, load, mend and discard stored models.", no_args_is_help=True)
 
@@ -77,7 +77,7 @@ def export(
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Save a stream's models to a file, for `models import` or `driftline.load_model`."""
-    from processor.state import write_models
+    from processor.store.exports import write_models
 
     found = _at_least_one(load_settings(config, bootstrap_servers), stream, keys)
     write_models(file, found)
@@ -96,7 +96,7 @@ def import_models(
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Warm-start a stream from a file, or roll it back. Its workers must be stopped."""
-    from processor.state import read_models
+    from processor.store.exports import read_models
 
     settings, found = load_settings(config, bootstrap_servers), read_models(file)
     for key in set(keys or ()) - found.keys():
@@ -133,7 +133,7 @@ def migrate(
 ) -> None:
     """Bring what is stored to today's features, classes and partitions. Stop the workers first."""
     settings = load_settings(config, bootstrap_servers).only(stream)
-    from processor.runtime.migrating import Migrating
+    from processor.admin.migrating import Migrating
 
     with _store(settings, stream) as store:
         with showing_progress() as show:
@@ -172,7 +172,7 @@ def unlearn(
     if where is not None and not (field and value):
         raise DriftlineError("--where takes FIELD=VALUE, such as customer=17")
     settings = load_settings(config, bootstrap_servers).only(stream)
-    from processor.runtime.unlearning import Unlearning
+    from processor.admin.unlearning import Unlearning
 
     with _store(settings, stream) as store:
         with showing_progress() as show:
@@ -196,7 +196,7 @@ def _milliseconds(text: str | None, flag: str) -> int | None:
 
 
 def _store(settings: Settings, stream: str) -> AbstractContextManager["ModelStore"]:
-    from processor.runtime.store import open_store
+    from processor.admin.stored_models import open_store
 
     return open_store(settings, stream)
 

@@ -27,9 +27,9 @@ def watch(
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Follow reports and dead letters: a live table in a terminal, a line for each in a pipe."""
-    from processor.board import Board, output_topics
-    from processor.runtime import TopicReader
-    from processor.tools import terminal
+    from processor.monitoring import terminal
+    from processor.monitoring.board import Board, output_topics
+    from processor.topics.reader import TopicReader
 
     configure_logging()
     settings = load_settings(config, bootstrap_servers, name)
@@ -51,12 +51,12 @@ def dashboard(
     ] = 20_000,
 ) -> None:
     """Serve live charts of an application's models, and print the page's address."""
-    from processor.board import Board, output_topics
     from processor.http.access import Access
-    from processor.http.dashboard.server import serve_dashboard
     from processor.http.server import listen
-    from processor.runtime import TopicReader
-    from processor.runtime.pulse import Pulses
+    from processor.monitoring.board import Board, output_topics
+    from processor.monitoring.dashboard.server import serve_dashboard
+    from processor.topics.group_health import GroupWatcher
+    from processor.topics.reader import TopicReader
 
     configure_logging()
     settings = load_settings(config, bootstrap_servers, name)
@@ -65,8 +65,8 @@ def dashboard(
         Access(settings.http, listener).require_protection()
         with (
             open_reader(output_topics(settings), history) as reader,
-            Pulses(settings) as pulses,
-            serve_dashboard(board, open_reader, listener, pulses) as address,
+            GroupWatcher(settings) as watcher,
+            serve_dashboard(board, open_reader, listener, watcher) as address,
         ):
             print(address, flush=True)
             while True:

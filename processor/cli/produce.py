@@ -112,8 +112,8 @@ def file(
     **reading: Any,
 ) -> None:
     """A table file, as named events. It is checked from end to end before anything is sent."""
-    from processor.tools.encoding import Encoder
-    from processor.tools.feeding import choose_stream, feed_for_stream, plain_feed
+    from processor.producing.encoding import Encoder
+    from processor.producing.feeding import choose_stream, feed_for_stream, plain_feed
 
     if not (topic or config or stdout):
         raise DriftlineError("say where the rows go: --topic, --config or --stdout")

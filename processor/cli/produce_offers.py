@@ -78,7 +78,7 @@ def offers(
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Visitors to a shop, for examples/offers.toml. It reads each pick, and sends its reward."""
-    from processor.runtime.reader import TopicReader
+    from processor.topics.reader import TopicReader
 
     settings = load_settings(config, bootstrap_servers)
     streams = (each for each in settings.streams.values() if {*each.actions} == {*OFFERS})

@@ -44,13 +44,13 @@ def run(
         checked = parse_settings({"worker_name": worker_name}, origin="--worker-name")
         settings = settings.model_copy(update={"worker_name": checked.worker_name})
 
-    from processor.runtime.worker import Worker
+    from processor.worker.worker import Worker
 
     worker = Worker(settings)
     _stop_on_signals(worker.stop)
     with ExitStack() as stack:
         if http_port is not None:
-            from processor.http.server import serve_status
+            from processor.worker.routes import serve_status
 
             stack.enter_context(serve_status(worker.status, http_host, http_port, settings.http))
         worker.run(until_idle)

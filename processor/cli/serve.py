@@ -25,14 +25,14 @@ def serve(
     with until_interrupted():
         from processor.http.access import Access
         from processor.http.server import listen
-        from processor.http.serving.routes import serve_predictions
-        from processor.runtime.replicas import following
+        from processor.serving.endpoints import following
+        from processor.serving.routes import serve_predictions
 
         with listen(host, port) as listener:
             Access(settings.http, listener).require_protection()
             with (
-                following(settings) as (desks, failure),
-                serve_predictions(settings, desks, listener) as address,
+                following(settings) as (endpoints, failure),
+                serve_predictions(settings, endpoints, listener) as address,
             ):
                 gc.freeze()  # A sweep of all that was imported would hold requests up.
                 print(address, flush=True)

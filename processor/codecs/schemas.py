@@ -1,6 +1,6 @@
 """What a schema registry has answered, and how a record says which of its schemas it follows.
 
-`processor.runtime.registry` fills a `Schemas` before the engine sees the records that need them, so
+`processor.topics.registry` fills a `Schemas` before the engine sees the records that need them, so
 codecs do no I/O. An id that is absent at that point is one that the registry does not know.
 
 A record names its schema with a *frame*: the byte 0 and a 4-byte id, or the byte 1 and a 16-byte

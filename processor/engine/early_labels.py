@@ -8,11 +8,11 @@ import orjson
 
 from processor.engine.clocks import Clock, Timeline
 from processor.engine.late_labels import Ticket, waiting_limit
-from processor.engine.stored_rows import dump_asides, load_asides
+from processor.engine.stored_rows import dump_annotations, load_annotations
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Inputs
-from processor.state import entries
-from processor.state.entries import Entry, StateSection
+from processor.store import entries
+from processor.store.entries import Entry, StateSection
 from producers.records import Record
 
 NO_CLOCK = -1  # the source of a label that came before there was any time to go by
@@ -25,7 +25,7 @@ class EarlyLabel(NamedTuple):
     is_cut: bool
     source: int
     since: int
-    asides: Inputs
+    annotations: Inputs
 
 
 @final
@@ -47,7 +47,7 @@ class EarlyLabels(StateSection):
     def add(
         self,
         values: dict[Ticket, float],
-        asides: dict[Ticket, Inputs],
+        annotations: dict[Ticket, Inputs],
         record: Record,
         source: int,
         now: int,
@@ -57,7 +57,7 @@ class EarlyLabels(StateSection):
         for ticket, value in values.items():
             self._sequence += 1
             self.labels[ticket] = EarlyLabel(
-                self._sequence, value, kept, is_cut, source, now, asides.get(ticket, ())
+                self._sequence, value, kept, is_cut, source, now, annotations.get(ticket, ())
             )
             self._timeline.add(ticket, source, now)
             self._changed.add(ticket)
@@ -92,7 +92,7 @@ class EarlyLabels(StateSection):
             record = Record(topic, partition, offset, timestamp, None, bytes(entry.body))
             about = facts["sequence"], float(facts["label"]), record, facts["cut"], *facts["since"]
             self.labels[key, event_id] = EarlyLabel._make(
-                [*about, load_asides(self._blueprint, facts)]
+                [*about, load_annotations(self._blueprint, facts)]
             )
 
     def finish_loading(self) -> None:
@@ -132,6 +132,6 @@ def _encode(blueprint: Blueprint, label: EarlyLabel) -> bytes:
         "source": label.record[:4],
         "cut": label.is_cut,
         "since": (label.source, label.since),
-        **dump_asides(blueprint, label.asides),
+        **dump_annotations(blueprint, label.annotations),
     }
     return entries.pack(facts, label.record.value)

@@ -21,7 +21,7 @@ from processor.engine.stored_rows import dump_row, load_forecast, load_row
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples
 from processor.refusals import Reason, RefusalError
-from processor.state import entries
+from processor.store import entries
 from producers.records import Output, Record
 
 _SERVED = ("driftline-served", b"1")

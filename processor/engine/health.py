@@ -222,7 +222,7 @@ class Health:
 
     def __init__(self, stream: str, blueprint: Blueprint) -> None:
         self._stream, self._blueprint = stream, blueprint
-        self._kinds = [kind for kind in blueprint.parts.features.values() if not kind.is_aside]
+        self._kinds = [kind for kind in blueprint.parts.features.values() if not kind.is_annotation]
         columns = [(name, kind.watched_as) for kind in self._kinds for name in kind.watched_fields]
         # A field may be of several kinds, and is watched as the first.
         places = {name: at for at, (name, _) in reversed(list(enumerate(columns)))}

@@ -15,8 +15,8 @@ from typing import Any, final
 
 from processor.engine.clocks import Clock
 from processor.learning.blueprint import Blueprint
-from processor.state import entries
-from processor.state.entries import Entry, StateSection
+from processor.store import entries
+from processor.store.entries import Entry, StateSection
 from producers.records import Offsets, Record, TopicPartition
 
 HISTORY, CHECKPOINT = b"history", b"checkpoint"

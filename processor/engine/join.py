@@ -42,7 +42,7 @@ class Label(NamedTuple):
     id: Any
     value: float
     key: str | None
-    asides: Inputs
+    annotations: Inputs
 
 
 @final
@@ -104,10 +104,10 @@ class Join:
         if self._settings.actions:
             picks.require_actions(rows, tickets_of(key, rows.ids), shard, self._settings)
         said = {}
-        if rows.asides:
+        if rows.annotations:
             tickets = tickets_of(key, rows.ids)
-            said = {tickets[row]: each for row, each in reversed([*rows.asides.items()])}
-            rows = _with_asides(rows, tickets, shard)
+            said = {tickets[row]: each for row, each in reversed([*rows.annotations.items()])}
+            rows = _with_annotations(rows, tickets, shard)
         inputs: Any = rows.inputs
         served: Sequence[Any] = ()
         labels, ids = rows.labels, None
@@ -127,9 +127,9 @@ class Join:
             by_key[label.key or shard.waiting.key_of(spelling(label.id), kafka_key)].append(label)
         shown = record  # The first dead letter quotes all of it, and the others share a record.
         for key, own in by_key.items():
-            ids, values, _, asides = map(list, zip(*own, strict=True))
+            ids, values, _, annotations = map(list, zip(*own, strict=True))
             try:
-                self.learn(shard, record, key, _late_labels(ids, values, asides), source=0)
+                self.learn(shard, record, key, _late_labels(ids, values, annotations), source=0)
             except RefusalError as refusal:
                 self.agenda.append(Refused(shown, key, refusal, shown.value != record.value))
                 shown = start_of(record, MAX_RECORD_BYTES // len(by_key))
@@ -229,7 +229,7 @@ class Join:
             self._endings_left -= 1
             key, row_id = ticket = shard.early.met.popleft()
             if label := shard.early.pop(ticket) or shard.early.pop((None, row_id)):
-                row = _late_labels([row_id], [label.value], [label.asides])
+                row = _late_labels([row_id], [label.value], [label.annotations])
                 try:
                     self.learn(shard, label.record, key, row, shard.waiting.events[ticket].clock)
                 except RefusalError as refusal:
@@ -271,15 +271,15 @@ class Join:
         return True
 
 
-def _late_labels(ids: list[Any], values: list[float], asides: list[Inputs]) -> Examples:
-    said = {row: each for row, each in enumerate(asides) if each}
+def _late_labels(ids: list[Any], values: list[float], annotations: list[Inputs]) -> Examples:
+    said = {row: each for row, each in enumerate(annotations) if each}
     return Examples([None] * len(ids), values, ids, said)
 
 
-def _with_asides(rows: Examples, tickets: list[Any], shard: Shard) -> Examples:
+def _with_annotations(rows: Examples, tickets: list[Any], shard: Shard) -> Examples:
     """Late labels with their events' features, and with the weight or action that they name."""
     inputs = list(rows.inputs)
-    for row, said in (rows.asides or {}).items():
+    for row, said in (rows.annotations or {}).items():
         if event := shard.waiting.events.get(tickets[row]):
             inputs[row] = (*event.inputs[: -len(said)], *said)
     return Examples(inputs, rows.labels, rows.ids)

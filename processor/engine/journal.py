@@ -17,8 +17,8 @@ from processor.engine.residents import Resident
 from processor.engine.runner import Job, Runner
 from processor.engine.stored_rows import describe_forecasts, load_forecast
 from processor.learning.blueprint import Blueprint
-from processor.state import entries
-from processor.state.entries import Entry, StateSection
+from processor.store import entries
+from processor.store.entries import Entry, StateSection
 from producers.records import Record
 
 JOURNAL = b"journal"

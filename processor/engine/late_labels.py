@@ -28,8 +28,8 @@ from processor.engine.stored_rows import dump_row, load_forecast, load_row
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples, Inputs
 from processor.refusals import Reason, RefusalError, quoted
-from processor.state import entries, format_1
-from processor.state.entries import Entry, StateSection
+from processor.store import entries, format_1
+from processor.store.entries import Entry, StateSection
 from producers.records import Record
 from producers.values import spelling
 

@@ -17,13 +17,13 @@ from processor.engine import hand_overs, routing
 from processor.engine.clocks import Clock
 from processor.engine.history import CHECKPOINT, HISTORY
 from processor.engine.shard import Shard
-from processor.engine.stored_rows import dump_row, load_asides, load_forecast, load_row
+from processor.engine.stored_rows import dump_row, load_annotations, load_forecast, load_row
 from processor.engine.stream import Stream
 from processor.learning.blueprint import Blueprint
 from processor.learning.migration import Migration
 from processor.settings import Settings
-from processor.state import entries, snapshots
-from processor.state.snapshots import MODEL, SETTINGS
+from processor.store import entries, snapshots
+from processor.store.snapshots import MODEL, SETTINGS
 from producers.errors import DriftlineError
 from producers.records import Output, Record
 
@@ -139,7 +139,7 @@ class Move:
 
     def _has_its_action(self, facts: dict[str, Any]) -> bool:
         try:
-            load_asides(self.migration.new, facts)
+            load_annotations(self.migration.new, facts)
         except ValueError:
             self.discarded["reward(s) whose action is gone"] += 1
             return False

@@ -6,8 +6,8 @@ from typing import final
 
 from processor.engine.clocks import Clock
 from processor.learning.blueprint import Blueprint
-from processor.state import entries, format_1
-from processor.state.entries import Entry, StateSection
+from processor.store import entries, format_1
+from processor.store.entries import Entry, StateSection
 
 
 @final

@@ -6,8 +6,8 @@ from typing import final
 from processor.engine.journal import JOURNAL, Journal
 from processor.engine.residents import Resident, Residents
 from processor.learning.model import Model
-from processor.state import entries, snapshots
-from processor.state.snapshots import MODEL, SETTINGS
+from processor.store import entries, snapshots
+from processor.store.snapshots import MODEL, SETTINGS
 from producers.errors import DriftlineError
 
 

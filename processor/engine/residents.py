@@ -10,8 +10,8 @@ from processor.learning.blueprint import Blueprint, Memory
 from processor.learning.model import Model
 from processor.learning.redo import RedoLog
 from processor.refusals import Reason, RefusalError
-from processor.state import snapshots
-from processor.state.entries import Entry, StateSection
+from processor.store import snapshots
+from processor.store.entries import Entry, StateSection
 
 
 @dataclass(slots=True, eq=False)

@@ -23,8 +23,8 @@ from processor.engine.stream import Stream
 from processor.engine.unwanted import GONE, Unwanted
 from processor.messages.decoder import SKIPPED
 from processor.settings import Settings
-from processor.state import entries
-from processor.state.entries import Entry
+from processor.store import entries
+from processor.store.entries import Entry
 from producers.errors import DriftlineError
 from producers.records import Offsets, Record, TopicPartition
 

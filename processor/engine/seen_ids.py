@@ -11,8 +11,8 @@ from typing import Any, final
 from processor.engine.clocks import Clock, Timeline
 from processor.engine.late_labels import Ticket
 from processor.learning.blueprint import Blueprint
-from processor.state import entries
-from processor.state.entries import Entry, StateSection
+from processor.store import entries
+from processor.store.entries import Entry, StateSection
 
 
 @final

@@ -13,9 +13,9 @@ from processor.engine.residents import Residents
 from processor.engine.routing import home
 from processor.engine.seen_ids import SeenIds
 from processor.learning.blueprint import Blueprint
-from processor.state import entries
-from processor.state.entries import StateSection
-from processor.state.snapshots import MODEL, SETTINGS, SettingsInForce
+from processor.store import entries
+from processor.store.entries import StateSection
+from processor.store.snapshots import MODEL, SETTINGS, SettingsInForce
 from producers.errors import DriftlineError
 
 # By the kind of their entries, in the order in which a commit writes them.

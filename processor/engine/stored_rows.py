@@ -8,7 +8,7 @@ import numpy as np
 from processor.features.weights import WEIGHT
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Inputs
-from processor.state import format_2
+from processor.store import format_2
 from processor.tasks.choice import decisions
 
 
@@ -30,18 +30,20 @@ def load_row(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
     return tuple(kind.load(values[name]) for name, kind in blueprint.parts.features.items())
 
 
-def dump_asides(blueprint: Blueprint, asides: Inputs) -> dict[str, Any]:
+def dump_annotations(blueprint: Blueprint, annotations: Inputs) -> dict[str, Any]:
     """What a label says besides its value."""
-    kinds = {name: kind for name, kind in blueprint.parts.features.items() if kind.is_aside}
-    values = {name: kinds[name].dump(value) for name, value in zip(kinds, asides, strict=False)}
-    return {"asides": values} if values else {}
+    kinds = {name: kind for name, kind in blueprint.parts.features.items() if kind.is_annotation}
+    values = {
+        name: kinds[name].dump(value) for name, value in zip(kinds, annotations, strict=False)
+    }
+    return {"annotations": values} if values else {}
 
 
-def load_asides(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
-    if "asides" not in facts:
+def load_annotations(blueprint: Blueprint, facts: Mapping[str, Any]) -> Inputs:
+    if "annotations" not in facts:
         return ()
-    values, kinds = {WEIGHT: None} | facts["asides"], blueprint.parts.features.items()
-    return tuple(kind.load(values[name]) for name, kind in kinds if kind.is_aside)
+    values, kinds = {WEIGHT: None} | facts["annotations"], blueprint.parts.features.items()
+    return tuple(kind.load(values[name]) for name, kind in kinds if kind.is_annotation)
 
 
 def describe_forecasts(blueprint: Blueprint) -> dict[str, str]:

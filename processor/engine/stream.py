@@ -314,7 +314,9 @@ class Stream:
                 (value,) = self.blueprint.parts.task.labels([raw])
                 known = [event.get(field) is not None for field in self.settings.key_fields]
                 key = decoder.field_key([event]) if known and all(known) else None
-                labels.append(Label(row_id, value, key, *self.blueprint.parser.asides([event])))
+                labels.append(
+                    Label(row_id, value, key, *self.blueprint.parser.annotations([event]))
+                )
         self.statistics.skipped += not labels
         if self._uses_kafka_key:
             with suppress(RefusalError):

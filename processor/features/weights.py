@@ -1,4 +1,4 @@
-"""How many rows a row counts as. It tells of the label, so it is an aside and no feature."""
+"""How many rows a row counts as. It tells of the label, so it is an annotation and no feature."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ _MOST = 1e9
 class Weights(Feature):
     """A value is None where the row names no weight, and so counts once."""
 
-    is_aside = True
+    is_annotation = True
 
     def is_gap(self, raw: Any) -> bool:
         return raw in (None, "")

@@ -1,16 +1,12 @@
-"""Listening on a port, and Starlette's routes served there by uvicorn from a thread.
-
-The dashboard and `serve` bring their own. A worker's are here: `/metrics`, `/healthz`, `/readyz`.
-"""
+"""Listening on a port, and Starlette's routes served there by uvicorn from a thread."""
 
 import ipaddress
-import logging
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
@@ -19,13 +15,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from processor.http.access import Access
-from processor.settings.application import HttpSettings
 from producers.errors import DriftlineError
-
-if TYPE_CHECKING:
-    from processor.runtime.status import Status
-
-log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 
@@ -86,25 +76,6 @@ def serving(
     finally:
         server.should_exit = True
         thread.join()
-
-
-@contextmanager
-def serve_status(
-    status: "Status", host: str, port: int, settings: HttpSettings | None = None
-) -> Iterator[int]:
-    """Answer in the background until the block ends. Yields the port, for when 0 was asked for."""
-    listener = listen(host, port, "--http-port")
-    routes = [
-        metrics_route(status.registry, Access(settings or HttpSettings(), listener)),
-        Route("/healthz", lambda _: text("alive") if status.is_alive else text("stuck", 503)),
-        Route("/readyz", lambda _: text(status.summary, 200 if status.is_ready else 503)),
-        Route("/{other:path}", lambda _: text("Try /metrics, /healthz or /readyz.", 404)),
-    ]
-    # Probes and Prometheus send host names of their own, and a stray request is not worth a line.
-    with listener, serving(routes, listener, ["*"], log_level="error"):
-        port = listener.getsockname()[1]
-        log.info("Serving /metrics, /healthz and /readyz on %s:%d.", host, port)
-        yield port
 
 
 def metrics_route(registry: CollectorRegistry, access: Access) -> Route:

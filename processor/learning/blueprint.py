@@ -67,8 +67,8 @@ class Blueprint:
     def __init__(self, settings: StreamSettings) -> None:
         self.settings, self.parts = settings, settings.parts()
         self._features = list(self.parts.features.values())
-        proper = [kind for kind in self._features if not kind.is_aside]
-        self._first_aside = len(proper)
+        proper = [kind for kind in self._features if not kind.is_annotation]
+        self._first_annotation = len(proper)
         self.empty_memory: Memory = tuple(kind.empty_memory for kind in self._features)
         self.is_journaled = self.parts.estimator.journal_rows > 0
         self.has_memory = any(memory is not None for memory in self.empty_memory)
@@ -139,11 +139,11 @@ class Blueprint:
         """A row as JSON. Any weight comes last, so that `weight_field` may come and go."""
         values = [kind.dump(value) for kind, value in zip(self._features, inputs, strict=True)]
         if self.settings.weight_field:
-            values.append(values.pop(self._first_aside))
+            values.append(values.pop(self._first_annotation))
         return values
 
     def unlisted(self, values: list[Any]) -> Inputs:
-        count, at = len(self._features) - bool(self.settings.weight_field), self._first_aside
+        count, at = len(self._features) - bool(self.settings.weight_field), self._first_annotation
         weight = [*values[count:], None][: bool(self.settings.weight_field)]
         values = [*values[:at], *weight, *values[at:count]]
         return tuple(kind.load(value) for kind, value in zip(self._features, values, strict=True))
@@ -190,8 +190,8 @@ class Blueprint:
             named: dict[str, Any] = dict(zip(scoreboard.fields, columns, strict=True))
             return self.parts.task.Metrics.model_construct(**named)
 
-        if self._first_aside < len(self._features):
-            memories = [memory[: self._first_aside] for memory in memories]
+        if self._first_annotation < len(self._features):
+            memories = [memory[: self._first_annotation] for memory in memories]
         baselines = np.take(scoreboard.baselines, summary.scores.baseline_index.astype(int))
         actions = {
             name: Action.of(summary.scores.actions[:, :, at])

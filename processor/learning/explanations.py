@@ -31,7 +31,7 @@ _LONGEST_VALUE = 200  # characters
 class Explainer:
     def __init__(self, fields: Sequence[str], parts: Parts, program: Program) -> None:
         self._fields, self._task, self._program = fields, parts.task, program
-        kinds = [kind for kind in parts.features.values() if not kind.is_aside]
+        kinds = [kind for kind in parts.features.values() if not kind.is_annotation]
         sets = [*zip(fields), *(player for kind in kinds for player in kind.players)]
         players = {player: at for at, player in enumerate(dict.fromkeys(sets))}
         self._kinds = [(kind, np.array([*map(players.get, kind.players)])) for kind in kinds]

@@ -66,11 +66,13 @@ class Migration:
         old, new = self.old.program, self.new.program
         if not self._carry:
             return model.under(self.new)
-        state, tally = old.tree(model.state), old.tree(model.state).tally
+        state, totals = old.tree(model.state), old.tree(model.state).totals
         if not self._same_labels:
-            tally = new.scoreboard.reshaped(tally, lambda a, fill: carried(a, fill, self._labels))
+            totals = new.scoreboard.reshaped(totals, lambda a, fill: carried(a, fill, self._labels))
         (learner,), quantiles = self._carry([state.learner]), new.tree(new.prior).quantiles
-        arrays = new.state.leaves(state._replace(learner=learner, tally=tally, quantiles=quantiles))
+        arrays = new.state.leaves(
+            state._replace(learner=learner, totals=totals, quantiles=quantiles)
+        )
         arrays |= {
             name: a for name, a in old.arrays(model.state).items() if name.startswith(PREFIX)
         }
@@ -112,5 +114,8 @@ class Migration:
 def _fields(blueprint: Blueprint) -> list[str]:
     kinds = blueprint.parts.features.items()
     return [
-        f"{name} {field!r}" for name, kind in kinds if not kind.is_aside for field in kind.fields
+        f"{name} {field!r}"
+        for name, kind in kinds
+        if not kind.is_annotation
+        for field in kind.fields
     ]

@@ -109,7 +109,7 @@ class Model:
         """The same model, with metrics that start from the next row."""
         program = self.blueprint.program
         state, empty = program.tree(self.state), program.tree(program.prior)
-        state = state._replace(tally=empty.tally._replace(history=state.tally.history))
+        state = state._replace(totals=empty.totals._replace(history=state.totals.history))
         if state.quantiles and empty.quantiles:
             state = state._replace(quantiles=state.quantiles._replace(sums=empty.quantiles.sums))
         return Model(

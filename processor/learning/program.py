@@ -19,7 +19,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filters import Learner
-from filters.prequential import Scores, Tally
+from filters.prequential import Scores, Totals
 from processor.learning import traces
 from processor.learning.calibration import PREFIX, ByLevel, Calibrated, Calibration
 from processor.parts import ArrayNames, Estimator, under
@@ -32,7 +32,7 @@ class ModelState(NamedTuple):
     """Everything numeric about one model."""
 
     learner: Any
-    tally: Tally
+    totals: Totals
     step: _Scalar
     rows_seen: _Scalar
     drift: _Scalar  # since the last report
@@ -41,16 +41,16 @@ class ModelState(NamedTuple):
 
 
 _ARRAYS = {
-    "scores.sums": "tally.sums",
-    "scores.weights": "tally.weights",
-    "scores.history": "tally.history",
-    "scores.extremes": "tally.extremes",
-    "scores.unscored": "tally.unscored",
-    "scores.excess": "tally.excess",
-    "scores.bins.forecast": "tally.bins.forecast",
-    "scores.bins.negatives": "tally.bins.negatives",
-    "scores.bins.positives": "tally.bins.positives",
-    "scores.naive_bins": "tally.naive_bins",
+    "scores.sums": "totals.sums",
+    "scores.weights": "totals.weights",
+    "scores.history": "totals.history",
+    "scores.extremes": "totals.extremes",
+    "scores.unscored": "totals.unscored",
+    "scores.excess": "totals.excess",
+    "scores.bins.forecast": "totals.bins.forecast",
+    "scores.bins.negatives": "totals.bins.negatives",
+    "scores.bins.positives": "totals.bins.positives",
+    "scores.naive_bins": "totals.naive_bins",
     "rewards.weight_unit.mass": "learner.rewards.weight_unit.mass",
     "rewards.weight_unit.weight": "learner.rewards.weight_unit.weight",
     "step": "step",
@@ -181,7 +181,7 @@ class Program(ABC):
     ) -> Served:
         forecast = self.estimator.forecast(state.learner, self.unweighted(x), mask)
         rows_seen = getattr(forecast, "rows_seen", jnp.full(len(x), state.rows_seen))
-        naive = self.scoreboard.naive(state.tally, len(x))
+        naive = self.scoreboard.naive(state.totals, len(x))
         served = Served(forecast, naive, rows_seen, jnp.full(len(x), state.step))
         if self.calibration and state.quantiles:
             served = served._replace(quantiles=self.calibration.serve(state.quantiles, forecast))
@@ -197,20 +197,22 @@ class Program(ABC):
         report_every: _Scalar,
     ) -> ModelState:
         reported = state.step % report_every == 0
-        tally = self.scoreboard.start_batch(state.tally, when=reported)
+        totals = self.scoreboard.start_batch(state.totals, when=reported)
         weights = None if self._weight_at is None else x[:, self._weight_at]
         x, count = self.unweighted(x), mask.astype(float).sum()
         forecast = self.estimator.as_labelled(state.learner, x, served.forecast)
         learned, drift = self.estimator.learn(state.learner, x, y, mask, forecast, weights)
-        informed = self.scoreboard.informed(tally, forecast, served.naive) | self._is_size_given
-        tally = self.scoreboard.add(tally, forecast, y, mask, served.naive, True, weights, informed)
+        informed = self.scoreboard.informed(totals, forecast, served.naive) | self._is_size_given
+        totals = self.scoreboard.add(
+            totals, forecast, y, mask, served.naive, True, weights, informed
+        )
         quantiles = state.quantiles
         if self.calibration and quantiles and served.quantiles is not None:
             rows = forecast, served.quantiles, y, mask, informed, weights
             quantiles = self.calibration.learn(quantiles, *rows, starts_batch=reported)
         return ModelState(
             learner=learned,
-            tally=tally,
+            totals=totals,
             step=state.step + 1,
             rows_seen=state.rows_seen + count,
             drift=jnp.where(drift, 1.0, jnp.where(reported, 0.0, state.drift)),
@@ -219,13 +221,13 @@ class Program(ABC):
         )
 
     def is_finite(self, state: ModelState) -> Bool[Array, ""]:
-        scores = (jnp.isfinite(leaf).all() for leaf in state.tally[:3])  # the rest is bounded
+        scores = (jnp.isfinite(leaf).all() for leaf in state.totals[:3])  # the rest is bounded
         return jnp.stack([self.learner.is_finite(state.learner), *scores]).all()
 
     def summarize(self, state: ModelState, in_full: Any = True) -> Summary:
         counts = state.step, state.rows, state.rows_seen, state.drift
         posterior = self.estimator.summarize(state.learner)
-        scores = self.scoreboard.scores(state.tally, in_full)
+        scores = self.scoreboard.scores(state.totals, in_full)
         return Summary(*counts, posterior, scores, state.quantiles.sums if state.quantiles else {})
 
     def adopt(self, arrays: Arrays) -> Any:

@@ -41,7 +41,7 @@ class Decoder:
             self._time = settings.label_time or self._time
             self._root = settings.root if settings.label_root is None else settings.label_root
             names = [self._id_field, *settings.key_fields, self._time]
-            measured = [settings.target, *settings.aside_fields]
+            measured = [settings.target, *settings.annotation_fields]
             self._fields = Fields(filter(None, [*names, *measured]), measured, settings.missing)
             its_format = settings.label_format or its_format
         codec = CODECS[its_format](schemas)

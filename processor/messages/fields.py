@@ -99,7 +99,7 @@ class Fields:
 
 def fields_of_events(settings: StreamSettings) -> Fields:
     roles = [settings.id_field, *settings.key_fields, *filter(None, [settings.time])]
-    roles += settings.aside_fields
+    roles += settings.annotation_fields
     names = [*settings.fields, settings.target]
     # A batch has its labels under "y".
     measured = {*names, "y"} - {settings.id_field, *settings.key_fields}

@@ -24,7 +24,7 @@ class Examples:
     inputs: Sequence[Inputs | None]
     labels: list[float] | None
     ids: list[Any] | None
-    asides: Mapping[int, Inputs] | None = None  # what late labels say besides, by row
+    annotations: Mapping[int, Inputs] | None = None  # what late labels say besides, by row
     sent: Sequence[Sent] = ()  # where they are to be explained
 
 
@@ -46,8 +46,8 @@ class Parser:
             self._labels_have_ids and settings.id_field == "y"
         )
         self._batch_target = settings.target if is_taken else "y"
-        self._asides = [kind for kind in self._features if kind.is_aside]
-        proper = [kind for kind in self._features if not kind.is_aside]
+        self._annotations = [kind for kind in self._features if kind.is_annotation]
+        proper = [kind for kind in self._features if not kind.is_annotation]
         self._gaps = [(name, kind.is_gap) for kind in proper for name in kind.fields]
         # A late label repeats the key field, and perhaps a time or a series, and is still no event.
         repeated = {name for kind in self._features if kind.places_a_row for name in kind.fields}
@@ -88,7 +88,7 @@ class Parser:
             inputs = list(zip(self._features[0].read(rows)))
         else:
             events = [dict(zip(self._fields, row, strict=True)) for row in rows]
-            inputs = self._inputs(self._with_asides(events, batch))
+            inputs = self._inputs(self._with_annotations(events, batch))
         y = batch.get(self._batch_target, batch.get(self._target)) if with_labels else None
         if y is not None and (type(y) is not list or len(y) != len(rows)):
             detail = f"y must be a list with a label for each of the {len(rows)} rows of X"
@@ -97,9 +97,9 @@ class Parser:
         ids = self._batch_ids(batch, len(rows)) if labels is None or self._labels_have_ids else None
         return Examples(inputs, labels, ids)
 
-    def _with_asides(self, events: list[dict[str, Any]], batch: dict[str, Any]) -> list[Any]:
+    def _with_annotations(self, events: list[dict[str, Any]], batch: dict[str, Any]) -> list[Any]:
         """A batch has a list of each, or one value for all its rows."""
-        for field in (field for kind in self._asides for field in kind.fields):
+        for field in (field for kind in self._annotations for field in kind.fields):
             values = batch.get(field)
             values = values if type(values) is list else [values] * len(events)
             if len(values) != len(events):
@@ -131,14 +131,16 @@ class Parser:
             return Examples(self._inputs(events), labels, ids)
         inputs = iter(self._inputs(list(compress(events, has_features))))
         rows = Examples([next(inputs) if has else None for has in has_features], labels, ids)
-        if self._asides:
+        if self._annotations:
             late = [at for at, has in enumerate(has_features) if not has]
-            rows.asides = dict(zip(late, self.asides([events[at] for at in late]), strict=True))
+            rows.annotations = dict(
+                zip(late, self.annotations([events[at] for at in late]), strict=True)
+            )
         return rows
 
-    def asides(self, labels: list[dict[str, Any]]) -> list[Inputs]:
+    def annotations(self, labels: list[dict[str, Any]]) -> list[Inputs]:
         """What each late label says besides its value, such as its weight."""
-        return self._inputs(labels, self._asides) if self._asides else [()] * len(labels)
+        return self._inputs(labels, self._annotations) if self._annotations else [()] * len(labels)
 
     def _has_features(self, event: dict[str, Any], is_labelled: bool) -> bool:
         """Only a late label may have none."""

@@ -98,7 +98,7 @@ class Estimator(Part, ABC):
     def explainer(self, state: Any, players: int) -> Callable[..., Any]:
         """A function that gives a base and each player's effect, as `filters.attribution` does.
 
-        It takes one row, the player that owns each column but the asides, and a `Measure`.
+        It takes one row, the player that owns each column but the annotations, and a `Measure`.
         """
 
     @abstractmethod

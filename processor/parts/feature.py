@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from jaxtyping import Float
 
 from processor.parts.base import Part
-
-if TYPE_CHECKING:
-    pass
 
 
 class Feature(Part, ABC):
@@ -31,7 +28,7 @@ class Feature(Part, ABC):
     """The one estimator that takes this kind, if not all do."""
     places_a_row: ClassVar[bool] = False
     """Whether it says where or when a row belongs, which a late label may well repeat."""
-    is_aside: ClassVar[bool] = False
+    is_annotation: ClassVar[bool] = False
     """Whether it tells of the label and is no feature, so that it has no place in `X`."""
     watched_as: ClassVar[Literal["amounts", "codes", "gaps"]] = "gaps"
     """What input health makes of its `watched` columns. Of all it counts the gaps."""

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,9 +11,6 @@ from jaxtyping import Float, Int
 from processor.parts.base import ArrayNames, Document, Part
 from processor.parts.feature import Feature
 from producers.values import category
-
-if TYPE_CHECKING:
-    from processor.parts.estimator import Estimator
 
 
 class Task(Part, ABC):
@@ -34,14 +31,14 @@ class Task(Part, ABC):
     example_keys: ClassVar[Mapping[str, Any]] = {}
     example_labels: ClassVar[tuple[Any, Any]]
     """Two that differ, for a stream with the `example_keys`."""
-    example_asides: ClassVar[Mapping[str, Any]] = {}
+    example_annotations: ClassVar[Mapping[str, Any]] = {}
     """What else an event with such a label must say."""
 
     classes: Sequence[str] = ()
     quantiles: tuple[float, ...] = ()
     """The levels that a prediction has, in rising order."""
     actions: Sequence[str] = ()
-    asides: Mapping[str, Feature] = {}
+    annotations: Mapping[str, Feature] = {}
     """Kinds of field of its own, whose columns come last. Only what is `around` gets those."""
     outputs: Sequence[str] = ()
     """The names of a model's outputs, where it has more than one."""
@@ -51,8 +48,8 @@ class Task(Part, ABC):
     def __init__(self, settings: Any) -> None:
         self.target: str = settings.target
 
-    def around(self, estimator: "Estimator") -> "Estimator":
-        """What learns for it, given the stream's `model`."""
+    def around(self, estimator: Any) -> Any:
+        """The `Estimator` that learns for this task, given that of the stream's `model`."""
         return estimator
 
     @staticmethod

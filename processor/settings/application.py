@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from processor.keys import Keys, Natural, NonNegative, Positive, TopicName
+from processor.keys import Duration, DurationOrZero, Keys, Natural, TopicName
 from processor.refusals import MAX_MESSAGE_BYTES
 from processor.settings.stream import StreamSettings
 from producers.connection import Connection
@@ -66,7 +66,7 @@ class HttpSettings(Keys):
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
     max_body_bytes: Annotated[Natural, Field(le=MAX_MESSAGE_BYTES)] = 2**20
     max_requests: Natural = 256
-    hand_over_timeout: Positive = 1.0
+    hand_over_timeout: Duration = 1.0
 
     @field_validator("token")
     @classmethod
@@ -84,11 +84,11 @@ class Settings(Keys):
     http: HttpSettings = HttpSettings()
     streams: dict[Name, StreamSettings] = Field(default_factory=dict)
 
-    commit_interval: NonNegative = 0.1
+    commit_interval: DurationOrZero = 0.1
     worker_name: Name | None = None
-    session_timeout: Positive = 6.0
-    transaction_timeout: Positive = 10.0
-    partition_wait: Positive = 60.0
+    session_timeout: Duration = 6.0
+    transaction_timeout: Duration = 10.0
+    partition_wait: Duration = 60.0
 
     @property
     def metrics_topic(self) -> str:

@@ -12,7 +12,7 @@ from processor.estimators import ESTIMATORS
 from processor.features import FEATURES, UNCLAIMED
 from processor.features.times import Moments
 from processor.features.weights import WEIGHT, Weights
-from processor.keys import SHAPE, FieldName, Natural, NonNegative, Positive
+from processor.keys import SHAPE, Duration, DurationOrZero, FieldName, Natural
 from processor.parts import Part, Parts
 from processor.refusals import MAX_PARAMETERS, TOO_MANY_PARAMETERS, RefusalError
 from processor.tasks import TASKS
@@ -74,7 +74,7 @@ class _RoutingKeys(keys.Keys):
     ] = None
     key_format: str = "string"
     max_models: Natural | None = None
-    idle_timeout: Positive | None = None
+    idle_timeout: Duration | None = None
 
     @property
     def has_keys(self) -> bool:
@@ -103,12 +103,12 @@ class _RoutingKeys(keys.Keys):
 
 class _LateLabelKeys(keys.Keys):
     id_field: FieldName = "id"
-    label_timeout: Positive | None = None
+    label_timeout: Duration | None = None
     default_label: keys.Label | None = None
-    learn_after: NonNegative = 0
+    learn_after: DurationOrZero = 0
     max_waiting: Natural | None = None
-    early_label_timeout: NonNegative | None = None
-    deduplicate: Positive | None = None
+    early_label_timeout: DurationOrZero | None = None
+    deduplicate: Duration | None = None
     max_seen_ids: Natural = 1_000_000
 
     label_topic: keys.TopicName | None = None
@@ -134,9 +134,9 @@ class _LateLabelKeys(keys.Keys):
 
 class _TimeKeys(keys.Keys):
     clock: Literal["record", "event"] = "record"
-    max_clock_jump: Positive | None = None
+    max_clock_jump: Duration | None = None
     one_worker: bool | None = None
-    checkpoint_every: Positive | None = None
+    checkpoint_every: Duration | None = None
     checkpoints: Natural = 7
 
 
@@ -159,10 +159,10 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         return listed + tuple(name for name in claimed if name not in listed)
 
     @property
-    def aside_fields(self) -> tuple[str, ...]:
+    def annotation_fields(self) -> tuple[str, ...]:
         """Those that tell of a label, and are no features."""
         kinds = self.parts().features.values()
-        return tuple(name for kind in kinds if kind.is_aside for name in kind.fields)
+        return tuple(name for kind in kinds if kind.is_annotation for name in kind.fields)
 
     @property
     def numeric_fields(self) -> tuple[str, ...]:
@@ -209,7 +209,7 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         task = TASKS[self.task](self)
         estimator = task.around(ESTIMATORS[self.model](self, task, features))
         weights = {WEIGHT: Weights(self, [self.weight_field])} if self.weight_field else {}
-        return Parts({**features, **weights, **task.asides}, task, estimator)
+        return Parts({**features, **weights, **task.annotations}, task, estimator)
 
     def shape(self) -> dict[str, Any]:
         """The settings that a stored model must share with this stream, in a canonical form."""
@@ -250,7 +250,7 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
             raise ValueError(f"the target {self.target!r} cannot also be the `key_field`")
         if self.label_timeout and self.id_field in (*fields, self.target):
             raise ValueError(f"the `id_field` {self.id_field!r} cannot be a feature or the target")
-        others = (*fields, self.target, self.id_field, *self.key_fields, *self.aside_fields)
+        others = (*fields, self.target, self.id_field, *self.key_fields, *self.annotation_fields)
         if others.count(self.weight_field) > 1:
             raise ValueError(f"the `weight_field` {self.weight_field!r} can have no other part")
         if self.learn_after > (self.label_timeout or 0):

@@ -63,10 +63,10 @@ class TableOptions:
     def wanted(self) -> tuple[str, ...]:
         """The names of the columns that are asked for."""
         names = (self.target, self.key, self.time, self.order_by, *self.features, *self.categorical)
-        return tuple(name for name in (*names, *self.asides) if name is not None)
+        return tuple(name for name in (*names, *self.annotations) if name is not None)
 
     @property
-    def asides(self) -> tuple[str, ...]:
+    def annotations(self) -> tuple[str, ...]:
         """Those that are read, and are no features."""
         return tuple(filter(None, (self.action, self.propensity, self.weight)))
 
@@ -80,7 +80,7 @@ class Roles(NamedTuple):
     key: str | None
     id: str | None
     spelling: dict[str, str]
-    asides: list[str]
+    annotations: list[str]
 
 
 def assign_roles(header: list[str], options: TableOptions) -> Roles:
@@ -95,17 +95,19 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
     time = [] if options.time is None else [found[options.time]]
     if target is not None and target in (*named, *time, key):
         raise DriftlineError(f"the target {target!r} cannot also be a feature or the key")
-    asides = [found[name] for name in options.asides]
-    for column in asides:
-        if asides.count(column) > 1 or column in (*named, *excluded, *time, key, target):
+    annotations = [found[name] for name in options.annotations]
+    for column in annotations:
+        if annotations.count(column) > 1 or column in (*named, *excluded, *time, key, target):
             raise DriftlineError(
                 f"column {column!r} tells of the label, and can have no other part"
             )
-    categorical += asides[: bool(options.action)]
+    categorical += annotations[: bool(options.action)]
 
     def claim(name: str | None, rival: str | None) -> str | None:
         """A column that gets its part by its name alone, unless the user has given it another."""
-        free = [column for column in header if column not in (*named, *excluded, *asides, rival)]
+        free = [
+            column for column in header if column not in (*named, *excluded, *annotations, rival)
+        ]
         matches = [column for column in free if name and fold(column) == fold(name)]
         if name is None or not matches:
             return None
@@ -118,13 +120,13 @@ def assign_roles(header: list[str], options: TableOptions) -> Roles:
     candidates = (
         [*named, *categorical, *time] if named else [name for name in header if name != key]
     )
-    unused = {*excluded, *asides, target, None if id_column in categorical else id_column}
+    unused = {*excluded, *annotations, target, None if id_column in categorical else id_column}
     features = [name for name in dict.fromkeys(candidates) if name not in unused]
     if not features and target is None:
         raise DriftlineError("no column is left to learn from or to predict")
-    columns = (*features, *asides, target, key, id_column)
+    columns = (*features, *annotations, target, key, id_column)
     used = {name: spelling.get(name, name) for name in columns if name is not None}
-    return Roles(features, categorical, target, key, id_column, used, asides)
+    return Roles(features, categorical, target, key, id_column, used, annotations)
 
 
 def _find_column(name: str, header: Sequence[str]) -> str:

@@ -32,7 +32,7 @@ def in_order(table: Table, options: TableOptions, keys: Sequence[str] = ()) -> T
         if time:
             table, time = _by_time(table, date_readings(table, time, options.dates))
         keys = keys or ([table.key.name] if table.key else [])
-        actions = table.asides[: bool(options.action)]
+        actions = table.annotations[: bool(options.action)]
         for label in filter(None, (table.target, *actions)):
             groups = groups_sorted_by(label, _timed(table, time), table.rows, keys)
             if groups is not None:

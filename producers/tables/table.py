@@ -50,7 +50,7 @@ class Table:
     target: Column | None
     key: Column | None
     id: Column | None
-    asides: tuple[Column, ...] = ()  # those of its options
+    annotations: tuple[Column, ...] = ()  # those of its options
     time: str | None = None  # the column that dates its rows, once they are `in_order`
     notes: tuple[str, ...]
     _read: Callable[[], Iterable[Chunk]] = field(repr=False)
@@ -168,7 +168,7 @@ def read_table(path: Path, options: TableOptions) -> Table:
         target=None if roles.target is None else columns[roles.target],
         key=None if roles.key is None else columns[roles.key],
         id=None if roles.id is None else columns[roles.id],
-        asides=tuple(columns[name] for name in roles.asides),
+        annotations=tuple(columns[name] for name in roles.annotations),
         notes=tuple(notes),
         _read=lambda: kept or file.read([*columns, *unused]),
         _places={name: place for place, name in enumerate([*roles.spelling.values(), *unused])},

@@ -65,7 +65,7 @@ class _Candidate(NamedTuple):
 def find_time(table: Table, options: TableOptions) -> TimeColumns | None:
     """The column that the options name, or else the likeliest. Refuses where two are as likely."""
     head = table.head(_ROWS_TRIED)
-    for column in filter(None, (table.target, *table.asides)):
+    for column in filter(None, (table.target, *table.annotations)):
         head.pop(column.name, None)
     gaps = frozenset(mark.strip().casefold() for mark in options.missing)
     given = fold(options.order_by or options.time or "")

@@ -14,7 +14,7 @@ from kafka.protocol.consumer import HeartbeatRequest
 from kafka.protocol.producer import EndTxnRequest
 
 from producers.connection import Connection
-from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
+from producers.transport.connecting import REQUEST_TIMEOUT_MS, connect, translating_errors
 from producers.transport.internals import MendedAdmin
 
 _NOBODY = -1  # as a generation, a producer's id or its epoch
@@ -29,7 +29,7 @@ class TopicAccess(NamedTuple):
 @translating_errors
 class Access:
     def __init__(self, connection: Connection) -> None:
-        self._client = connection.connect(MendedAdmin, request_timeout_ms=REQUEST_TIMEOUT_MS)
+        self._client = connect(connection, MendedAdmin, request_timeout_ms=REQUEST_TIMEOUT_MS)
 
     def close(self) -> None:
         self._client.close()

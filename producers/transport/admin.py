@@ -14,7 +14,12 @@ from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 from producers.connection import Connection
 from producers.errors import DriftlineError
 from producers.records import GroupOffset, GroupOffsets, Offsets, TopicPartition
-from producers.transport.connecting import REQUEST_TIMEOUT_MS, known_brokers, translating_errors
+from producers.transport.connecting import (
+    REQUEST_TIMEOUT_MS,
+    connect,
+    known_brokers,
+    translating_errors,
+)
 from producers.transport.internals import MendedAdmin
 
 log = logging.getLogger(__name__)
@@ -59,7 +64,7 @@ class Admin:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._client = connection.connect(MendedAdmin, request_timeout_ms=REQUEST_TIMEOUT_MS)
+        self._client = connect(connection, MendedAdmin, request_timeout_ms=REQUEST_TIMEOUT_MS)
         if len(addresses := self._client.addresses()) > 1:
             known_brokers[connection.bootstrap_servers] = addresses
 

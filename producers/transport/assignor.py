@@ -13,7 +13,7 @@ Shares = dict[str, list[Unit]]  # By member.
 
 
 @final
-class ShardAssignor(AbstractPartitionAssignor):
+class CopartitionAssignor(AbstractPartitionAssignor):
     """Keeps a repartition topic with its input, and models where they are while balance allows.
 
     Of the client's own, only the range assignor does the first. It would move models needlessly,

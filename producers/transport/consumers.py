@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import Any, final
 
 import kafka
-from kafka.errors import KafkaTimeoutError, KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.structs import MemberState
 
 from producers.connection import Connection
 from producers.errors import FencedInstanceError, TransportError
 from producers.records import Assignment, GroupOffset, Offsets, Record, TopicPartition
 from producers.transport.admin import Admin, GroupMember
-from producers.transport.assignor import ShardAssignor
-from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
+from producers.transport.assignor import CopartitionAssignor
+from producers.transport.connecting import REQUEST_TIMEOUT_MS, connect, translating_errors
 from producers.transport.internals import MendedConsumer
 
 _DEFAULTS = {
@@ -37,7 +37,7 @@ class Consumer:
     """`options` are the client's own, and so for this package alone to give."""
 
     def __init__(self, connection: Connection, **options: Any) -> None:
-        self._client = connection.connect(MendedConsumer, **_DEFAULTS | options)
+        self._client = connect(connection, MendedConsumer, **_DEFAULTS | options)
 
     def assign(self, starts: Offsets) -> None:
         """Read these partitions alone, each from its offset or, if that is gone, the earliest."""
@@ -113,7 +113,7 @@ class GroupConsumer(Consumer, kafka.ConsumerRebalanceListener):
             client_id=client_id,
             group_id=group,
             group_instance_id=instance_id,
-            partition_assignment_strategy=[ShardAssignor(companions, undivided, facts)],
+            partition_assignment_strategy=[CopartitionAssignor(companions, undivided, facts)],
             session_timeout_ms=int(session_timeout * 1000),
             # Heartbeats also bring the news of a rebalance, for which the whole group waits.
             heartbeat_interval_ms=int(min(session_timeout / 3, 0.5) * 1000),

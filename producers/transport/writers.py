@@ -15,7 +15,7 @@ from kafka.partitioner import murmur2
 from producers.connection import Connection
 from producers.errors import DeliveryError, TransportError
 from producers.records import Assignment, GroupOffsets, Headers, Offsets, Output, TopicPartition
-from producers.transport.connecting import REQUEST_TIMEOUT_MS, translating_errors
+from producers.transport.connecting import REQUEST_TIMEOUT_MS, connect, translating_errors
 from producers.transport.internals import MendedProducer
 
 # The client queues without limit, so a fast sender has to be held back here.
@@ -43,7 +43,8 @@ class Sender:
         self._topic, self._timeout = topic, timeout
         self._pending: deque[tuple[Any, int]] = deque()
         self._pending_bytes = self.confirmed = 0
-        self._producer = connection.connect(
+        self._producer = connect(
+            connection,
             MendedProducer,
             allow_auto_create_topics=False,
             enable_idempotence=True,
@@ -125,7 +126,8 @@ class TransactionWriter:
     def __init__(self, connection: Connection, transactional_id: str, timeout: float) -> None:
         self._timeout = timeout
         self._is_open = False
-        self._producer = connection.connect(
+        self._producer = connect(
+            connection,
             MendedProducer,
             transactional_id=transactional_id,
             client_id=transactional_id,

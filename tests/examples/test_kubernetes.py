@@ -8,8 +8,8 @@ import yaml
 from prometheus_client import generate_latest
 
 from processor.cli import app
-from processor.runtime.status import Status
 from processor.settings import load_settings
+from processor.worker.status import Status
 
 FOLDER = Path(__file__).parents[2] / "examples" / "kubernetes"
 

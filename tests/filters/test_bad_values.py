@@ -40,8 +40,8 @@ def assert_same(first, second):
 @jax.jit
 def learn_and_score(learner, state, x, y, mask):
     board = learner.scoreboard
-    tally = board.add(board.init(), learner.forecast(state, X), y, mask)
-    return learner.learn(state, x, y, mask)[0], tally
+    totals = board.add(board.init(), learner.forecast(state, X), y, mask)
+    return learner.learn(state, x, y, mask)[0], totals
 
 
 @pytest.mark.parametrize(("task", "label"), BAD_LABELS)

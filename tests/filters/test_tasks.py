@@ -86,7 +86,7 @@ def test_the_loss_decides_which_baseline_is_the_better():
     forecast = tasks.RegressionForecast(y, y + 1, y, y, y[:, None], y[:, None], y, False)
     for loss, better in (("mae", 1), ("rmse", 0)):
         board = RegressionScoreboard(loss=loss)
-        tally = board.add(board.init(), forecast, y, naive=naive)
-        assert board.scores(tally).baseline_index == better
+        totals = board.add(board.init(), forecast, y, naive=naive)
+        assert board.scores(totals).baseline_index == better
     with pytest.raises(ValueError, match="loss must be one of mae, rmse"):
         RegressionScoreboard(loss="coverage")

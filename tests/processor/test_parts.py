@@ -19,7 +19,7 @@ from processor.features import FEATURES
 from processor.messages.schemas import MESSAGES
 from processor.refusals import RefusalError
 from processor.settings import StreamSettings
-from processor.state import entries, write_models
+from processor.store import entries, write_models
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
 from tests.support.engines import Driver, arrays, outcomes
@@ -56,7 +56,7 @@ def event(side, **more):
 
 
 def labelled(task, side, label, **more):
-    return event(side, y=label, **TASKS[task].example_asides, **more)
+    return event(side, y=label, **TASKS[task].example_annotations, **more)
 
 
 def lessons(task, count):

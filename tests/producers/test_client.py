@@ -4,7 +4,7 @@ import numpy as np
 import orjson
 import pytest
 
-from processor.runtime import TopicReader
+from processor.topics.reader import TopicReader
 from producers import Connection, DeliveryError, DriftlineError, Producer
 from producers.messages import encode
 from producers.transport import Admin

@@ -7,6 +7,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
 from producers.connection import Connection, UnreachableError
 from producers.errors import DriftlineError
+from producers.transport.connecting import client_options, connect
 
 
 @pytest.mark.parametrize("client_type", [KafkaAdminClient, KafkaConsumer, KafkaProducer])
@@ -16,7 +17,7 @@ def test_an_absent_broker_is_named_and_leaves_no_thread(client_type):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(UnreachableError, match=f"{address}.*nothing listens there"):
-            Connection(bootstrap_servers=address, connect_timeout=0.5).connect(client_type)
+            connect(Connection(bootstrap_servers=address, connect_timeout=0.5), client_type)
     assert set(threading.enumerate()) <= threads
 
 
@@ -28,7 +29,7 @@ def test_an_unknown_host_is_named_though_the_clients_log_is_off(monkeypatch, cap
     caplog.set_level(logging.CRITICAL, "kafka")
     connection = Connection(bootstrap_servers="broker.invalid:9092", connect_timeout=0.2)
     with pytest.raises(UnreachableError, match="host name is unknown"):
-        connection.connect(KafkaAdminClient)
+        connect(connection, KafkaAdminClient)
 
 
 def test_the_environment_applies_and_the_argument_wins(monkeypatch):
@@ -72,4 +73,4 @@ def test_an_unusable_certificate_file_is_named(tmp_path, content):
     if content:
         path.write_text(content)
     with pytest.raises(DriftlineError, match=r"cannot use ssl_ca_file .*ca\.pem"):
-        Connection(security_protocol="SSL", ssl_ca_file=path).client_options()
+        client_options(Connection(security_protocol="SSL", ssl_ca_file=path))

@@ -1,4 +1,4 @@
-"""Getting credentials. A real broker takes them in tests/processor/runtime/test_security.py."""
+"""Getting credentials. A real broker takes them in tests/processor/kafka/test_security.py."""
 
 import base64
 import os
@@ -10,6 +10,7 @@ import pytest
 
 from producers.connection import Connection, UnreachableError
 from producers.errors import DriftlineError
+from producers.transport.connecting import client_options
 from producers.transport.tokens import Renewed
 from tests.support.brokers import skip_unless_ci
 from tests.support.tokens import token_provider
@@ -18,7 +19,7 @@ OAUTH = {"sasl_mechanism": "OAUTHBEARER"}
 
 
 def token_of(**keys):
-    options = Connection(**{"security_protocol": "SASL_SSL"} | keys).client_options()
+    options = client_options(Connection(**{"security_protocol": "SASL_SSL"} | keys))
     return options["sasl_oauth_token_provider"].token()
 
 

@@ -40,14 +40,14 @@ assert "kafka.consumer.fetcher.Fetcher.PartitionRecords._unpack_records" in befo
 
 for package in ("filters", "producers", "processor"):
     import_all(package)
-from processor.runtime import TopicReader
+from processor.topics.reader import TopicReader
 from producers import Connection, Producer
 from producers.records import Output
 from producers.transport import TransactionWriter
 
 connection, topic = Connection(bootstrap_servers=sys.argv[1]), sys.argv[2]
 during = []
-connection.connect(lambda **_: during.append(state()))
+connect(connection, lambda **_: during.append(state()))
 with (
     Producer(topic, connection) as producer,
     TopicReader(connection, [topic]) as reader,

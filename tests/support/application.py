@@ -13,14 +13,15 @@ from kafka.admin import ConfigResource
 from kafka.structs import OffsetAndMetadata
 from typer.testing import CliRunner
 
+from processor.admin.stored_models import open_store
 from processor.cli import app as command_line
-from processor.runtime import TopicReader
-from processor.runtime.pacing import Pacing, Timeouts
-from processor.runtime.store import open_store
-from processor.runtime.topology import partitions_of, prepare_topics
-from processor.runtime.worker import Worker
 from processor.settings import load_settings
+from processor.topics.reader import TopicReader
+from processor.topics.topology import partitions_of, prepare_topics
+from processor.worker.pacing import Pacing, Timeouts
+from processor.worker.worker import Worker
 from producers.transport import Admin, TransactionWriter
+from producers.transport.connecting import connect
 from tests.support.commands import wait_until
 from tests.support.engines import arrays
 
@@ -70,7 +71,7 @@ class Application:
         return prepare_topics(self.admin, self.settings)
 
     def producer(self, **options):
-        return self.settings.kafka.connect(KafkaProducer, **options)
+        return connect(self.settings.kafka, KafkaProducer, **options)
 
     def writer(self, name="a"):
         timeout = self.settings.transaction_timeout
@@ -78,7 +79,7 @@ class Application:
 
     def operator(self):
         """The client's own admin, for what Driftline never does."""
-        return self.settings.kafka.connect(KafkaAdminClient)
+        return connect(self.settings.kafka, KafkaAdminClient)
 
     def send(self, count, keys="abcdefgh", timestamp_ms=None, **producer_options):
         self.prepare()

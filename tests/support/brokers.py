@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from processor.http.server import free_port
-from processor.tools.broker import LocalBroker
-from processor.tools.jars import BrokerUnavailableError
+from processor.local.broker import LocalBroker
+from processor.local.jars import BrokerUnavailableError
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
 GIVEN_BROKER = "DRIFTLINE_TEST_BOOTSTRAP_SERVERS"

@@ -9,7 +9,7 @@ import numpy as np
 
 from processor.engine import Engine, Output, Record, hand_overs
 from processor.engine.move import Move
-from processor.engine.replica import Replica
+from processor.serving.replica import Replica
 from processor.settings import parse_settings
 
 # Tests that share settings share their compiled kernels.
@@ -175,7 +175,7 @@ def held_by(engine):
     while queue:
         each = queue.pop()
         is_container = isinstance(each, dict | list | set | tuple | deque)
-        is_own = type(each).__module__.startswith(("processor.engine", "processor.state"))
+        is_own = type(each).__module__.startswith(("processor.engine", "processor.store"))
         if id(each) not in seen and (is_container or is_own):
             seen.add(id(each))
             found += len(each) if is_container else 0

@@ -16,7 +16,7 @@ import pytest
 
 from tests.support.outputs import assert_keeps, leaves
 
-FOLDERS = sorted(Path(__file__).parents[1].glob("processor/state/format_*/application"))
+FOLDERS = sorted(Path(__file__).parents[1].glob("processor/store/format_*/application"))
 RECORDINGS = {
     f: json.loads(gzip.decompress((f / "recording.json.gz").read_bytes())) for f in FOLDERS
 }

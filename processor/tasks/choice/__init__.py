@@ -1,6 +1,6 @@
 """Labels that are the reward for an action. The maths is in `filters.choosing`.
 
-A row gains the aside of `decisions`, and `by_action` makes one estimator of a copy for each action.
+`decisions` reads which action a row had, and `by_action` gives each action a copy of the estimator.
 """
 
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ class Choice(NumberTask):
     is_gaussian = True
     example_keys: ClassVar = {"actions": ["left", "right"]}
     example_labels = (0, 1)
-    example_asides: ClassVar = {"action": "left"}
+    example_annotations: ClassVar = {"action": "left"}
     # These are of one action's filter.
     arrays = scaler_arrays("label_scaler", "scaler") | {"squared_error": "error"}
     forecast_arrays: ClassVar = {
@@ -83,7 +83,7 @@ class Choice(NumberTask):
         keys.refuse_repeats("actions", map(category, self.actions))
         for fault in _clashes(settings):
             raise ValueError(fault)
-        self.asides = {"decision": Decisions(settings, self.actions)}
+        self.annotations = {"decision": Decisions(settings, self.actions)}
 
     def shape(self) -> dict[str, Any]:
         return {"actions": self.actions}

@@ -25,7 +25,7 @@ _LEAST_PROPENSITY = 1e-9
 
 @final
 class Decisions(Feature):
-    is_aside = True
+    is_annotation = True
 
     def __init__(self, settings: Any, actions: Sequence[str]) -> None:
         super().__init__(settings, (settings.action_field, settings.propensity_field))

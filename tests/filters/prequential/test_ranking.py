@@ -26,15 +26,15 @@ STREAMS = {
 
 
 @jax.jit
-def _add(tally, p, y, rows):
+def _add(totals, p, y, rows):
     forecast = SimpleNamespace(probabilities=jnp.column_stack([1 - p, p]), nll=jnp.zeros_like)
     mask = jnp.arange(ROWS) < rows
-    return BOARD.add(BOARD.start_batch(tally), forecast, y, mask, BOARD.naive(tally, ROWS))
+    return BOARD.add(BOARD.start_batch(totals), forecast, y, mask, BOARD.naive(totals, ROWS))
 
 
-def add(p, y, tally=None):
+def add(p, y, totals=None):
     padded = (np.pad(np.asarray(part, float), (0, ROWS - len(p))) for part in (p, y))
-    return jax.device_get(_add(tally or BOARD.init(), *padded, len(p)))
+    return jax.device_get(_add(totals or BOARD.init(), *padded, len(p)))
 
 
 scores = jax.jit(BOARD.scores)
@@ -92,10 +92,10 @@ def test_few_rows_give_the_highest_thresholds_that_reach_each_recall():
     expected = [highest, *at_thresholds(highest, p, y)]
     np.testing.assert_allclose(scores(add(p, y)).thresholds, expected)
     for only in (0, 1):
-        tally = add(p, np.full(60, only))
-        assert np.isnan(scores(tally).thresholds).all()
-        assert np.isnan(BOARD.pooled_thresholds([tally, tally])).all()
-        assert np.isnan(scores(tally).baseline[:, 3:5]).all()
+        totals = add(p, np.full(60, only))
+        assert np.isnan(scores(totals).thresholds).all()
+        assert np.isnan(BOARD.pooled_thresholds([totals, totals])).all()
+        assert np.isnan(scores(totals).baseline[:, 3:5]).all()
 
 
 def test_few_rows_are_exact_in_every_window():
@@ -122,10 +122,10 @@ def test_one_class_has_no_ranking():
 
 
 def test_the_baseline_is_ranked_by_the_class_that_it_favours():
-    y, tally = np.repeat([0, 1, 0, 1], 8), None
+    y, totals = np.repeat([0, 1, 0, 1], 8), None
     for label in y:
-        tally = add([0.5], [label], tally)
-    found = scores(tally)
+        totals = add([0.5], [label], totals)
+    found = scores(totals)
     assert BOARD.baselines[found.baseline_index] == "last"
     np.testing.assert_allclose(found.baseline[2, 3:5], exact(np.r_[0.0, y[:-1]], y)[:2])
 
@@ -133,7 +133,7 @@ def test_the_baseline_is_ranked_by_the_class_that_it_favours():
 def test_pooled_models_are_ranked_together():
     p = expit(Z + np.repeat([-2, 0, 1, 2], ROWS // 4))
     y = labels(p)
-    tallies = list(map(add, np.split(p, 4), np.split(y, 4)))
-    assert_true_of_the_rows(BOARD.pooled_thresholds(tallies), p, y)
-    pooled = BOARD.pooled(tallies)
+    all_totals = list(map(add, np.split(p, 4), np.split(y, 4)))
+    assert_true_of_the_rows(BOARD.pooled_thresholds(all_totals), p, y)
+    pooled = BOARD.pooled(all_totals)
     assert_close(np.array([windows[2] for windows in pooled.values()]), exact(p, y))

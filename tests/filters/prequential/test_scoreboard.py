@@ -19,11 +19,11 @@ def classes(probabilities):
 
 
 def run(board, forecast, predicted, y, size):
-    tally = board.init()
+    totals = board.init()
     for start in range(0, len(y), size):
         rows = slice(start, start + size)
-        tally = board.add(board.start_batch(tally), forecast(predicted[rows]), y[rows])
-    return board.scores(tally)
+        totals = board.add(board.start_batch(totals), forecast(predicted[rows]), y[rows])
+    return board.scores(totals)
 
 
 def test_the_three_windows_are_weighted_means():
@@ -83,14 +83,14 @@ def test_padding_changes_nothing():
 
 def test_forecasts_without_two_labels_behind_them_are_left_out():
     board, y = RegressionScoreboard(), 1e6 + np.array([0.0, 3.0, 5.0, -4.0])
-    tally = board.init()
+    totals = board.init()
     for step, mean in enumerate([0.0, 0.0, 1e6, 1e6]):
-        assert np.isnan(board.scores(tally).model).all() == (step <= 2)
+        assert np.isnan(board.scores(totals).model).all() == (step <= 2)
         forecast = numbers(np.array([mean]))
         forecast.step = np.array([step])
-        tally = board.add(tally, forecast, y[step : step + 1])
-    assert board.scores(tally).model[-1, 1] == 4.5
-    assert board.scores(tally).baseline[-1, 1] == pytest.approx((3.5 + 4 + 8 / 3) / 2)
+        totals = board.add(totals, forecast, y[step : step + 1])
+    assert board.scores(totals).model[-1, 1] == 4.5
+    assert board.scores(totals).baseline[-1, 1] == pytest.approx((3.5 + 4 + 8 / 3) / 2)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e6])

@@ -8,9 +8,9 @@ import pytest
 import tomli_w
 from typer.testing import CliRunner
 
+from processor.backtest.problem import infer_problem
 from processor.cli import app
-from processor.runtime import TopicReader
-from processor.tools.evaluation.problem import infer_problem
+from processor.topics.reader import TopicReader
 from producers import Connection, DriftlineError, Producer
 from producers.synthetic import offers
 from producers.tables import TableOptions

@@ -9,7 +9,7 @@ from river import datasets
 from sklearn.metrics import log_loss, roc_auc_score
 from typer.testing import CliRunner
 
-from processor import load_model
+from driftline import load_model
 from processor.cli import app
 from processor.engine import Engine
 from processor.settings import load_settings

@@ -5,13 +5,13 @@ import tomllib
 import pytest
 from typer.testing import CliRunner
 
+from processor.backtest.problem import AutoOptions
+from processor.backtest.topic import Topics
+from processor.backtest.topic_problem import Reading, TopicProblem
+from processor.backtest.topic_sample import Sample
+from processor.backtest.written import settings_text
 from processor.cli import app as cli
 from processor.settings import load_settings, parse_settings
-from processor.tools.evaluation.problem import AutoOptions
-from processor.tools.evaluation.topic import Topics
-from processor.tools.evaluation.topic_problem import Reading, TopicProblem
-from processor.tools.evaluation.topic_sample import Sample
-from processor.tools.evaluation.written import settings_text
 from producers import DriftlineError
 from producers.tables import TableOptions
 from tests.support.application import Application
@@ -199,7 +199,7 @@ def test_a_mistyped_topic_is_not_made_and_only_committed_records_count(app):
 
 
 def test_partitions_are_merged_in_time_though_little_is_read_ahead(app, monkeypatch):
-    monkeypatch.setattr("processor.runtime.merged_reader.MOST_RECORDS", 1)
+    monkeypatch.setattr("processor.topics.merged_reader.MOST_RECORDS", 1)
     fill(app, [{}] * 900, partitions=3)
     topics = Topics(app.settings)
     fill(app, [{}] * 10, partitions=3, late=10**6)

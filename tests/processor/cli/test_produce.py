@@ -6,7 +6,7 @@ import sys
 import pytest
 from river import datasets
 
-from processor.runtime import TopicReader
+from processor.topics.reader import TopicReader
 from producers import Connection
 from producers.synthetic import LinearStream
 from tests.support.commands import run_driftline, start_driftline
@@ -55,7 +55,7 @@ def test_a_table_without_a_header_is_named_on_the_command_line(tmp_path):
 
 def test_producing_imports_no_jax_and_no_extra():
     script = (
-        "import sys, processor.cli, processor.tools.encoding;"
+        "import sys, processor.cli, processor.producing.encoding;"
         "assert not {'jax', 'fastavro', 'google.protobuf'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

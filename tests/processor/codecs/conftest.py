@@ -3,8 +3,8 @@ import pytest
 from processor.codecs import CODECS
 from processor.codecs.keys import KEY_FORMATS
 from processor.refusals import RefusalError
-from processor.runtime.registry import Registry
 from processor.settings import parse_settings
+from processor.topics.registry import Registry
 from producers.records import Record
 from tests.support.registry import LocalRegistry
 

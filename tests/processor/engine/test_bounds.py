@@ -21,7 +21,7 @@ from processor.learning.blueprint import Blueprint
 from processor.messages.decoder import Decoder
 from processor.refusals import Reason, RefusalError
 from processor.settings import parse_settings
-from processor.state import entries
+from processor.store import entries
 from tests.support.engines import CLICKS, EXACT, SALES, Driver, batch, held_by, outcomes
 
 THOUSAND_CLASSES = {"task": "multiclass", "classes": list(range(1000)), "features": 1}
@@ -166,7 +166,7 @@ def test_a_poll_and_its_commit_take_the_same_steps_however_many_keys_there_are()
 def test_a_replay_keeps_nothing_for_a_commit(tmp_path, monkeypatch, capfd):
     held, statistics = [], Engine.statistics
     monkeypatch.setattr(Engine, "statistics", lambda e: held.append(held_by(e)) or statistics(e))
-    monkeypatch.setattr("processor.tools.replay._READ_BYTES", 3000)
+    monkeypatch.setattr("processor.producing.lines._READ_BYTES", 3000)
     stream = CLICKS | {"max_waiting": 5, "deduplicate": 5, "max_seen_ids": 5, "keyed": True}
     (config := tmp_path / "s.toml").write_text(
         tomli_w.dumps({"streams": {"s": stream | {"idle_timeout": 5}}})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from processor.settings import parse_settings
-from processor.state import entries
+from processor.store import entries
 from producers import DriftlineError
 from tests.support.engines import OFFERS, Driver, outcomes
 

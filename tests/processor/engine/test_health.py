@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from processor.engine import health
-from processor.runtime.status import Status
+from processor.worker.status import Status
 from tests.support.engines import EXACT, Driver
 
 # Both have the shapes of the shared checks of parts, and so their compiled code.

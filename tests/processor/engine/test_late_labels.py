@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from processor.runtime.status import Status
+from processor.worker.status import Status
 from producers.errors import DriftlineError
 from tests.support.engines import CLICKS, EXACT, Driver, outcomes
 

@@ -16,7 +16,7 @@ import driftline
 from processor.codecs.schemas import Schema, Schemas, framed
 from processor.estimators import ESTIMATORS
 from processor.settings import StreamSettings, parse_settings
-from processor.state import write_models
+from processor.store.exports import write_models
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
 from tests.support.engines import Driver, outcomes

@@ -5,7 +5,7 @@ import pytest
 
 from processor.learning.forecasts import ForecastFormat
 from processor.learning.program import Layout
-from processor.state import format_2
+from processor.store import format_2
 
 SHAPES = {"mean": (), "quantiles.0.5": (), "quantiles.0.9": (), "workings": (2, 2)}
 FORMAT = ForecastFormat(Layout({name: np.empty(shape) for name, shape in SHAPES.items()}))

@@ -1,0 +1,148 @@
+"""The picture of an evaluation: its loss over time beside the baseline's, and what it learned."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from filters.prequential import WINDOWS
+from processor.backtest.scoring import Evaluation
+from processor.backtest.summary import effect_unit, number, strongest_effects
+from processor.logs import printable
+
+_MODEL, _BASELINE = "#1f6feb", "#8b949e"
+_COEFFICIENTS_SHOWN = 20
+_CALIBRATION_GROUPS = 10
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    # A column may be named "$ spent, in $".
+    "text.parse_math": False,
+}
+
+
+def draw(evaluation: Evaluation, path: Path) -> None:
+    panels = list(_panels(evaluation))
+    second = next(n for n in ("coverage", "accuracy", "nll", "rmse") if n in evaluation.titles)
+    first = evaluation.loss if evaluation.scores.metrics["total"].get("value") is None else "value"
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(13 if panels else 9, 8), layout="constrained")
+        grid = figure.add_gridspec(len(panels) or 1, 2, width_ratios=[4, 3])
+        left = figure.add_subfigure(grid[:, 0] if panels else grid[:, :])
+        axes = left.subplot_mosaic([["total"], ["recent"], ["second"]])
+        _curves(axes["total"], evaluation, first, "total")
+        _curves(axes["recent"], evaluation, first, "recent")
+        _curves(axes["second"], evaluation, second, "recent")
+        if second == "coverage":
+            axes["second"].axhline(0.9, color="black", linewidth=0.8, linestyle=":")
+        # Each has a subfigure, so that the long labels of one do not narrow the other.
+        for row, panel in enumerate(panels):
+            panel(figure.add_subfigure(grid[row, 1]).add_subplot())
+        axes["total"].legend()
+        axes["second"].set_xlabel("rows learned")
+        figure.suptitle(printable(f"{evaluation.source.name}: predicting {evaluation.target}"))
+        figure.savefig(path, dpi=120)
+
+
+def _panels(evaluation: Evaluation) -> Iterator[Callable[[Axes], None]]:
+    """Those beside the curves."""
+    posterior = evaluation.models[0].summary()["posterior"]
+    if len(evaluation.models) == 1 and posterior["names"] is not None:
+        yield lambda axes: _coefficients(axes, posterior)
+    if effects := strongest_effects(evaluation):
+        yield lambda axes: _effects(axes, effects, effect_unit(evaluation))
+    if "calibration_error" in evaluation.titles:
+        yield lambda axes: _calibration(axes, evaluation)
+
+
+def _curves(axes: Axes, evaluation: Evaluation, metric: str, span: str) -> None:
+    history = [scores for scores in evaluation.history if scores.rows]
+    rows = [scores.rows for scores in history]
+    ours = np.array([scores.metrics[span][metric] for scores in history], dtype=float)
+    naive = np.array([scores.baseline[span][metric] for scores in history], dtype=float)
+    axes.plot(rows, ours, color=_MODEL, label="Driftline", zorder=3)
+    rival = "even split" if metric == "value" else "best naive forecast"
+    axes.plot(rows, naive, color=_BASELINE, label=rival)
+    when = "all rows so far" if span == "total" else "recent rows"
+    axes.set(title=f"{evaluation.titles[metric].capitalize()}, {when}")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    if metric == evaluation.loss:
+        _frame_the_settled_part(axes, [ours, naive])
+
+
+def _frame_the_settled_part(axes: Axes, curves: Sequence[np.ndarray]) -> None:
+    """The first rows' errors can dwarf all that follows."""
+    settled = np.concatenate([curve[len(curve) // 10 :] for curve in curves])
+    if (top := np.nanmax(settled, initial=0)) > 0:
+        axes.set_ylim(0, 1.15 * top)
+
+
+def _coefficients(axes: Axes, posterior: dict[str, Any]) -> None:
+    """Features have units of their own, so what can be compared is how sure each sign is."""
+    names = [printable(name)[:28] for name in posterior["names"]]
+    mean, std = (np.array(posterior[part], dtype=float) for part in ("mean", "std"))
+    clarity = np.divide(mean, std, out=np.zeros_like(mean), where=std > 0)
+    # A column that no row has used is still at exactly zero.
+    shown = [i for i in np.argsort(np.abs(clarity))[-_COEFFICIENTS_SHOWN:] if mean[i]]
+    labels = [f"{names[i]}   {number(mean[i], 3)} ± {number(2 * std[i], 2)}" for i in shown]
+    axes.barh(range(len(shown)), clarity[shown], height=0.5, color=_MODEL, tick_label=labels)
+    axes.axvspan(-2, 2, color=_BASELINE, alpha=0.2, linewidth=0, zorder=0)
+    axes.set(title="Final coefficients ± 2σ", xlabel="mean ÷ σ")
+    axes.grid(visible=False, axis="y")
+
+
+def _effects(axes: Axes, effects: list[dict[str, Any]], unit: str) -> None:
+    weakest_first = effects[::-1]
+    names = [printable(effect["name"])[:40] for effect in weakest_first]
+    sizes, doubts = ([e[part] or 0 for e in weakest_first] for part in ("size", "uncertainty"))
+    axes.barh(range(len(names)), sizes, 0.5, xerr=doubts, color=_MODEL, tick_label=names)
+    axes.set(title="Strongest effects ± σ", xlabel=f"size, in {unit}")
+    # A lone bar is as thin as one of many.
+    axes.set(xlim=(0, None), ylim=(min(0, len(names) - 8) - 0.5, len(names) - 0.5))
+    axes.grid(visible=False, axis="y")
+
+
+def calibration_points(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For groups of about equal size: the mean forecast, the positive share, and the rows."""
+    all_totals: list[Any] = [m.blueprint.program.tree(m.state).totals for m in evaluation.models]
+    bins = np.hstack([np.array(totals.bins)[:, WINDOWS.index("total")] for totals in all_totals])
+    forecast, negatives, positives = bins[:, bins[0].argsort()]
+    rows = negatives + positives
+    group = ((rows.cumsum() - rows / 2) / rows.sum() * _CALIBRATION_GROUPS).astype(int)
+    expected, found, rows = (
+        np.bincount(group, each) for each in (forecast * rows, positives, rows)
+    )
+    used = rows > 0
+    return expected[used] / rows[used], found[used] / rows[used], rows[used]
+
+
+def _calibration(axes: Axes, evaluation: Evaluation) -> None:
+    forecast, share, rows = calibration_points(evaluation)
+    chance = 2 * np.sqrt(forecast * (1 - forecast) / rows)
+    axes.fill_between(
+        forecast,
+        forecast - chance,
+        forecast + chance,
+        color=_BASELINE,
+        alpha=0.25,
+        linewidth=0,
+        label="within chance (2σ)",
+    )
+    axes.plot(forecast, share, "o-", color=_MODEL, markersize=4, label="a tenth of the rows")
+    # A rare class has all of its forecasts in one corner.
+    low, high = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
+    axes.axline((low, low), slope=1, color="black", linewidth=0.8, linestyle=":")
+    positive = printable(str(evaluation.classes[-1]))[:28]
+    axes.set(xlim=(low, high), ylim=(low, high), title="Calibration, all rows")
+    axes.set(xlabel=f"forecast probability of {positive}", ylabel="share that had it")
+    axes.legend(loc="upper left")

@@ -1,0 +1,211 @@
+"""An evaluation's result, for people and for programs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from processor.backtest import policy
+from processor.backtest.scoring import Evaluation, PooledScores
+from processor.logs import printable
+from producers.tables.names import listing
+
+_ROLES = {"categorical": "categories", "series": "series", "time": "time", "text": "text"}
+_EFFECTS_SHOWN = 6
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:#.{digits}g}"
+
+
+def as_json(evaluation: Evaluation) -> dict[str, Any]:
+    source, scores = evaluation.source, evaluation.scores
+    return {
+        "rows": scores.rows,
+        "metrics": scores.metrics["total"],
+        "baseline": scores.baseline["total"],
+        "baseline_name": scores.baseline_name,
+        "policy": (own := policy.policy_of(evaluation)) and own._asdict(),
+        "policy_unknown": evaluation.findings.policy_unknown,
+        "leaks": [
+            {
+                "columns": leak.columns,
+                "cause": leak.cause,
+                "left_out": leak.is_left_out,
+                "remedy": leak.remedy,
+            }
+            for leak in evaluation.findings.leaks
+        ],
+        "actions": policy.actions_of(evaluation),
+        "thresholds": evaluation.thresholds,
+        "quantiles": evaluation.quantiles,
+        "rows_unscored": evaluation.rows_unscored,
+        "rows_without_target": source.rows_without_target,
+        "rows_skipped": source.rows - scores.rows,
+        "task": evaluation.keys["task"],
+        "classes": evaluation.classes or None,
+        "features": source.features,
+        "categorical": _names(evaluation, "categorical"),
+        "model": evaluation.models[0].settings.model,
+        "time": evaluation.keys.get("time"),
+        "text": _names(evaluation, "text"),
+        "series": _names(evaluation, "series"),
+        "effects": strongest_effects(evaluation),
+        "models": len(evaluation.models),
+    }
+
+
+def as_text(evaluation: Evaluation) -> Group:
+    scores = evaluation.scores
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("Driftline", justify="right", style="bold")
+    table.add_column(f"baseline ({scores.baseline_name})", justify="right")
+    for name, value in scores.metrics["total"].items():
+        table.add_row(
+            evaluation.titles[name], number(value), number(scores.baseline["total"][name])
+        )
+    setting = Table.grid(padding=(0, 2))
+    for label, text in _setting(evaluation):
+        setting.add_row(Text(label, style="dim"), Text(text))
+    tables = _quantiles_table, _thresholds_table, policy.actions_table, _effects_table
+    others = [each for make in tables for each in make(evaluation)]
+    leaks = (
+        Text(f"Likely leak: {listing(leak.columns)} {leak.cause}. {leak.remedy}\n", style="bold")
+        for leak in evaluation.findings.leaks
+    )
+    return Group(setting, table, *others, *leaks, Text(_verdict(evaluation)))
+
+
+def strongest_effects(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """As in a report. There are none where the estimator has none, or each key has its own."""
+    if len(evaluation.models) > 1:
+        return []
+    effects = evaluation.models[0].summary()["posterior"].get("effects") or ()
+    return [effect for effect in effects if effect["size"]]
+
+
+def _quantiles_table(evaluation: Evaluation) -> Iterator[Table]:
+    if quantiles := evaluation.quantiles:
+        table = Table("quantile", box=box.SIMPLE_HEAD, pad_edge=False)
+        for title in ("pinball loss", "labels below", "at or below"):
+            table.add_column(title, justify="right")
+        for level, scores in quantiles.items():
+            shares = (f"{scores[name]:.1%}" for name in ("below", "coverage"))
+            table.add_row(level, number(scores["pinball"]), *shares)
+        yield table
+
+
+def _thresholds_table(evaluation: Evaluation) -> Iterator[Table]:
+    if thresholds := evaluation.thresholds:
+        positive = printable(repr(evaluation.classes[-1]))
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column(Text(f"flag {positive} from a probability of"))
+        for title in ("precision", "recall", "rows flagged"):
+            table.add_column(title, justify="right")
+        rows = dict.fromkeys(zip(*thresholds.values(), strict=True))
+        # Forecasts may differ only in their later digits.
+        apart = (n for n in range(3, 17) if len({number(row[0], n) for row in rows}) == len(rows))
+        digits = next(apart, 17)
+        for threshold, *shares in rows:
+            table.add_row(number(threshold, digits), *(f"{100 * s:.3g}%" for s in shares))
+        yield table
+
+
+def _effects_table(evaluation: Evaluation) -> Iterator[Table]:
+    if effects := strongest_effects(evaluation)[:_EFFECTS_SHOWN]:
+        table = Table("strongest effects", box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column(f"size, in {effect_unit(evaluation)}", justify="right")
+        table.add_column("uncertainty", justify="right")
+        for effect in effects:
+            sizes = number(effect["size"], 3), number(effect["uncertainty"], 3)
+            table.add_row(Text(printable(effect["name"])), *sizes)
+        yield table
+
+
+def effect_unit(evaluation: Evaluation) -> str:
+    return "log-odds" if evaluation.classes else "the target's units"
+
+
+def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
+    source, key = evaluation.source, evaluation.source.key
+    classes = f", classes {listing(evaluation.classes)}" if evaluation.classes else ""
+    yield "target", f"{evaluation.target!r}: {evaluation.keys['task']}{classes}"
+    roles = {label: _names(evaluation, key) for key, label in _ROLES.items()}
+    numbers = [n for n in source.features if not any(n in r for r in roles.values())]
+    for label, names in ({"numbers": numbers} | roles).items():
+        if names:
+            yield label, listing(names)
+    hidden = evaluation.keys.get("hidden")
+    model = (
+        f"network, hidden = {list(hidden)}" if hidden else evaluation.keys.get("model", "linear")
+    )
+    copies = f", one for each of {len(evaluation.models):,} values of {key}" if key else ""
+    yield "model", f"{model}{copies}"
+    when = f"{evaluation.delay:,} rows before" if evaluation.delay else "before"
+    after = f" after a warm-up of {evaluation.warm_up:,}" if evaluation.warm_up else ""
+    order = f"each predicted {when} its label was learned"
+    if source.has_late_labels:
+        order = "each predicted when its event came, and learned when its label did"
+    yield "rows", f"{evaluation.scores.rows:,}{after}, {order}"
+    if unscored := evaluation.rows_unscored:
+        yield "not scored", f"{unscored:,} of those, predicted before the target's size was known"
+
+
+def _verdict(evaluation: Evaluation) -> str:
+    scores, loss = evaluation.scores, evaluation.loss
+    if not scores.weight:
+        return "Nothing was scored: every row was predicted before the target's size was known."
+    if own := policy.policy_of(evaluation):
+        return policy.verdict(own, evaluation.findings.policy_unknown)
+    total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
+    if total is None or recent is None:
+        return "The baseline leaves no error to compare with."
+    name = evaluation.titles[loss].split(" (")[0]
+    verdict = f"The {name} is {_compared(total)} that of the best naive forecast."
+    # With large labels, the first rows alone can outweigh all the others.
+    if recent < 0.8 * total:
+        verdict += f" Over the last few hundred rows it is {_compared(recent)} it."
+    if evaluation.first_rows and _dominates(evaluation.first_rows.scores, scores, loss):
+        rows = evaluation.first_rows.warm_up
+        verdict += f" The first {rows:,} rows hold most of the error: --warm-up {rows} skips them."
+    worth_a_network = (
+        min(total, recent) > 0.95
+        and evaluation.keys.keys().isdisjoint(("hidden", "model"))
+        and scores.rows >= 500
+    )
+    return verdict + (" A network may do better: --hidden 16." if worth_a_network else "")
+
+
+def _dominates(first: PooledScores, whole: PooledScores, loss: str) -> bool:
+    """Whether few rows have over half of the loss, or of the squared error."""
+    if not 0 < first.weight <= whole.weight / 4:
+        return False
+    theirs, everyones = first.metrics["total"], whole.metrics["total"]
+    return any(
+        ((theirs.get(name) or 0) / overall) ** power * first.weight > whole.weight / 2
+        for name, power in ((loss, 1), ("rmse", 2))
+        if (overall := everyones.get(name))
+    )
+
+
+def _ratio(scores: PooledScores, span: str, loss: str) -> float | None:
+    ours, naive = scores.metrics[span][loss], scores.baseline[span][loss]
+    return None if ours is None or not naive else ours / naive
+
+
+def _compared(ratio: float) -> str:
+    if abs(ratio - 1) < 0.005:
+        return "level with"
+    return f"{abs(ratio - 1):.0%} {'below' if ratio < 1 else 'above'}"
+
+
+def _names(evaluation: Evaluation, key: str) -> list[str]:
+    """The features that this setting names."""
+    named = evaluation.keys.get(key, ())
+    named = [named] if isinstance(named, str) else named
+    return [name for name in evaluation.source.features if name in named]

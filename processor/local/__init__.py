@@ -1,0 +1,1 @@
+"""Trying Driftline on one machine: the demo, and Apache Kafka without Docker."""

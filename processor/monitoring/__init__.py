@@ -1,0 +1,1 @@
+"""Watching an application: its recent reports, in a browser or a terminal."""

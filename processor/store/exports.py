@@ -1,0 +1,97 @@
+"""Export files: one safetensors file with any number of one stream's models.
+
+Each array has a leading axis over the models or, where they differ in size, is named `N/NAME`.
+The array `catalog` holds the UTF-8 JSON of their
+keys and memories, which could outgrow the metadata. That has the format, the shape, and the other
+settings, by which the file predicts on its own.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import orjson
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from processor.learning.model import Model
+from processor.refusals import quoted
+from processor.store import entries, format_1, snapshots
+from producers.errors import DriftlineError
+from producers.values import category, spelling
+
+
+def write_models(path: Path | str, models: Iterable[Model]) -> None:
+    """Write the models, all under the settings of the first, replacing the file only when whole."""
+    models = list(models)
+    if not models:
+        raise DriftlineError("there is no model to export")
+    blueprint = models[0].blueprint
+    states = [model.under(blueprint).state for model in models]
+    if blueprint.is_journaled:
+        arrays = {f"{n}/{name}": a for n, state in enumerate(states) for name, a in state.items()}
+    else:
+        stacked = blueprint.program.arrays(np.stack(states))
+        arrays = {name: np.ascontiguousarray(array) for name, array in stacked.items()}
+    catalog = [{"key": model.key, "memory": snapshots.dump_memory(model)} for model in models]
+    arrays["catalog"] = np.frombuffer(orjson.dumps(catalog), np.uint8)
+    metadata = {"format": str(entries.FORMAT), **snapshots.describe(blueprint)}
+    unfinished = Path(f"{path}.partial")
+    try:
+        unfinished.write_bytes(safetensors.numpy.save(arrays, metadata))
+        unfinished.replace(path)
+    except OSError as error:
+        unfinished.unlink(missing_ok=True)
+        raise DriftlineError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read_models(path: Path | str) -> dict[str | None, Model]:
+    """Every model of an export file, by key. A shared stream's model has the key None."""
+    if not Path(path).is_file():
+        raise DriftlineError(f"cannot read {path}: there is no such file")
+    try:
+        return _read(path)
+    except (SafetensorError, OSError, *entries.DAMAGE) as error:
+        raise DriftlineError(f"{path} is not a readable Driftline export: {error}") from None
+
+
+def load_model(path: Path | str, key: str | None = None) -> Model:
+    """One model of an export file. `key` may be left out where there is only one."""
+    models = read_models(path)
+    if key is None and len(models) == 1:
+        return next(iter(models.values()))
+    if key is not None and key not in models:
+        # A table's reader has made 17 of a key that a data frame wrote as 17.0.
+        key = next(
+            (each for each in models if each and category(each) == category(spelling(key))), key
+        )
+    if key not in models:
+        raise DriftlineError(f"{path} has no key {key!r}; its keys are {quoted(list(models))}")
+    return models[key]
+
+
+def _read(path: Path | str) -> dict[str | None, Model]:
+    with safe_open(path, framework="numpy") as file:
+        metadata = file.metadata() or {}
+        if "settings" not in metadata:
+            raise ValueError("it has no settings")
+        its_format = entries.known_format(int(metadata["format"]))
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    catalog = orjson.loads(arrays.pop("catalog").tobytes())
+    if its_format == 1:
+        metadata, arrays = format_1.metadata(metadata), format_1.arrays(arrays)
+        catalog = list(map(format_1.model_facts, catalog))
+    blueprint = snapshots.stored_blueprint(metadata["shape"], metadata["settings"])
+    apart: list[dict[str, np.ndarray]] = [{} for _ in catalog]
+    for name, array in arrays.items():
+        if blueprint.is_journaled:
+            number, _, name = name.partition("/")
+            apart[int(number)][name] = array
+        else:
+            for own, row in zip(apart, array, strict=True):
+                own[name] = row
+    adopt = blueprint.program.adopt
+    return {
+        item["key"]: snapshots.checked_model(item["key"], blueprint, adopt(own), item["memory"])
+        for item, own in zip(catalog, apart, strict=True)
+    }
