@@ -18,7 +18,9 @@ from platformdirs import user_cache_path
 
 from benchmarks import peers
 from processor import compute
-from processor.backtest.problem import AutoOptions, Problem, infer_problem
+from processor.backtest.inference import AutoOptions, infer_problem
+from processor.backtest.problem import Problem
+from processor.backtest.table import TableSource, delayed
 from producers.tables import TableOptions, read_header
 
 RECIPES = tomllib.loads(Path(__file__).with_name("tables.toml").read_text())
@@ -38,7 +40,9 @@ class Outcome(NamedTuple):
     coverage: float | None
 
 
-def load(path: Path, recipe: dict[str, Any], auto: AutoOptions | None = None) -> Problem:
+def load(
+    path: Path, recipe: dict[str, Any], auto: AutoOptions | None = None
+) -> Problem[TableSource]:
     categorical = tuple(recipe.get("categorical", ()))
     options = TableOptions(
         target=recipe.get("target") or read_header(path, TableOptions())[-1],
@@ -48,9 +52,9 @@ def load(path: Path, recipe: dict[str, Any], auto: AutoOptions | None = None) ->
     return infer_problem(path, options, recipe.get("task"), auto)
 
 
-def cases(folder: Path, only: list[str] | None) -> Iterator[tuple[str, Problem, int]]:
+def cases(folder: Path, only: list[str] | None) -> Iterator[tuple[str, Problem[TableSource], int]]:
     """Every table with instant labels, then those that have a delay."""
-    delayed = []
+    late = []
     for path in sorted(folder.iterdir()):
         name = path.name.split(".")[0]
         if SUFFIXES.intersection(path.suffixes) and (not only or name in only):
@@ -58,12 +62,12 @@ def cases(folder: Path, only: list[str] | None) -> Iterator[tuple[str, Problem, 
             problem = load(path, recipe)
             yield name, problem, 0
             if "delay" in recipe:
-                delayed.append((name, problem, recipe["delay"]))
-    yield from delayed
+                late.append((name, problem, recipe["delay"]))
+    yield from late
 
 
-def peer_losses(problem: Problem, delay: int, cache: Path) -> dict[str, float]:
-    examples = list(peers.examples(problem.table, problem.classes))
+def peer_losses(problem: Problem[TableSource], delay: int, cache: Path) -> dict[str, float]:
+    examples = list(peers.examples(problem.source.table, problem.classes))
     inputs = (examples, delay, version("river"), version("vowpalwabbit"))
     digest = hashlib.sha256(repr(inputs).encode() + Path(peers.__file__).read_bytes()).hexdigest()
     cache.mkdir(parents=True, exist_ok=True)
@@ -77,10 +81,11 @@ def peer_losses(problem: Problem, delay: int, cache: Path) -> dict[str, float]:
     return losses
 
 
-def driftline(problem: Problem, hidden: tuple[int, ...], delay: int) -> Outcome:
-    from processor.backtest.run import Evaluator  # after compute.configure()
+def driftline(problem: Problem[TableSource], hidden: tuple[int, ...], delay: int) -> Outcome:
+    from processor.backtest.run import Backtest  # after compute.configure()
 
-    evaluation = Evaluator(problem, hidden, delay).run(checkpoints=[WARM_UP_ROWS + delay])
+    problem = delayed(problem, delay).with_keys(hidden=hidden or None)
+    evaluation = Backtest(problem).run(checkpoints=[WARM_UP_ROWS + delay])
     early, final = evaluation.history[0], evaluation.scores
     coverage = None
     if not problem.classes and final.rows > early.rows:
@@ -90,11 +95,11 @@ def driftline(problem: Problem, hidden: tuple[int, ...], delay: int) -> Outcome:
     return Outcome(final.metrics["total"][loss], final.baseline["total"][loss], coverage)
 
 
-def table_row(name: str, problem: Problem, delay: int, cache: Path) -> list[str]:
+def table_row(name: str, problem: Problem[TableSource], delay: int, cache: Path) -> list[str]:
     theirs = peer_losses(problem, delay, cache)
     ours = [driftline(problem, hidden, delay) for hidden in ((), HIDDEN)]
     ours.append(
-        driftline(load(problem.table.path, RECIPES.get(name, {}), AutoOptions()), (), delay)
+        driftline(load(problem.source.table.path, RECIPES.get(name, {}), AutoOptions()), (), delay)
     )
     losses = [ours[0].naive, *theirs.values(), *(outcome.loss for outcome in ours)]
     cells = [f"**{figure(loss)}**" if loss == min(losses) else figure(loss) for loss in losses]
@@ -104,7 +109,7 @@ def table_row(name: str, problem: Problem, delay: int, cache: Path) -> list[str]
     coverage = [f"{outcome.coverage:.1%}" for outcome in ours if outcome.coverage is not None]
     return [
         f"{name}, {delay} rows late" if delay else name,
-        "MAE" if problem.task == "regression" else "log loss",
+        "MAE" if problem.keys["task"] == "regression" else "log loss",
         *cells,
         *(f"{ratio:.2f}" for ratio in ratios),
         ", ".join(coverage),

@@ -37,9 +37,9 @@ compute.configure()
 import jax
 import jax.numpy as jnp
 
+from processor.backtest.inference import AutoOptions, infer_problem
 from processor.backtest.policy import policy_of
-from processor.backtest.problem import AutoOptions, infer_problem
-from processor.backtest.run import Evaluator
+from processor.backtest.run import Backtest
 from processor.learning.blueprint import Blueprint
 from processor.learning.kernel import compiler_options
 from processor.settings import StreamSettings
@@ -205,7 +205,7 @@ def intervals(arguments: Any) -> Iterator[list[str]]:
                 problem = infer_problem(
                     path, options, None, AutoOptions() if model == "auto" else None
                 )
-                policy = policy_of(Evaluator(problem, predictions=served).run())
+                policy = policy_of(Backtest(problem, predictions=served).run())
             lines = map(orjson.loads, served.getvalue().splitlines())
             chances = np.array([[*line["probabilities"].values()] for line in lines])
             truths = (chances[1::2] * own).sum(1).mean(), (chances[::2] * fresh).sum(1).mean()

@@ -18,24 +18,25 @@ from river import forest, linear_model, metrics, preprocessing, stream
 from benchmarks.accuracy import HIDDEN, RECIPES, load
 from processor import compute
 from processor.backtest.problem import Problem
+from processor.backtest.table import TableSource
 
 
 def driftline(path: Path, recipe: dict[str, Any], hidden: tuple[int, ...]) -> float:
-    from processor.backtest.run import Evaluator  # after compute.configure()
+    from processor.backtest.run import Backtest  # after compute.configure()
 
     start = time.process_time()
     problem = load(path, recipe)
     checking = time.process_time() - start
-    evaluator = Evaluator(problem, hidden)
+    backtest = Backtest(problem.with_keys(hidden=hidden or None))
     start = time.process_time()
-    evaluator.run()
+    backtest.run()
     return checking + time.process_time() - start
 
 
-def river(problem: Problem, classifier: Callable[[], Any]) -> float:
+def river(problem: Problem[TableSource], classifier: Callable[[], Any]) -> float:
     model, loss = preprocessing.StandardScaler() | classifier(), metrics.LogLoss()
-    path, target = problem.table.path, problem.target.name
-    converters = dict.fromkeys((column.name for column in problem.table.features), float)
+    path, target = problem.source.table.path, problem.source.target.name
+    converters = dict.fromkeys((column.name for column in problem.source.table.features), float)
     with path.open() as file:
         unused = set(file.readline().strip().split(",")) - {*converters, target}
     converters[target] = str(problem.classes[1]).__eq__
@@ -65,7 +66,9 @@ def main() -> None:
             (driftline(path, recipe, hidden), river(problem, classifier))
             for _ in range(arguments.rounds)
         ]
-        ours, theirs = (1e6 * min(side) / problem.table.rows for side in zip(*rounds, strict=True))
+        ours, theirs = (
+            1e6 * min(side) / problem.source.table.rows for side in zip(*rounds, strict=True)
+        )
         print(f"| {name} | {ours:.1f} | {peer} | {theirs:.1f} | {theirs / ours:.2f} |", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""What a look at some rows says against their scores, whether they are a table's or a topic's."""
+"""Reasons to distrust a backtest's scores: leaks, and a log of actions that was no trial."""
 
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from processor.backtest.action_log import confounding, lack_of_overlap
 from processor.backtest.labelled import Labelled
 from processor.backtest.leaks import Leak, find_leaks
+from processor.settings import StreamSettings
 
 Sampler = Callable[[str, Sequence[str]], Labelled]
 """From the names of a label and of other columns to some rows of those."""
@@ -36,3 +37,12 @@ def review(
         return Findings(leaks, lack_of_overlap(sample(action, [propensity]), propensity))
     known = [name for name in columns if all(name not in leak.columns for leak in leaks)]
     return Findings(leaks, confounding(sample(action, known)))
+
+
+def logged_fields(stream: StreamSettings, present: Container[str]) -> tuple[str | None, str | None]:
+    """A choice's action and propensity, as far as they are among the `present` columns."""
+    action, propensity = (
+        name if stream.actions and name in present else None
+        for name in (stream.action_field, stream.propensity_field)
+    )
+    return action, propensity

@@ -59,14 +59,12 @@ def find_leaks(sample: Labelled) -> list[Leak]:
 
 
 def _is_a_copy(sample: Labelled, name: str) -> bool:
-    """Wherever it is filled. `produce file` itself sends each label under `y` too."""
+    """Whether the column equals the label wherever it is filled, and not by chance."""
     pairs = zip(sample.columns[name], sample.labels, strict=True)
     if any(value is not None and value != label for value, label in pairs):
         return False
     filled = [value for value in sample.columns[name] if value is not None]
-    if len(filled) < _FEWEST_OF_A_KIND:
-        return False
-    return name == "y" or _minority(numbered(filled)) >= _FEWEST_OF_A_KIND
+    return bool(filled) and _minority(numbered(filled)) >= _FEWEST_OF_A_KIND
 
 
 def _causes(sample: Labelled, name: str, classes: np.ndarray) -> Iterator[str]:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from filters.prequential import WINDOWS
-from processor.backtest.scoring import Evaluation
+from processor.backtest.evaluation import Evaluation
 from processor.backtest.summary import effect_unit, number, strongest_effects
 from processor.logs import printable
 
@@ -50,7 +50,9 @@ def draw(evaluation: Evaluation, path: Path) -> None:
             panel(figure.add_subfigure(grid[row, 1]).add_subplot())
         axes["total"].legend()
         axes["second"].set_xlabel("rows learned")
-        figure.suptitle(printable(f"{evaluation.source.name}: predicting {evaluation.target}"))
+        figure.suptitle(
+            printable(f"{evaluation.problem.source.name}: predicting {evaluation.target}")
+        )
         figure.savefig(path, dpi=120)
 
 
@@ -104,8 +106,8 @@ def _coefficients(axes: Axes, posterior: dict[str, Any]) -> None:
 def _effects(axes: Axes, effects: list[dict[str, Any]], unit: str) -> None:
     weakest_first = effects[::-1]
     names = [printable(effect["name"])[:40] for effect in weakest_first]
-    sizes, doubts = ([e[part] or 0 for e in weakest_first] for part in ("size", "uncertainty"))
-    axes.barh(range(len(names)), sizes, 0.5, xerr=doubts, color=_MODEL, tick_label=names)
+    sizes, errors = ([e[part] or 0 for e in weakest_first] for part in ("size", "uncertainty"))
+    axes.barh(range(len(names)), sizes, 0.5, xerr=errors, color=_MODEL, tick_label=names)
     axes.set(title="Strongest effects ± σ", xlabel=f"size, in {unit}")
     # A lone bar is as thin as one of many.
     axes.set(xlim=(0, None), ylim=(min(0, len(names) - 8) - 0.5, len(names) - 0.5))
@@ -142,7 +144,7 @@ def _calibration(axes: Axes, evaluation: Evaluation) -> None:
     # A rare class has all of its forecasts in one corner.
     low, high = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
     axes.axline((low, low), slope=1, color="black", linewidth=0.8, linestyle=":")
-    positive = printable(str(evaluation.classes[-1]))[:28]
+    positive = printable(str(evaluation.problem.classes[-1]))[:28]
     axes.set(xlim=(low, high), ylim=(low, high), title="Calibration, all rows")
     axes.set(xlabel=f"forecast probability of {positive}", ylabel="share that had it")
     axes.legend(loc="upper left")

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Iterator
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from processor.backtest.evaluation import Evaluation
 from processor.logs import printable
-
-if TYPE_CHECKING:
-    from processor.backtest.scoring import Evaluation
 
 _REACH = NormalDist().inv_cdf(0.95)
 
@@ -26,7 +24,7 @@ class Policy(NamedTuple):
     logged: float
 
 
-def policy_of(evaluation: "Evaluation") -> Policy | None:
+def policy_of(evaluation: Evaluation) -> Policy | None:
     if not evaluation.models[0].settings.actions:
         return None
     total: dict[str, Any] = evaluation.scores.metrics["total"]
@@ -35,7 +33,7 @@ def policy_of(evaluation: "Evaluation") -> Policy | None:
     return Policy(value, value - reach, value + reach, total["reward"])
 
 
-def actions_of(evaluation: "Evaluation") -> dict[str, dict[str, float]] | None:
+def actions_of(evaluation: Evaluation) -> dict[str, dict[str, float]] | None:
     """As a report has them in `total`, for all the models together."""
     blueprint = evaluation.models[0].blueprint
     if not (names := blueprint.parts.task.actions):
@@ -50,7 +48,7 @@ def actions_of(evaluation: "Evaluation") -> dict[str, dict[str, float]] | None:
     }
 
 
-def actions_table(evaluation: "Evaluation") -> Iterator[Table]:
+def actions_table(evaluation: Evaluation) -> Iterator[Table]:
     if actions := actions_of(evaluation):
         table = Table("action", box=box.SIMPLE_HEAD, pad_edge=False)
         for title in ("share of the log", "mean reward there", "share of its own picks"):

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from processor.backtest import policy
-from processor.backtest.scoring import Evaluation, PooledScores
+from processor.backtest.evaluation import Evaluation
+from processor.backtest.scoring import PooledScores
 from processor.logs import printable
 from producers.tables.names import listing
 
@@ -24,14 +25,14 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def as_json(evaluation: Evaluation) -> dict[str, Any]:
-    source, scores = evaluation.source, evaluation.scores
+    problem, scores, omissions = evaluation.problem, evaluation.scores, evaluation.omissions
     return {
         "rows": scores.rows,
         "metrics": scores.metrics["total"],
         "baseline": scores.baseline["total"],
         "baseline_name": scores.baseline_name,
         "policy": (own := policy.policy_of(evaluation)) and own._asdict(),
-        "policy_unknown": evaluation.findings.policy_unknown,
+        "policy_unknown": problem.findings.policy_unknown,
         "leaks": [
             {
                 "columns": leak.columns,
@@ -39,20 +40,20 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
                 "left_out": leak.is_left_out,
                 "remedy": leak.remedy,
             }
-            for leak in evaluation.findings.leaks
+            for leak in problem.findings.leaks
         ],
         "actions": policy.actions_of(evaluation),
         "thresholds": evaluation.thresholds,
         "quantiles": evaluation.quantiles,
         "rows_unscored": evaluation.rows_unscored,
-        "rows_without_target": source.rows_without_target,
-        "rows_skipped": source.rows - scores.rows,
-        "task": evaluation.keys["task"],
-        "classes": evaluation.classes or None,
-        "features": source.features,
+        "rows_without_target": omissions.rows_without_target,
+        "rows_skipped": omissions.rows_read - scores.rows,
+        "task": problem.keys["task"],
+        "classes": problem.classes or None,
+        "features": problem.features,
         "categorical": _names(evaluation, "categorical"),
         "model": evaluation.models[0].settings.model,
-        "time": evaluation.keys.get("time"),
+        "time": problem.keys.get("time"),
         "text": _names(evaluation, "text"),
         "series": _names(evaluation, "series"),
         "effects": strongest_effects(evaluation),
@@ -76,7 +77,7 @@ def as_text(evaluation: Evaluation) -> Group:
     others = [each for make in tables for each in make(evaluation)]
     leaks = (
         Text(f"Likely leak: {listing(leak.columns)} {leak.cause}. {leak.remedy}\n", style="bold")
-        for leak in evaluation.findings.leaks
+        for leak in evaluation.problem.findings.leaks
     )
     return Group(setting, table, *others, *leaks, Text(_verdict(evaluation)))
 
@@ -102,7 +103,7 @@ def _quantiles_table(evaluation: Evaluation) -> Iterator[Table]:
 
 def _thresholds_table(evaluation: Evaluation) -> Iterator[Table]:
     if thresholds := evaluation.thresholds:
-        positive = printable(repr(evaluation.classes[-1]))
+        positive = printable(repr(evaluation.problem.classes[-1]))
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column(Text(f"flag {positive} from a probability of"))
         for title in ("precision", "recall", "rows flagged"):
@@ -128,28 +129,29 @@ def _effects_table(evaluation: Evaluation) -> Iterator[Table]:
 
 
 def effect_unit(evaluation: Evaluation) -> str:
-    return "log-odds" if evaluation.classes else "the target's units"
+    return "log-odds" if evaluation.problem.classes else "the target's units"
 
 
 def _setting(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
-    source, key = evaluation.source, evaluation.source.key
-    classes = f", classes {listing(evaluation.classes)}" if evaluation.classes else ""
-    yield "target", f"{evaluation.target!r}: {evaluation.keys['task']}{classes}"
+    problem, stream = evaluation.problem, evaluation.models[0].settings
+    classes = f", classes {listing(problem.classes)}" if problem.classes else ""
+    yield "target", f"{evaluation.target!r}: {problem.keys['task']}{classes}"
     roles = {label: _names(evaluation, key) for key, label in _ROLES.items()}
-    numbers = [n for n in source.features if not any(n in r for r in roles.values())]
+    numbers = [n for n in problem.features if not any(n in r for r in roles.values())]
     for label, names in ({"numbers": numbers} | roles).items():
         if names:
             yield label, listing(names)
-    hidden = evaluation.keys.get("hidden")
-    model = (
-        f"network, hidden = {list(hidden)}" if hidden else evaluation.keys.get("model", "linear")
-    )
-    copies = f", one for each of {len(evaluation.models):,} values of {key}" if key else ""
-    yield "model", f"{model}{copies}"
-    when = f"{evaluation.delay:,} rows before" if evaluation.delay else "before"
+    hidden = problem.keys.get("hidden")
+    model = f"network, hidden = {list(hidden)}" if hidden else problem.keys.get("model", "linear")
+    if stream.has_keys:
+        key = " with ".join(map(repr, stream.key_fields)) or problem.source.key
+        model += f", one for each of {len(evaluation.models):,} values of {key}"
+    yield "model", model
     after = f" after a warm-up of {evaluation.warm_up:,}" if evaluation.warm_up else ""
-    order = f"each predicted {when} its label was learned"
-    if source.has_late_labels:
+    order = "each predicted before its label was learned"
+    if delay := problem.source.delay:
+        order = f"each predicted {delay:,} rows before its label was learned"
+    elif evaluation.omissions.has_late_labels:
         order = "each predicted when its event came, and learned when its label did"
     yield "rows", f"{evaluation.scores.rows:,}{after}, {order}"
     if unscored := evaluation.rows_unscored:
@@ -161,7 +163,7 @@ def _verdict(evaluation: Evaluation) -> str:
     if not scores.weight:
         return "Nothing was scored: every row was predicted before the target's size was known."
     if own := policy.policy_of(evaluation):
-        return policy.verdict(own, evaluation.findings.policy_unknown)
+        return policy.verdict(own, evaluation.problem.findings.policy_unknown)
     total, recent = (_ratio(scores, span, loss) for span in ("total", "recent"))
     if total is None or recent is None:
         return "The baseline leaves no error to compare with."
@@ -175,7 +177,7 @@ def _verdict(evaluation: Evaluation) -> str:
         verdict += f" The first {rows:,} rows hold most of the error: --warm-up {rows} skips them."
     worth_a_network = (
         min(total, recent) > 0.95
-        and evaluation.keys.keys().isdisjoint(("hidden", "model"))
+        and evaluation.problem.keys.keys().isdisjoint(("hidden", "model"))
         and scores.rows >= 500
     )
     return verdict + (" A network may do better: --hidden 16." if worth_a_network else "")
@@ -206,6 +208,6 @@ def _compared(ratio: float) -> str:
 
 def _names(evaluation: Evaluation, key: str) -> list[str]:
     """The features that this setting names."""
-    named = evaluation.keys.get(key, ())
+    named = evaluation.problem.keys.get(key, ())
     named = [named] if isinstance(named, str) else named
-    return [name for name in evaluation.source.features if name in named]
+    return [name for name in evaluation.problem.features if name in named]

@@ -1,20 +1,19 @@
 """`driftline evaluate`"""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
 
-from processor.cli.evaluate_topic import OF_A_TOPIC, given_topic, inferred_topic, refuse_options
 from processor.cli.options import (
+    OF_A_TOPIC,
     READING,
     TABLE_FORMATS,
     StreamOfConfig,
+    duration,
     split_commas,
     table_options,
     taking,
@@ -23,9 +22,13 @@ from processor.cli.options import (
 from processor.settings import Settings, load_settings
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
+from producers.values import fold
 
 if TYPE_CHECKING:
-    from processor.backtest.scoring import Evaluation, Scorer
+    from processor.backtest.evaluation import Evaluation
+    from processor.backtest.inference import AutoOptions
+    from processor.backtest.problem import Problem, Source
+    from producers.tables import TableOptions
 
 _OF_A_FILE = ("dates", "decimal", "encoding", "columns", "keep_order")
 
@@ -98,7 +101,9 @@ def evaluate(
     """Predict each row of a table or a topic, then learn from it. Needs no settings."""
     from rich.console import Console
 
-    from processor.backtest.problem import AutoOptions, given_problem, infer_problem
+    from processor.backtest import summary, table
+    from processor.backtest.inference import AutoOptions, infer_problem
+    from processor.backtest.topic.reading import as_options
     from processor.backtest.written import stream_name
     from processor.producing.feeding import choose_stream
 
@@ -108,10 +113,10 @@ def evaluate(
     if (path is None) == (topic is None):
         raise DriftlineError("give either a FILE or --topic")
     if path:
-        refuse_options(of_topic, "is for --topic, and not for a file")
+        _refuse(of_topic, "is for --topic, and not for a file")
     else:
         of_file |= {"delay": delay or None, "predictions": predictions, "explain": explain}
-        refuse_options(of_file, "is for a file, and not for --topic")
+        _refuse(of_file, "is for a file, and not for --topic")
     if explain and not predictions:
         raise DriftlineError("--explain writes to the file of --predictions, which is missing")
     _check_outputs([path, config], plot, write_config, export, predictions)
@@ -122,9 +127,9 @@ def evaluate(
     # Where the model is given, a file's time may serve only to order its rows.
     only_orders = path and (config or widths or model == "filter")
     implies_auto = any(auto) or (options.time is not None and not only_orders)
-    extra = {"quantiles": _levels(quantiles)} if quantiles else {}
+    levels = _levels(quantiles) if quantiles else None
     if config:
-        refuse_options(extra, "does not go with --config; set it in that file")
+        _refuse({"quantiles": levels}, "does not go with --config; set it in that file")
         columns = options.categorical or options.features or options.annotations
         if task or model or implies_auto or hidden or columns:
             raise DriftlineError("with --config, set the task, features and model in that file")
@@ -134,51 +139,103 @@ def evaluate(
         raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
     for_auto = auto if _is_auto(model, implies_auto, widths) else None
 
-    if path:
-        if config:
+    # Without a settings file, advice about how to read a topic has to name options.
+    reword: Callable[[str], str] = as_options if topic and not config else str
+    problem: Problem[Source]
+    try:
+        if path is None:
+            problem = _topic_problem(of_topic, config, stream, options, task, for_auto)
+        elif config:
             chosen = choose_stream(load_settings(config), stream, topic=None)
-            problem = given_problem(path, options, chosen)
+            problem = table.delayed(table.given_problem(path, options, chosen), delay)
         else:
-            problem = infer_problem(path, options, task, for_auto)
-            problem = replace(problem, keys=problem.keys | extra)
-        if explain is not None:
-            problem = replace(problem, keys=problem.keys | {"explain": explain})
+            problem = table.delayed(infer_problem(path, options, task, for_auto), delay)
+        problem = problem.with_keys(hidden=widths or None, quantiles=levels, explain=explain)
         tell(problem.notes)
-        name, cluster = stream_name(path.name.split(".")[0]), None
+        evaluation = _run(problem, warm_up, predictions, with_history=bool(plot))
+    except DriftlineError as error:
+        raise DriftlineError(reword(str(error))) from None
 
-        from processor.backtest.run import Evaluator
-
-        with _writing(predictions), predictions.open("wb") if predictions else nullcontext() as out:
-            evaluation = _run(partial(Evaluator, problem, widths, delay, warm_up, out), bool(plot))
-    else:
-        name, cluster, make = (
-            given_topic(config, stream, options, of_topic)
-            if config
-            else inferred_topic(options, task, for_auto, widths, of_topic, extra)
-        )
-        evaluation = _run(partial(make, warm_up), bool(plot))
-
-    from processor.backtest import summary
-
-    tell(evaluation.source.omissions)
+    tell(map(reword, evaluation.omissions.notes))
     if as_json:
         typer.echo(orjson.dumps(summary.as_json(evaluation)))
     else:
         Console(highlight=False).print(summary.as_text(evaluation))
+    name = stream_name(path.name.split(".")[0]) if path else problem.source.stream
+    cluster = None if path else problem.source.settings(problem.keys)
     _write(evaluation, name, cluster, plot, write_config, export)
 
 
-def _run(make: Callable[[], "Scorer"], with_history: bool) -> "Evaluation":
+def _topic_problem(
+    of_topic: dict[str, Any],
+    config: Path | None,
+    stream: str | None,
+    options: "TableOptions",
+    task: str | None,
+    auto: "AutoOptions | None",
+) -> "Problem[Source]":
+    from rich.console import Console
+
+    from processor.backtest.topic.problem import TopicInference, given_problem
+    from processor.backtest.topic.reading import READING_KEYS, given_settings, provisional_settings
+    from processor.backtest.topic.source import TopicSource
+    from processor.backtest.written import plain_value
+
+    reading = _given({key: of_topic[key] for key in READING_KEYS})
+    servers, registry = of_topic["bootstrap_servers"], of_topic["schema_registry"]
+    cluster = load_settings(config, servers, schema_registry=registry)
+    if config:
+        settings = given_settings(cluster, stream, of_topic["topic"])
+        (chosen,) = settings.streams.values()
+        reading |= {key: getattr(options, key) or None for key in ("key", "missing", "exclude")}
+        if options.target and fold(options.target) != fold(chosen.target):
+            reading["target"] = options.target
+        _refuse(reading, "does not go with --config and --topic; set it in that file")
+    else:
+        if "label_timeout" in reading:
+            reading["label_timeout"] = duration("--label-timeout", reading["label_timeout"])
+        if "default_label" in reading:
+            reading["default_label"] = plain_value(reading["default_label"])
+        reading = {"topic": of_topic["topic"]} | reading
+        settings = provisional_settings(cluster, reading, options, auto)
+    source = TopicSource(settings, of_topic["limit"])
+    tell(source.notes())
+    with Console(stderr=True).status("reading"):
+        if config:
+            return given_problem(source)
+        return TopicInference(source, reading, options).problem(task, auto)
+
+
+def _run(
+    problem: "Problem[Source]", warm_up: int, predictions: Path | None, with_history: bool
+) -> "Evaluation":
     from rich.console import Console
     from rich.progress import Progress
 
+    from processor.backtest.run import Backtest
+
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with (
+        _writing(predictions),
+        predictions.open("wb") if predictions else nullcontext() as file,
+        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
         bar = progress.add_task("compiling", total=None)
-        scorer = make()
-        progress.update(bar, description="learning", total=scorer.length)
-        checkpoints = scorer.evenly_spaced() if with_history else ()
-        return scorer.run(checkpoints, lambda count: progress.advance(bar, count))
+        backtest = Backtest(problem, warm_up, file)
+        progress.update(bar, description="learning", total=problem.source.length)
+        checkpoints = backtest.evenly_spaced() if with_history else ()
+        return backtest.run(checkpoints, lambda done: progress.update(bar, completed=done))
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value for name, value in options.items() if value is not None and value is not False
+    }
+
+
+def _refuse(options: Mapping[str, Any], why: str) -> None:
+    for name in _given(options):
+        raise DriftlineError(f"--{name.replace('_', '-')} {why}")
 
 
 def _is_auto(model: str | None, is_implied: bool, hidden: list[int]) -> bool:
@@ -235,9 +292,8 @@ def _write(
 
     if config:
         with _writing(config):
-            config.write_text(
-                settings_text(name, with_checkpoints(evaluation.keys), cluster), encoding="utf-8"
-            )
+            keys = with_checkpoints(evaluation.problem.keys)
+            config.write_text(settings_text(name, keys, cluster), encoding="utf-8")
     if export:
         with _writing(export):
             write_models(export, evaluation.models)

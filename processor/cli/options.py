@@ -5,6 +5,7 @@ put there by `taking`.
 """
 
 import inspect
+import math
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from processor.codecs import CODECS
+from producers import durations
+from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
     from producers.tables import TableOptions
@@ -24,7 +29,7 @@ BootstrapServers = Annotated[
     typer.Option(metavar="HOST:PORT", help="Kafka's address, which wins over the settings."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even in a terminal.")]
-_READING = "Reading the table"
+_READING, _TOPIC = "Reading the table", "Reading a topic"
 TABLE_FORMATS = "CSV, TSV, JSON Lines or Parquet; may be compressed."
 TablePath = Annotated[Path, typer.Argument(metavar="FILE", help=TABLE_FORMATS)]
 StreamOfConfig = Annotated[
@@ -76,9 +81,54 @@ READING = [
         "missing", list[str], "VALUE", "This marks a missing value, such as -999. Repeatable."
     ),
     _reading("decimal", str, "MARK", "'.' or ',', where the file leaves it open."),
-    _reading("encoding", str, "NAME", "Where it is not Unicode or Windows-1252."),
+    _reading("encoding", str, "NAME", "Where it is not Unicode, such as cp1252."),
     _reading("columns", list[str], "A,B", "Name the columns of a file with no header."),
 ]
+
+
+def _of_topic(
+    name: str, metavar: str, text: str, kind: Any = str, **more: Any
+) -> inspect.Parameter:
+    return option(
+        name, kind | None, None, metavar=metavar, help=text, rich_help_panel=_TOPIC, **more
+    )
+
+
+OF_A_TOPIC = [
+    _of_topic("topic", "NAME", "Read this topic in place of a file. Nothing on Kafka is changed."),
+    _of_topic("bootstrap_servers", "HOST:PORT", "Kafka's address, which wins over the settings."),
+    _of_topic("schema_registry", "URL", "For a format or a key from a registry."),
+    _of_topic("limit", "RECORDS", "Stop after the oldest so many.", int, min=1),
+    _of_topic("format", "NAME", f"One of {', '.join(CODECS)} (default: json)."),
+    _of_topic("root", "PATH", "The event inside an envelope, such as payload.after."),
+    option(
+        "keyed", bool, False, "--keyed", help="A model for each Kafka key.", rich_help_panel=_TOPIC
+    ),
+    _of_topic("key_format", "NAME", "string (the default), long, int, or a registry's format."),
+    _of_topic("id_field", "FIELD", "By which a late label finds its event (default: id)."),
+    _of_topic("label_topic", "NAME", "The labels come on this topic."),
+    _of_topic("label_root", "PATH", "For that topic, if it differs. '' is no envelope."),
+    _of_topic("label_id_field", "FIELD", "For that topic, if it differs."),
+    _of_topic("label_format", "NAME", "For that topic, if it differs."),
+    _of_topic(
+        "label_timeout",
+        "DURATION",
+        "How long events wait, such as 60d (default: by the delays seen).",
+    ),
+    _of_topic("default_label", "VALUE", "For an event whose label does not come by then."),
+    _of_topic("unset_label", "learn|missing", "Where an unset target arrives as its default."),
+]
+
+
+def duration(flag: str, text: str) -> float:
+    """The seconds that a flag's value stands for, which are more than none."""
+    try:
+        seconds = durations.seconds(text)
+    except ValueError as error:
+        raise DriftlineError(f"{flag} {text!r} {error}") from None
+    if not 0 < seconds < math.inf:
+        raise DriftlineError(f"{flag} {text!r} must be above 0, and finite")
+    return seconds
 
 
 def table_options(target: str | None, reading: dict[str, Any]) -> "TableOptions":

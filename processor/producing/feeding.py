@@ -22,7 +22,7 @@ from producers.tables.names import listing
 from producers.tables.table import Row, rows
 from producers.values import fold, joined
 
-_DEFAULT_TARGET = "y"
+DEFAULT_TARGET = "y"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Feed:
         names = listing(table.feature_names)
         if self.positional:
             yield f"the columns of X are {names}"
-            if table.target and self.label_fields[0] != _DEFAULT_TARGET and not self.fitted:
+            if table.target and self.label_fields[0] != DEFAULT_TARGET and not self.fitted:
                 yield f'the labels go under {table.target.name!r}, for `key_field = "y"`'
         elif names and not self.fitted:
             yield (
@@ -143,12 +143,12 @@ class Feed:
 
 def plain_feed(path: Path, options: TableOptions, positional: bool) -> Feed:
     """With no settings to ask, the label goes under its column's name and the default one."""
-    table = in_order(read_table(path, replace(options, default_target=_DEFAULT_TARGET)), options)
+    table = in_order(read_table(path, replace(options, default_target=DEFAULT_TARGET)), options)
     if positional:
         target = table.target.name if table.target else ""
         return _in_batches(Feed(table, True, (target,), fitted=False), options.key)
     others = [column.name for column in (*table.features, table.key) if column]
-    names = [table.target.name, _DEFAULT_TARGET] if table.target else []
+    names = [table.target.name, DEFAULT_TARGET] if table.target else []
     label_fields = tuple(name for name in names if name not in others)
     return Feed(table, False, label_fields, fitted=False)
 
@@ -305,8 +305,8 @@ def _in_batches(feed: Feed, key_field: str | None) -> Feed:
     """A batch has its labels under `y`, or under the target's name where `y` is the key field."""
     table, (target,) = feed.table, feed.label_fields
     others = [column.name for column in (*feed.key_parts, *feed.times)]
-    is_taken = _DEFAULT_TARGET in (key_field, *(column.name for column in feed.key_parts))
-    label_fields = (target,) if is_taken else (_DEFAULT_TARGET, target)
+    is_taken = DEFAULT_TARGET in (key_field, *(column.name for column in feed.key_parts))
+    label_fields = (target,) if is_taken else (DEFAULT_TARGET, target)
     needed = [table.id and table.id != table.key and table.id.name, *others]
     needed.append(feed.fitted and not feed.key_parts and key_field)
     for name, count in Counter(["X", label_fields[0], *filter(None, needed)]).items():

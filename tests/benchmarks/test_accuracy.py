@@ -21,7 +21,7 @@ def test_peers_are_scored_as_river_scores_itself(problem, delay, rivers_delay):
     expected = evaluate.progressive_val_score(
         datasets.Phishing(), model, metrics.LogLoss(), delay=rivers_delay
     )
-    examples = peers.examples(problem.table, problem.classes)
+    examples = peers.examples(problem.source.table, problem.classes)
     loss = peers.prequential_loss("River linear", examples, classes=2, delay=delay)
     assert loss == pytest.approx(expected.get(), rel=1e-9)
 

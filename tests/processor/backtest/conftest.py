@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from processor.backtest.problem import infer_problem
+from processor.backtest.inference import infer_problem
 from producers.tables import TableOptions
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from processor.backtest.problem import AutoOptions, infer_problem
+from processor.backtest.inference import AutoOptions, infer_problem
 from producers.tables import TableOptions
 
 ROWS = 1500

@@ -22,7 +22,7 @@ def with_labels(labels):
     ],
 )
 def test_the_task_follows_from_the_targets_values(problem_of, labels, task, classes):
-    keys = problem_of(with_labels(labels)).stream_keys()
+    keys = problem_of(with_labels(labels)).keys
     assert (keys["task"], keys.get("classes")) == (task, classes)
 
 
@@ -54,12 +54,12 @@ ORDERS = "id,day,code,blank,region,hour,y\n" + "".join(
 
 def test_ids_dates_and_empty_columns_are_left_out_aloud(problem_of):
     problem = problem_of(ORDERS)
-    assert problem.stream_keys()["features"] == ["region", "hour"]
-    assert problem.stream_keys()["categorical"] == {"region": 4}
+    assert problem.keys["features"] == ["region", "hour"]
+    assert problem.keys["categorical"] == {"region": 4}
     for name in ("id", "day", "code", "blank"):
         assert any(f"{name!r} is left out" in note for note in problem.notes)
 
 
 def test_the_user_can_make_any_column_categorical(problem_of):
-    keys = problem_of(ORDERS, categorical=("hour", "code")).stream_keys()
+    keys = problem_of(ORDERS, categorical=("hour", "code")).keys
     assert keys["categorical"] == {"code": 12, "region": 4, "hour": 3}

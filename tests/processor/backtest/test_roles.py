@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from processor.backtest.problem import AutoOptions, infer_problem
+from processor.backtest.inference import AutoOptions, infer_problem
 from producers import DriftlineError
 from producers.tables import TableOptions
 from producers.times import read_time
@@ -80,7 +80,7 @@ def test_a_time_in_any_unit_is_found_and_written_down(inferred, unit, per_day):
     days = 10_000 + np.arange(ROWS)[::-1] // 30
     problem = inferred({"date": days * int(per_day)})
     assert (problem.keys["time"], problem.keys.get("time_unit")) == ("date", unit)
-    ((first, *_),) = next(problem.table.chunks(problem.table.features[:1]))
+    ((first, *_),) = next(problem.source.table.chunks(problem.source.table.features[:1]))
     assert read_time(first, unit).date() == date(1997, 5, 19)
 
 
@@ -129,7 +129,7 @@ def test_a_panel_has_a_series(inferred, table, series):
 )
 def test_a_few_whole_numbers_are_amounts_where_they_count_something(inferred, columns, task):
     problem = inferred(columns)
-    assert problem.task == task
+    assert problem.keys["task"] == task
     assert "use --task" in problem.notes[-1]
 
 

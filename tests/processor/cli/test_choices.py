@@ -8,7 +8,7 @@ import pytest
 import tomli_w
 from typer.testing import CliRunner
 
-from processor.backtest.problem import infer_problem
+from processor.backtest.inference import infer_problem
 from processor.cli import app
 from processor.topics.reader import TopicReader
 from producers import Connection, DriftlineError, Producer

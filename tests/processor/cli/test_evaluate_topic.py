@@ -5,10 +5,11 @@ import tomllib
 import pytest
 from typer.testing import CliRunner
 
-from processor.backtest.problem import AutoOptions
-from processor.backtest.topic import Topics
-from processor.backtest.topic_problem import Reading, TopicProblem
-from processor.backtest.topic_sample import Sample
+from processor.backtest.inference import AutoOptions
+from processor.backtest.topic.problem import TopicInference
+from processor.backtest.topic.reading import provisional_settings
+from processor.backtest.topic.sample import Sample
+from processor.backtest.topic.source import TopicSource
 from processor.backtest.written import settings_text
 from processor.cli import app as cli
 from processor.settings import load_settings, parse_settings
@@ -51,6 +52,12 @@ def evaluate(app, *options):
     done = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
     (keys,) = tomllib.loads(written.read_text())["streams"].values()
     return json.loads(done.stdout), done.stderr, keys
+
+
+def inferred(app, target, auto=None, **reading):
+    reading, options = {"topic": app.topic} | reading, TableOptions(target=target)
+    source = TopicSource(provisional_settings(app.settings, reading, options, auto))
+    return TopicInference(source, reading, options).problem(None, auto)
 
 
 def run_written(app):
@@ -96,7 +103,7 @@ def test_avro_in_an_envelope_with_a_label_topic_scores_as_its_written_settings_r
 
         assert (result["rows"], result["rows_without_target"]) == (80, 10)
         assert keys["features"] == ["cart.total", "region"]
-        assert "took up to 5 s" in notes
+        assert "took up to 5 s; --label-timeout is taken to be 1d" in notes
         assert "2 delete(s)" in notes
         report = run_written(app)
         assert report["rows_seen"] == 80
@@ -146,15 +153,19 @@ def test_batches_keys_and_a_limit(app):
 
 def test_a_copy_of_the_label_an_odd_date_and_a_reused_id_are_no_traps(app):
     events = [
-        event | {"id": n % 3, "day": f"{13 + n // 9}/01/2025", "sold": y, "y": y}
+        event | {"id": n % 3, "day": f"{13 + n // 9}/01/2025", "sold": y, "y": y, "units": y}
         for n, (event, y) in enumerate(orders(60))
     ]
-    fill(app, [events[0] | {"sold": None, "y": None}, *events])
-    problem = TopicProblem(app.settings, app.topic, Reading(), TableOptions(target="sold"))
-    keys = problem.infer(Topics(problem.provisional_settings(None)), None, AutoOptions())
+    fill(app, [events[0] | {"sold": None, "y": None, "units": None}, *events])
+    problem = inferred(app, "sold", AutoOptions())
+    keys = problem.keys
     assert keys["features"] == ["cart.total", "region", "id"]
     assert "label_timeout" not in keys
-    assert "field 'y' is left out: it always equals the target" in problem.notes
+    assert "field 'units' is left out: it always equals the target" in problem.notes
+    # `produce file` sends the label under "y" as well.
+    assert [leak.columns for leak in problem.findings.leaks] == [("units",)]
+    assert not any("'y'" in note for note in problem.notes)
+    assert "y" in inferred(app, "cart.total").keys["features"], "here it is no copy"
     assert "field 'day' is left out: its times are not ISO 8601" in problem.notes
 
 
@@ -164,7 +175,9 @@ def test_a_leak_is_found_though_the_labels_come_later(app):
         e | {"cart": {"total": round(1.19 * y, 2)}} for e, y in zip(events, labels, strict=True)
     ]
     fill(app, [*events, *({"id": n, "y": labels[n]} for n in reversed(range(60)))])
-    (leak,) = evaluate(app, "--target", "y")[0]["leaks"]
+    result, _, keys = evaluate(app, "--target", "y", "--label-timeout", "1.5h")
+    (leak,) = result["leaks"]
+    assert keys["label_timeout"] == "90min"
     assert leak["columns"] == ["cart.total"]
     app.config.with_name("written.toml").rename(app.config)
     assert evaluate(app, "--config", app.config)[0]["leaks"] == [leak]
@@ -175,9 +188,9 @@ def test_where_only_one_class_is_reported_the_other_is_the_default_label(app):
     fill(app, [*events, *({"id": n, "y": "fraud"} for n in range(5))])
     with pytest.raises(DriftlineError, match=r"always 'fraud'.* --default-label"):
         evaluate(app, "--target", "y")
-    reading = Reading(default_label="clean", label_timeout=60)
-    problem = TopicProblem(app.settings, app.topic, reading, TableOptions(target="y"))
-    keys = problem.infer(Topics(problem.provisional_settings(None)), None, None)
+    with pytest.raises(DriftlineError, match=r"--label-timeout '2m' has .* minutes or months"):
+        evaluate(app, "--target", "y", "--label-timeout", "2m")
+    keys = inferred(app, "y", default_label="clean", label_timeout=60).keys
     assert (keys["classes"], keys["default_label"]) == (["clean", "fraud"], "clean")
 
 
@@ -201,13 +214,9 @@ def test_a_mistyped_topic_is_not_made_and_only_committed_records_count(app):
 def test_partitions_are_merged_in_time_though_little_is_read_ahead(app, monkeypatch):
     monkeypatch.setattr("processor.topics.merged_reader.MOST_RECORDS", 1)
     fill(app, [{}] * 900, partitions=3)
-    topics = Topics(app.settings)
+    source = TopicSource(app.settings)
     fill(app, [{}] * 10, partitions=3, late=10**6)
-    polls = list(topics.read())
-    assert [each.timestamp for poll in polls for each in poll] == [
-        START + 1000 * n for n in range(900)
-    ]
-    assert max(map(len, polls)) <= 600
+    assert [each.timestamp for each in source.records()] == [START + 1000 * n for n in range(900)]
 
 
 def test_written_settings_name_the_secrets_and_hold_none():

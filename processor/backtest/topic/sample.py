@@ -1,8 +1,8 @@
-"""A topic's first events as a table, from which their fields' parts can be told as a file's are.
+"""A topic's first events as a table, so that settings can be inferred as they are for a file.
 
-Nested fields become columns named by their paths. No rule of that telling compares a column with
-the target, so the table's labels are only dealt out. They come from the whole topic, since a rare
-class may be late. The checks for leaks get each event with its own label, from `labelled`.
+Nested fields become columns named by their paths. The table's labels come from the whole topic,
+since a rare class may be late, and are not beside their own events: inference never compares a
+column with the target. The checks for leaks do, and get each event's own label from `labelled`.
 """
 
 from collections import Counter
@@ -55,22 +55,22 @@ class Sample:
         self.longest_wait = 0  # in milliseconds
         self.has_interleaved = False  # whether an event has come after a label
         self._own_labels: dict[int, Any] = {}  # by row
-        self._asked: dict[str, tuple[int, int]] = {}  # when, and in which row, by id
-        self._told: dict[str, tuple[int, Any]] = {}  # when, and what, of labels with no event
+        self._waiting: dict[str, tuple[int, int]] = {}  # each event's time and row, by id
+        self._early: dict[str, tuple[int, Any]] = {}  # the time and value of a label with no event
         self._learned = set[str]()
         self._bytes = 0
 
-    def read(self, polls: Iterable[list[Record]]) -> None:
-        for records in polls:
-            for record in records:
-                self._add(record)
-            is_complete = self._is_full and len(self.classes) > self.most_classes
+    def read(self, records: Iterable[Record]) -> None:
+        """Stops early where the rest of them could change nothing."""
+        for record in records:
+            self._add(record)
+            is_complete = len(self.classes) > self.most_classes and self._is_full
             is_hopeless = not self.rows and self.refused[self._stream.topic] > self.most_refusals
-            if (is_complete and not self._asked) or is_hopeless:
+            if (is_complete and not self._waiting) or is_hopeless:
                 return
 
     def write(self, path: Path, labels: list[Any]) -> None:
-        """As JSON Lines, without the strays among numbers, which the engine will refuse."""
+        """As JSON Lines, without the odd text among numbers, which the engine will refuse."""
         classes = list(dict.fromkeys(labels))
         labels = classes + list((Counter(labels) - Counter(classes)).elements())
         rows = [*map(dict, self.rows), *(Cells() for _ in classes[len(self.rows) :])]
@@ -91,6 +91,12 @@ class Sample:
         target = self._stream.target
         events = [c | {target: self._own_labels.get(n, default)} for n, c in enumerate(self.rows)]
         return of_events(events, label, names)
+
+    def repeats_label(self, field: str) -> bool:
+        """Whether no event has anything in this field but its own label."""
+        return all(
+            row.get(field) in (None, self._own_labels.get(n)) for n, row in enumerate(self.rows)
+        )
 
     @property
     def joined(self) -> int:
@@ -141,27 +147,27 @@ class Sample:
         is_late, now, row = False, record.timestamp, len(self.rows)
         if label is None:
             self.has_interleaved |= bool(self.labels) and record.topic == self._stream.topic
-            if cells and row_id in self._told:
+            if cells and row_id in self._early:
                 self.early_labels += 1
-                then, self._own_labels[row] = self._told.pop(row_id)
+                then, self._own_labels[row] = self._early.pop(row_id)
                 self.longest_wait = max(self.longest_wait, now - then)
             elif cells and row_id is not None:
-                self._asked.setdefault(row_id, (now, row))
+                self._waiting.setdefault(row_id, (now, row))
         elif not isinstance(label, list | dict):
             if len(self.labels) < self.most_rows:
                 self.labels.append(label)
             if len(self.classes) <= self.most_classes:
                 self.classes[label] = None
             self.bare_labels += cells is None and not self._is_full
-            if is_late := row_id in self._asked:
+            if is_late := row_id in self._waiting:
                 self.late_labels += 1
-                then, row = self._asked.pop(row_id)
+                then, row = self._waiting.pop(row_id)
                 self.longest_wait = max(self.longest_wait, now - then)
             elif row_id is not None and cells:
                 self.copies += row_id in self._learned
                 self._learned.add(row_id)
-            elif row_id is not None and not self._is_full and len(self._told) < self.most_rows:
-                self._told[row_id] = now, label
+            elif row_id is not None and not self._is_full and len(self._early) < self.most_rows:
+                self._early[row_id] = now, label
             if is_late or cells:
                 self._own_labels[row] = label
         if cells and not is_late:

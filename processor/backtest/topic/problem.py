@@ -1,36 +1,29 @@
-"""The stream that is to learn from a topic: read as the options say, with its fields inferred.
-
-Nothing about the bytes is guessed. Where they do not fit the options, the error names the option
-that would have read them.
-"""
+"""The stream that is to learn from a topic: given, or inferred from a sample of its events."""
 
 import difflib
 import itertools
 import math
 import re
-import shlex
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
-from processor.backtest.findings import Findings, review
-from processor.backtest.problem import (
-    AutoOptions,
-    Problem,
-    infer_problem,
-    logged_fields,
-    plain_value,
-)
-from processor.backtest.topic import EMPTY, Topics, with_stream
-from processor.backtest.topic_sample import KAFKA_KEY, Sample
-from processor.backtest.written import stream_name
+from processor.backtest.findings import logged_fields, review
+from processor.backtest.inference import AutoOptions, infer_problem
+from processor.backtest.problem import Keys, Problem, Source
+from processor.backtest.topic.sample import KAFKA_KEY, Sample
+from processor.backtest.topic.source import EMPTY, TopicSource
+from processor.backtest.written import keys_of
 from processor.features.times import Moments
 from processor.messages import paths
+from processor.producing.feeding import DEFAULT_TARGET
 from processor.refusals import RefusalError, quoted
-from processor.settings import Settings, StreamSettings
+from processor.settings import StreamSettings
+from producers import durations
 from producers.errors import DriftlineError
 from producers.tables import TableOptions
 from producers.tables.names import NAME_THEM, listing
@@ -38,115 +31,48 @@ from producers.values import fold
 
 _DAY = 86_400
 _ENOUGH_LABELS = 10  # for a pattern among them not to be chance
-_POLLS_REVIEWED = 100
-_NO_FIELD = "…"  # since settings need a feature, and none may be known yet
-# `format`, `format = "avro"`, streams.NAME.format: and streams.NAME: format = "avro"
-_KEY = re.compile(
-    r"(?:`|(?P<place>streams\.[\w-]+(?:\.|: (?=\w+ =))))(?P<key>\w+)"
-    r'(?: = "(?P<value>[^"]*)"`?|[`:])'
-)
+_RECORDS_REVIEWED = 200_000
 
 
-class Reading(NamedTuple):
-    """The keys of a stream that are options of the same names."""
-
-    format: str | None = None
-    root: str | None = None
-    keyed: bool = False
-    key_format: str | None = None
-    id_field: str | None = None
-    label_topic: str | None = None
-    label_root: str | None = None
-    label_id_field: str | None = None
-    label_format: str | None = None
-    label_timeout: float | None = None
-    default_label: str | None = None
-    unset_label: str | None = None
-
-    def given(self) -> dict[str, Any]:
-        keys = {key: v for key, v in self._asdict().items() if v is not None and v is not False}
-        return keys | {key: plain_value(keys[key]) for key in keys.keys() & {"default_label"}}
-
-
-def as_options(advice: str) -> str:
-    """What is said of a stream's settings, said to one who has none yet."""
-
-    def option(match: re.Match[str]) -> str:
-        key, value = match["key"], match["value"]
-        if key not in (*Reading._fields, "target"):
-            return f"`{key}`" if match["place"] else match[0]
-        return "--" + key.replace("_", "-") + ("" if value is None else f" {shlex.quote(value)}")
-
-    advice = re.sub(r"streams\.[\w-]+: (?=`)", "", advice)
-    advice = _KEY.sub(option, advice)
-    if advice.endswith(", not a number"):
-        advice += "; if that marks a gap, use --missing"
-    return advice.replace("`url` under [schema_registry]", "--schema-registry URL")
-
-
-def given_findings(topics: Topics, stream: StreamSettings) -> Findings:
-    """From the topic's start, for a stream whose settings are given."""
-    sample = Sample(stream, topics.schemas)
-    sample.read(itertools.islice(topics.read(), _POLLS_REVIEWED))
+def given_problem(source: TopicSource) -> Problem[Source]:
+    """For the stream with which `source` was opened. The topic's start is checked for leaks."""
+    stream = source.cluster.stream(source.stream)
+    sample = Sample(stream, source.schemas)
+    with closing(source.records()) as records:
+        sample.read(itertools.islice(records, _RECORDS_REVIEWED))
     own = partial(sample.labelled, stream.default_label)
-    return review(own, stream.target, stream.fields, *logged_fields(stream, sample.fields))
+    findings = review(own, stream.target, stream.fields, *logged_fields(stream, sample.fields))
+    classes = stream.classes or tuple(stream.parts().task.classes)
+    return Problem(source, keys_of(stream), stream.fields, classes, (), findings)
 
 
 @final
-class TopicProblem:
-    """`notes` gathers what was inferred, and `findings` what speaks against the scores."""
+class TopicInference:
+    """Adds to a table's inference what only a topic has: late labels, envelopes and batches.
 
-    def __init__(
-        self, cluster: Settings, topic: str, reading: Reading, options: TableOptions
-    ) -> None:
-        if options.target is None:
-            raise DriftlineError("name the field to predict with --target")
-        if reading.keyed and options.key:
-            raise DriftlineError("--keyed goes by the Kafka key, and --key by fields; choose one")
-        if reading.key_format and not reading.keyed:
-            raise DriftlineError("--key-format needs --keyed")
-        if reading.default_label is not None and not reading.label_timeout:
-            raise DriftlineError("--default-label needs --label-timeout, after which it applies")
-        self.name, self._topic, self._reading = stream_name(topic), topic, reading
-        self._options, self._cluster = options, cluster
-        self.notes: list[str] = []
-        self.findings = Findings()
+    `source` was opened with the `provisional_settings` for this `reading` and these `options`.
+    """
 
-    def infer(self, topics: Topics, task: str | None, auto: AutoOptions | None) -> dict[str, Any]:
-        """The keys of its `[streams.NAME]` table, after one reading."""
-        self._stream = self.provisional_settings(auto).stream(self.name)
-        self._sample = sample = Sample(self._stream, topics.schemas)
-        sample.read(topics.read())
-        self._check(is_cut=topics.length < topics.offsets)
+    def __init__(self, source: TopicSource, reading: Keys, options: TableOptions) -> None:
+        self._source, self._reading, self._options = source, reading, options
+        self._stream = source.cluster.stream(source.stream)
+        self._sample = Sample(self._stream, source.schemas)
+        self._notes: list[str] = []
+
+    def problem(self, task: str | None, auto: AutoOptions | None) -> Problem[Source]:
+        source = self._source
+        with closing(source.records()) as records:
+            self._sample.read(records)
+        self._check(is_cut=source.length < source.offsets)
         late = self._late_label_keys()
-        problem = self._as_table(self._table_options(bool(late)), task, auto)
-        self.notes += problem.notes
-        self.findings = problem.findings
-        keys: dict[str, Any] = {"topic": self._topic} | self._reading.given() | problem.keys | late
-        if self._reading.keyed:
+        inferred = self._as_table(self._table_options(bool(late)), task, auto)
+        keys = self._reading | inferred.keys | late
+        if self._stream.keyed:
             del keys["key_field"]
-        if sample.width:
-            keys["features"] = self._columns_of_x(problem.keys["features"])
-        return keys
-
-    def provisional_settings(self, auto: AutoOptions | None) -> Settings:
-        """Enough to decode the records, and to find the fields that the options name."""
-        options, keys = self._options, self._reading.given()
-        keys.pop("default_label", None)
-        names = [*options.features, *options.categorical, *filter(None, [options.time])]
-        names += [*auto.text, *auto.series] if auto else []
-        taken = (options.target, keys.get("id_field", "id"))
-        keys |= {
-            "task": "regression",
-            "topic": self._topic,
-            "target": options.target,
-            "features": [n for n in dict.fromkeys(names) if n not in taken] or [_NO_FIELD],
-            "key_field": [part.strip() for part in options.key.split(",")] if options.key else None,
-            "missing": list(map(plain_value, options.missing)),
-        }
-        if self._reading.label_topic:
-            keys.setdefault("label_timeout", _DAY)
-        return with_stream(self._cluster, self.name, keys)
+        if self._sample.width:
+            keys["features"] = self._columns_of_x(keys["features"])
+        notes = [*self._notes, *map(_of_events, inferred.notes)]
+        return replace(inferred, source=source, keys=keys, features=keys["features"], notes=notes)
 
     def _check(self, is_cut: bool) -> None:
         stream, sample = self._stream, self._sample
@@ -167,7 +93,7 @@ class TopicProblem:
             raise self._error(f"{stream.target!r} is always null", stream.label_topic)
         if not sample.labels:
             raise self._absent(stream.target, "--target")
-        if len(sample.classes) == 1 and sample.joined and self._reading.default_label is None:
+        if len(sample.classes) == 1 and sample.joined and "default_label" not in self._reading:
             raise self._error(
                 f"{stream.target!r} is always {quoted(sample.labels[0])}. If no label means "
                 "another class, name that with --default-label, and the wait with --label-timeout"
@@ -177,12 +103,14 @@ class TopicProblem:
 
     def _absent(self, name: str, option: str) -> DriftlineError:
         fields = list(self._sample.fields)
-        homes = {f[: -len(name) - 1]: f for f in fields if fold(f).endswith(fold(f".{name}"))}
+        parents = {f[: -len(name) - 1]: f for f in fields if fold(f).endswith(fold(f".{name}"))}
         # In a change event, the row as it was has the same fields as the row as it is.
-        for home in sorted(homes, key=lambda home: (home.endswith("before"), len(home))):
-            root = ".".join(filter(None, [self._stream.root, home]))
-            advice = f'If {home!r} is the event inside an envelope, use `root = "{root}"`'
-            return self._error(f"no event has {name!r}. {advice}; else {option} {homes[home]!r}")
+        for parent in sorted(parents, key=lambda parent: (parent.endswith("before"), len(parent))):
+            root = ".".join(filter(None, [self._stream.root, parent]))
+            advice = f'If {parent!r} is the event inside an envelope, use `root = "{root}"`'
+            return self._error(
+                f"no event has {name!r}. {advice}; else {option} {parents[parent]!r}"
+            )
         advice = (
             f"; see {option}" if option != "--target" else "; for labels elsewhere, --label-topic"
         )
@@ -202,34 +130,34 @@ class TopicProblem:
                 advice = f"labels seem to follow their events under {name!r}; use --id-field {name}"
                 if max(map(len, labelled)) < max(map(len, asked)):
                     raise self._error(advice)
-                self.notes.append(advice)
+                self._notes.append(advice)
                 return
 
-    def _late_label_keys(self) -> dict[str, Any]:
-        reading, sample = self._reading, self._sample
-        joined = sample.joined
+    def _late_label_keys(self) -> Keys:
+        sample, timeout = self._sample, self._reading.get("label_timeout")
+        joined, label_topic = sample.joined, self._stream.label_topic
         if 0.01 < sample.copies / len(sample.rows) < 0.75:
-            self.notes.append(
+            self._notes.append(
                 f"{sample.copies:,} labelled events repeat an id. If they are copies or updates, "
                 "`deduplicate` in the settings learns each once"
             )
-        if not (joined or reading.label_topic or reading.label_timeout):
+        if not (joined or label_topic or timeout):
             return {}
-        timeout = reading.label_timeout
         if timeout is None:
             timeout = _DAY * max(1, math.ceil(2 * sample.longest_wait / 1000 / _DAY))
-            self.notes.append(
+            self._notes.append(
                 f"labels join their events by {self._stream.id_field!r}, and took up to "
-                f"{sample.longest_wait / 1000:,.0f} s; --label-timeout is taken to be {timeout}"
+                f"{sample.longest_wait / 1000:,.0f} s; --label-timeout is taken to be "
+                f"{durations.written(timeout)}"
             )
         if joined > 1 and not sample.has_interleaved and not sample.early_labels:
-            self.notes.append(
+            self._notes.append(
                 "every event came before the first label, so all were predicted from the prior. "
                 'For a backfill, set clock = "event" in the settings, and try --config'
             )
-        keys = {"label_timeout": int(timeout) if timeout % 1 == 0 else timeout}
-        if sample.early_labels and not reading.label_topic:
-            keys["early_label_timeout"] = keys["label_timeout"]
+        keys = {"label_timeout": timeout}
+        if sample.early_labels and not label_topic:
+            keys["early_label_timeout"] = timeout
         return keys
 
     def _table_options(self, has_late_labels: bool) -> TableOptions:
@@ -240,10 +168,14 @@ class TopicProblem:
             excluded += [field for field in inside if field in sample.fields] if inside else [name]
         if has_late_labels and self._stream.id_field in sample.fields:
             excluded.append(self._stream.id_field)
+        # `produce file` sends each label under this name too, which is no leak to warn of.
+        is_spare = DEFAULT_TARGET in sample.fields and DEFAULT_TARGET not in options.wanted
+        if is_spare and sample.repeats_label(DEFAULT_TARGET):
+            excluded.append(DEFAULT_TARGET)
         for field, cause in sample.left_out.items() if not options.features else ():
             if not any(_is_within(field, name) for name in options.exclude):
-                self.notes.append(f"field {field!r} is left out: {cause}")
-        key = KAFKA_KEY if self._reading.keyed else options.key
+                self._notes.append(f"field {field!r} is left out: {cause}")
+        key = KAFKA_KEY if self._stream.keyed else options.key
         own = replace(options, exclude=tuple(excluded), key=key, id_field=self._stream.id_field)
         if sample.width and not options.features:  # Its columns are asked for by their places.
             own = replace(own, features=tuple(f"x{n}" for n in range(sample.width)))
@@ -251,8 +183,8 @@ class TopicProblem:
 
     def _as_table(
         self, options: TableOptions, task: str | None, auto: AutoOptions | None
-    ) -> Problem:
-        sample, default = self._sample, self._reading.given().get("default_label")
+    ) -> Problem[Source]:
+        sample, default = self._sample, self._reading.get("default_label")
         labels = [*sample.labels, *(sample.classes.keys() - set(sample.labels))]
         own = partial(sample.labelled, default)
         with tempfile.TemporaryDirectory() as folder:
@@ -262,15 +194,15 @@ class TopicProblem:
                 problem = infer_problem(path, options, task, auto, own)
                 # A table's reader knows more spellings of dates than a stream does.
                 while not options.time and (time := self._unreadable_time(problem)):
-                    self.notes.append(f"field {time!r} is left out: its times are not ISO 8601")
+                    self._notes.append(f"field {time!r} is left out: its times are not ISO 8601")
                     features = tuple(name for name in options.features if name != time)
                     options = replace(options, exclude=(*options.exclude, time), features=features)
                     problem = infer_problem(path, options, task, auto, own)
             except DriftlineError as error:
                 raise self._error(_of_events(str(error).removeprefix(f"{path}: "))) from None
-        return replace(problem, notes=tuple(map(_of_events, problem.notes)))
+        return problem
 
-    def _unreadable_time(self, problem: Problem) -> str | None:
+    def _unreadable_time(self, problem: Problem[Source]) -> str | None:
         if (time := problem.keys.get("time")) is None:
             return None
         moments = Moments(StreamSettings(**problem.keys), time)
@@ -287,7 +219,7 @@ class TopicProblem:
         return columns
 
     def _error(self, fault: str, topic: str | None = None) -> DriftlineError:
-        return DriftlineError(f"topic {topic or self._topic!r}: {fault}")
+        return DriftlineError(f"topic {topic or self._stream.topic!r}: {fault}")
 
 
 def _is_within(field: str, name: str) -> bool:
@@ -303,7 +235,7 @@ def _refusals(moments: Moments, values: list[Any]) -> Iterator[bool]:
 
 
 def _of_events(text: str) -> str:
-    """What is said of a table's lines and columns, but not within the quotes of the user's text."""
+    """A message about a table, reworded for a topic. The user's text, in quotes, stays."""
     words = {"column": "field", "on line": "in event"}
     pattern = "|".join([r"(?<!\w)'[^']*'", *words])
     return re.sub(pattern, lambda m: words.get(m[0], m[0]), text.removesuffix(f". {NAME_THEM}"))
