@@ -4,7 +4,6 @@ The environment is laid over the file, and the command line over both. Of all th
 the result, the likeliest cause is told in one sentence.
 """
 
-import codecs
 import difflib
 import json
 import os
@@ -186,8 +185,7 @@ def parse_settings(table: Mapping[str, Any], origin: str = "settings") -> Settin
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = raw.decode(json.detect_encoding(raw))  # Windows saves UTF-16, or UTF-8 with a mark.
         return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise DriftlineError(f"cannot read {path}: {error.strerror}") from None

@@ -22,10 +22,7 @@ from producers.errors import DriftlineError
 from producers.tables.names import first_twins, listing
 from producers.values import fold
 
-WINDOWS = "cp1252"
 _CHUNK_CELLS = 100_000
-# Western text has its accents one or two at a time, and never in UTF-8's pattern.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]")
 _PLAIN_TYPE = re.compile(
     r"(dictionary<values=)?(large_)?(string|u?int|float|double|decimal|bool|date|time)"
 )
@@ -72,47 +69,29 @@ def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    with _open_bytes(path) as file:
-        yield io.TextIOWrapper(file, codec, newline="")
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    with _open_bytes(path) as file:
-        try:
-            yield from iter(lambda: file.read(1 << 20), b"")
-        except Exception as error:  # each decompressor has errors of its own
-            raise DriftlineError(f"damaged or cut short ({error})") from None
+    # Whoever names UTF-8 means Excel's too, which starts with a byte-order mark.
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    try:
+        with _open_bytes(path) as file:
+            yield io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name, newline="")
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 15) : error.end + 15]
+        raise DriftlineError(
+            f"the text is not {name.upper()} at {repr(near)[1:]}. Save it as UTF-8, or name its "
+            "encoding: Excel's plain CSV in Western Europe and the Americas is --encoding cp1252"
+        ) from None
 
 
 def checked_start(path: Path) -> bytes:
     """The first bytes. All are read, so that a damaged archive is found here and by no parser."""
-    start = b""
-    for block in _blocks(path):
-        start = start or block[:1024]
+    with _open_bytes(path) as file:
+        try:
+            start = file.read(1024)
+            while file.read(1 << 20):
+                pass
+        except Exception as error:  # each decompressor has errors of its own
+            raise DriftlineError(f"damaged or cut short ({error})") from None
     return start
-
-
-def detect_encoding(path: Path, start: bytes) -> str:
-    """Detectors that guess by statistics misread short files in silence, so doubt is refused."""
-    # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if start.startswith("\ufeff".encode(encoding)):
-            return encoding[:6]
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high_bytes.count(0) > len(high_bytes) / 2:
-            return encoding
-    try:
-        for _ in codecs.iterdecode(_blocks(path), "utf-8"):
-            pass
-    except UnicodeDecodeError:
-        if start.startswith(codecs.BOM_UTF8) or any(map(_NOT_WESTERN.search, _blocks(path))):
-            raise DriftlineError(
-                "the text is not UTF-8, UTF-16 or Windows-1252 throughout. "
-                "Save it as UTF-8, or name its encoding with --encoding"
-            ) from None
-        return WINDOWS
-    return "utf-8"
 
 
 def in_chunks(

@@ -5,6 +5,7 @@ ambiguous is therefore refused before a single row has been sent or learned.
 """
 
 import itertools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -35,6 +36,8 @@ _MOST_UNUSED = 32
 _ENOUGH_ROWS = 5
 # An object or an array of them at the start, or a whole object under one stray line.
 _JSON = re.compile(r'\s*(\[\s*)?(\{\s*["}]|\[\s*\[)|[^\t\n]*\n\{"[^"].*\}\s')
+# Read as UTF-8, UTF-16 has a NUL beside each separator and line end, and may raise no error.
+_NUL_IN_HEADER = re.compile(r"[^\r\n]*[\r\n]?\0")
 _ARFF = re.compile(r"(?:\s|%[^\r\n]*[\r\n])*@relation\s", re.IGNORECASE)
 
 Cells = dict[str, pa.StringArray]  # some rows as they are written, by column
@@ -205,7 +208,8 @@ def _open(path: Path, options: TableOptions) -> TableFile:
     if start.startswith(b"PAR1") and b"\0" in start:
         file = files.open_parquet(path)
     else:
-        file = _open_text(path, options.encoding or files.detect_encoding(path, start), options)
+        # This tells only the forms of Unicode apart. Guessers of code pages misread even UTF-8.
+        file = _open_text(path, options.encoding or json.detect_encoding(start), options)
     if options.columns and file.header != list(options.columns):
         raise DriftlineError("this file names its own columns, so drop --columns")
     return file
@@ -214,18 +218,19 @@ def _open(path: Path, options: TableOptions) -> TableFile:
 def _open_text(path: Path, encoding: str, options: TableOptions) -> TableFile:
     with files.open_text(path, encoding) as text:
         start = text.read(1 << 16)
+    if _NUL_IN_HEADER.match(start):
+        raise DriftlineError(
+            "this is no text, or is in another encoding: its first line has NUL bytes. "
+            "Save it as CSV in UTF-8, or name its encoding, such as --encoding utf-16-le"
+        )
     if _ARFF.match(start):
         raise DriftlineError(
             "this is an ARFF file, Weka's format. Save it as CSV, or keep only the lines below "
             "@data and name the attributes with --columns"
         )
     if _JSON.match(start):
-        file = files.open_json_lines(path, encoding)
-    else:
-        file = open_delimited(path, encoding, options)
-    if encoding == files.WINDOWS and not options.encoding:
-        file.notes.append("the text is not UTF-8 and is read as Windows-1252; see --encoding")
-    return file
+        return files.open_json_lines(path, encoding)
+    return open_delimited(path, encoding, options)
 
 
 def _unused(file: TableFile, used: Container[str], time: str | None) -> list[str]:

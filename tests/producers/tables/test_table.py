@@ -59,7 +59,7 @@ SAME_TABLE = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "UTF-16 without a BOM": CLEAN.encode("utf-16-be"),
-    "Windows-1252": GERMAN.encode("cp1252"),
+    "UTF-32": CLEAN.encode("utf-32"),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -117,6 +117,9 @@ REFUSED = {
     "mass,sales\nunknown,1\nunknown,2\n3,4\n": "'unknown' on line 2",
     'mass,sales\n"1,234",1\n': "'1,234' on line 2.*--decimal",
     "mass;sales\n1.234;1\n": "'1.234' on line 2.*--decimal",
+    GERMAN.encode("cp1252"): r"not UTF-8 at .*Z\\xfcrich.*--encoding cp1252",
+    "город,sales\nМосква,1\n".encode("utf-16-le"): "NUL bytes.*--encoding utf-16-le",
+    CLEAN.encode("utf-16")[:-1]: "not UTF-16",
     "город,sales\nМосква,1\n".encode("cp1251"): "--encoding",
     CLEAN.encode() + "1,Zürich,1,true,1\n".encode("cp1252"): "not UTF-8",
     gzip.compress(CLEAN.encode())[:-20]: "cut short",
@@ -158,6 +161,21 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(read, variant, target):
 def test_a_broken_or_ambiguous_file_is_refused_with_its_cause(read, content, cause):
     with pytest.raises(DriftlineError, match=cause):
         read(content, target="sales")
+
+
+@pytest.mark.parametrize(
+    ("saved", "named"),
+    [("cp1252", "windows-1252"), ("mac_roman", "mac_roman"), ("utf-8-sig", "UTF8")],
+)
+def test_a_named_encoding_gives_the_clean_rows(read, saved, named):
+    quoted = CLEAN.replace("air_temp", '"air_temp"')
+    table = read(quoted.encode(saved), encoding=named)
+    assert (values(table), tuple(table.feature_names)) == (ROWS, NAMES)
+
+
+def test_a_byte_that_is_not_utf_8_is_found_at_the_end_of_a_long_file(read):
+    with pytest.raises(DriftlineError, match=r"not UTF-8 at .*caf\\xe9"):
+        read(b"drink,sales\n" + b"tea,1\n" * 20_000 + b"caf\xe9,2\n")
 
 
 @pytest.mark.parametrize("name", ["plain.csv.gz", "packed.csv"])
@@ -299,7 +317,6 @@ def test_kinds_are_told_apart(read):
     ("content", "note"),
     [
         (SAME_TABLE["title"], "header is on line 3"),
-        (SAME_TABLE["Windows-1252"], "Windows-1252"),
         (SAME_TABLE["row numbers"], "column 1 has no name"),
         (GERMAN, "decimal mark"),
         (CLEAN.replace("Zürich", "North"), "both 'North' and 'north'"),
@@ -307,7 +324,7 @@ def test_kinds_are_told_apart(read):
         (CLEAN.replace(",7\n", ",007\n"), "leading zeros"),
         (JSON_LINES.replace("price", "Price", 1), "'Price' and 'price'"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_what_the_reader_assumed_is_said(read, content, note):
     assert any(note in said for said in read(content).notes)
