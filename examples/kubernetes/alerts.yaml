@@ -45,6 +45,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Over 1% of {{ $labels.stream }} are dead letters ({{ $labels.reason }}).
+      # These two can fire only where the settings have a `max_models` or a `max_waiting`.
       - alert: DriftlineNearsMaxModels
         expr: driftline_models > 0.9 * driftline_max_models and driftline_max_models > 1
         for: 15m
@@ -55,7 +56,7 @@ groups:
         expr: increase(driftline_evicted_events_total[15m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: Events of {{ $labels.stream }} stop waiting for their labels. Raise max_waiting.
+          summary: Events of {{ $labels.stream }} have no room to wait for labels. See max_waiting.
       - alert: DriftlineLosesToTheBaseline
         expr: driftline_recent_loss > driftline_recent_baseline_loss
         for: 1h

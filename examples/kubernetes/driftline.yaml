@@ -34,8 +34,8 @@ spec:
   ports:
     - { name: monitoring, port: 9464, targetPort: monitoring }
 ---
-# For the names alone: a worker that crashes and returns under its own does not wait for its
-# session to lapse. The models are in Kafka, so there are no volumes to claim.
+# A worker that returns under its own name does not wait for its session to lapse, and one that
+# finds its volume restores only what has changed. Kafka has all the state, so a volume may be lost.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -67,6 +67,7 @@ spec:
             - name: DRIFTLINE_WORKER_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+            - { name: DRIFTLINE_STATE_DIR, value: /var/lib/driftline }
             - name: DRIFTLINE_KAFKA__SASL_PASSWORD
               valueFrom:
                 secretKeyRef: { name: driftline, key: password }
@@ -88,19 +89,26 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: { cpu: "1", memory: 1Gi }
-            limits: { memory: 3Gi } # By default each stream may hold 1 GiB of models.
+            limits: { memory: 3Gi } # State is on the volume; memory holds a cache for each stream.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: settings, mountPath: /etc/driftline, readOnly: true }
+            - { name: state, mountPath: /var/lib/driftline }
             - { name: cache, mountPath: /home/driftline/.cache } # compiled code
             - { name: tmp, mountPath: /tmp }
       volumes:
         - { name: settings, configMap: { name: driftline } }
         - { name: cache, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
+  volumeClaimTemplates:
+    - metadata: { name: state }
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 10Gi }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -36,3 +36,12 @@ def test_a_pod_finds_its_settings_and_is_probed_where_it_listens(tmp_path, monke
     for variable in worker["env"]:
         monkeypatch.setenv(variable["name"], "driftline-0")
     assert load_settings(tmp_path / config.name).worker_name == "driftline-0"
+
+
+def test_the_state_is_on_a_volume_that_outlives_its_pod():
+    kinds = {m["kind"]: m for m in yaml.safe_load_all((FOLDER / "driftline.yaml").read_text())}
+    spec = kinds["StatefulSet"]["spec"]
+    [worker], [claim] = spec["template"]["spec"]["containers"], spec["volumeClaimTemplates"]
+    variables = {variable["name"]: variable.get("value") for variable in worker["env"]}
+    mounts = {mount["name"]: mount["mountPath"] for mount in worker["volumeMounts"]}
+    assert variables["DRIFTLINE_STATE_DIR"] == mounts[claim["metadata"]["name"]]
