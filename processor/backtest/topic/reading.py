@@ -57,7 +57,7 @@ def provisional_settings(
     }
     if "label_topic" in keys:
         keys.setdefault("label_timeout", "1d")
-    return with_stream(cluster, stream_name(keys["topic"]), keys)
+    return with_stream(cluster, stream_name(reading["topic"]), keys)
 
 
 def given_settings(settings: Settings, name: str | None, topic: str) -> Settings:
