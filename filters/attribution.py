@@ -42,7 +42,7 @@ class Attribution(NamedTuple):
 def integrated_gradients(
     learner: Learner, state: State, x: Float[Array, " d"], measure: Measure
 ) -> Attribution:
-    """The doubt about the outputs is this row's all the way, so the effects are the means'."""
+    """Only the outputs' means move along the path. Their variance is held at this row's."""
     bank = learner.beliefs_now(state)
     moments = learner.outputs(state, bank, x[None])
     shares = state.counts.ones / jnp.maximum(state.counts.rows, 1.0)

@@ -3,7 +3,7 @@
 A `Learner` runs a bank of filters that differ in how fast they expect the world to move, and mixes
 their forecasts. To learn a message, it
 
-1. judges the members on what they forecast, and looks out for a shock (`tuning.bank`);
+1. judges the members on what they forecast, and looks out for a shock (`tuning.mixture`);
 2. brings the running units of features and label up to date (`tuning.units`, `tuning.jumps`);
 3. lets each member's belief drift, and moves it into the new units;
 4. has the task teach the rows to each member (`tasks`).
@@ -20,15 +20,18 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from filters import beliefs, checks, tasks
-from filters.arrays import MOST_AT_ONCE, Flag, PerRow, Scalar, across, apply, in_pieces, pieces_of
+from filters.arrays import Flag, Scalar, across, apply, in_pieces, pieces_of
 from filters.beliefs import AbstractBelief
 from filters.filter import Moments
+from filters.loops import when
 from filters.models import AbstractModel, Custom, Linear, Network
 from filters.prequential import Scoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
-from filters.tuning.bank import Alarm, Bank, Cusum, FixedShare, Member, Mixture, Posterior
+from filters.tuning.bank import Bank, Member, Posterior
 from filters.tuning.jumps import Jumps, Runs
+from filters.tuning.mixture import Alarm, FixedShare, Mixture
 from filters.tuning.units import Counts, Inputs, Scaler, Units
+from filters.tuning.unknowns import Unknowns
 from filters.tuning.weights import Weighed, WeightUnit
 
 
@@ -77,7 +80,6 @@ class Learner(eqx.Module):
     rank: int | None = eqx.field(static=True)
     scales_weights: bool = eqx.field(static=True)
     weighting: FixedShare = eqx.field(static=True, default=FixedShare())
-    cusum: Cusum = eqx.field(static=True, default=Cusum())
     jumps: Jumps = eqx.field(static=True, default=Jumps())
 
     def __init__(
@@ -163,7 +165,7 @@ class Learner(eqx.Module):
             runs=Runs.empty(self.inputs.numeric),
             counts=Counts(jnp.zeros(()), *jnp.zeros((2, self.inputs.indicators))),
             mean_weight=jnp.ones(()),
-            weight_unit=WeightUnit.empty(),
+            weight_unit=WeightUnit.one(),
         )
 
     def forecast(self, state: State, x: ArrayLike) -> Forecast:
@@ -244,7 +246,7 @@ class Learner(eqx.Module):
         )
 
     def beliefs_now(self, state: State) -> AbstractBelief:
-        """A belief is as old as its last label, so the drift has had the labels' delay as well."""
+        """The beliefs to forecast with. They drift for one message plus the labels' delay."""
         unit = self.task.drift_unit(state.target)
         return self.bank.predict(state.belief, state.velocity, unit, 1 + state.mixture.delay)
 
@@ -253,7 +255,7 @@ class Learner(eqx.Module):
         z = self.inputs.to_model(state.features, x)
         outputs = partial(self.task.filter(self.model).outputs, x=z)
         moments = across(outputs, len(x) * self.task.outputs * self.parameters)(bank)
-        scatter = self._scatter(bank.mean, state.features, state.counts, x, z)
+        scatter = self._unknowns.scatter(bank.mean, state.features, state.counts, x, z)
         return moments._replace(covariance=moments.covariance + scatter)
 
     @eqx.filter_jit
@@ -262,40 +264,20 @@ class Learner(eqx.Module):
 
         def of_rows(x: Array) -> Forecast:
             forecast = self.task.forecast(state.target, self.outputs(state, bank, x), state.mixture)
-            return self.task.widened(state.target, forecast, self._cut_off(state, bank.mean, x))
 
-        return in_pieces(of_rows, self._rows_at_once, x)
+            def widened(forecast: Forecast) -> Forecast:
+                std = self._unknowns.clipped_off(
+                    bank.mean, state.mixture.weights, state.features, x
+                )
+                return self.task.widened(state.target, forecast, std)
 
-    def _cut_off(self, state: State, means: Array, x: Array) -> PerRow:
-        """A far feature may be wild or true. This is how far its clipping moves the output."""
-        near = self.inputs.to_model(state.features, x)
-        far = self.inputs.unclipped(state.features, x)
+            return when(self.inputs.clipped(state.features, x).any(), widened, forecast)
 
-        def doubt() -> PerRow:
-            moves = jax.vmap(lambda theta: self.model(theta, far) - self.model(theta, near))(means)
-            return jnp.sqrt(apply(moves[:, :, 0].T ** 2, state.mixture.weights))
-
-        return jax.lax.cond((far == near).all(), lambda: jnp.zeros(len(x)), doubt)
+        return in_pieces(of_rows, self._unknowns.rows_at_once, x)
 
     @property
-    def _rows_at_once(self) -> int:
-        """A row takes the covariance of its outputs, and up to a value for each parameter."""
-        return max(1, MOST_AT_ONCE // (self.task.outputs**2 + self.parameters))
-
-    def _scatter(
-        self, means: Array, scaler: Scaler, counts: Counts, x: Array, z: Array
-    ) -> Float[Array, "members n c c"]:
-        """A missing feature could have had any of its usual values, which widens the outputs."""
-
-        def of_rows(x: Array, z: Array) -> Array:
-            gaps = self.inputs.gaps(scaler, counts, x)
-            return jax.vmap(lambda theta: self.model.scatter(theta, z, gaps), out_axes=1)(means)
-
-        def scatter() -> Array:
-            return in_pieces(of_rows, self._rows_at_once, x, z).swapaxes(0, 1)
-
-        none = jnp.zeros((len(means), len(x), self.task.outputs, self.task.outputs))
-        return jax.lax.cond(jnp.isfinite(x).all(), lambda: none, scatter)
+    def _unknowns(self) -> Unknowns:
+        return Unknowns(self.model, self.inputs, self.task.outputs)
 
     @eqx.filter_jit
     def _learn(
@@ -312,22 +294,22 @@ class Learner(eqx.Module):
         weighed = self._weigh(state, served, y, mask, weights)
         mixture, alarm, shock = self._judge(state, served, y, mask, weighed)
 
-        features, runs, jumped = self._measure(state, x[:, : self.inputs.numeric], mask, shock)
-        new_inputs, shock = (
-            self.inputs.change(state.features, features, jumped),
-            shock | jumped.any(),
+        numbers, units = x[:, : self.inputs.numeric], self.inputs.units
+        features, runs, jumped = self.jumps.measure(
+            units, state.features, state.runs, numbers, mask, shock
         )
+        new_inputs = self.inputs.change(state.features, features, jumped)
+        shock |= jumped.any()
         z = self.inputs.to_model(features, x)
-        draft = self._draft(state, x, z, mask)
-        message = LabelledRows(
-            z, y, mask, served, draft, state.mixture.weights, None, weighed.copies
-        )
+        draft, has_gaps = self._draft(state, x, z, mask), ~jnp.isfinite(x).all(1)
+        message = LabelledRows(z, y, mask, served, draft, state.mixture.weights)
+        message = message._replace(copies=weighed.copies, has_gaps=has_gaps)
         target, new_outputs = self.task.observe(state.target, message)
 
         unit = self.task.drift_unit(target)
-        doubt = self.inputs.doubt(state.features, state.mixture.step)
-        before = self.bank.predict(state.belief, state.velocity, unit, doubt=doubt, shock=shock)
-        if self.inputs.units.standardize:
+        reset = self.inputs.early_reset(state.features, state.mixture.step)
+        before = self.bank.predict(state.belief, state.velocity, unit, 1.0, reset, shock)
+        if units.standardize:
             before = self.bank.rescaled(before, new_inputs, new_outputs)
             before = self.bank.restarted(before, jumped.any())
         if restart := self.task.restart(state.target, target):
@@ -335,7 +317,7 @@ class Learner(eqx.Module):
             trusted = jnp.where(restart.forget, self.bank.cautious(), mixture.weights)
             mixture = mixture._replace(weights=trusted)
         counts = self.inputs.count(state.counts, x, mask)
-        scatter = partial(self._scatter, before.mean, features, counts)
+        scatter = partial(self._unknowns.scatter, before.mean, features, counts)
         target, after = self._teach(target, before, message, x, scatter, shock)
         velocity = self.bank.velocity(state.velocity, after.mean - before.mean, shock)
         tuning = mixture, alarm, features, target, runs, counts, weighed.mean, weighed.unit
@@ -360,7 +342,7 @@ class Learner(eqx.Module):
         scatter: Callable[[Array, Array], Array],
         shock: Flag,
     ) -> tuple[Any, AbstractBelief]:
-        """With many classes, the scatter of a whole message would not fit in memory."""
+        """Update the members, in pieces if the whole message's `scatter` would be too large."""
 
         def teach(taught: tuple[Any, AbstractBelief], piece: tuple[Array, Any]) -> tuple[Any, None]:
             (target, belief), (x, rows) = taught, piece
@@ -369,25 +351,17 @@ class Learner(eqx.Module):
 
         # A multiple of the belief's own pieces, so that cutting here changes nothing.
         own = jax.tree.map(lambda leaf: leaf[0], before).rows_at_once(self.task.outputs)
-        size, rows = own * max(1, self._rows_at_once // own), (x, message._replace(weights=None))
+        size, rows = (
+            own * max(1, self._unknowns.rows_at_once // own),
+            (x, message._replace(weights=None)),
+        )
         if len(x) <= size or not self.task.learns_in_pieces:
             return teach((target, before), rows)[0]
         settled = jax.vmap(lambda belief: belief.settled())(before)
         return jax.lax.scan(teach, (target, settled), pieces_of(rows, size))[0]
 
-    def _measure(
-        self, state: State, numbers: Array, mask: Array, shock: Flag
-    ) -> tuple[Scaler, Runs, Array]:
-        """The features' moments after these rows, and which of them jumped to other units."""
-        scaler, runs = self.inputs.units.observe(state.features, numbers, mask), state.runs
-        if not self.inputs.units.standardize:
-            return scaler, runs, jnp.zeros(self.inputs.numeric, bool)
-        runs = self.jumps.observe(runs, state.features, numbers, mask, shock)
-        runs, scaler, jumped = self.jumps.settle(runs, scaler)
-        return scaler, runs, jumped
-
     def _draft(self, state: State, x: Array, z: Array, mask: Array) -> Array | None:
-        """The forecast's view of a lone row. Many rows can move the units too far for that."""
+        """A lone row in its forecast's units. Many rows would move the units too far for that."""
         if isinstance(self.model, Linear):  # it has moved into the new units
             return None
         draft = self.inputs.to_model(state.features, x)
@@ -422,4 +396,4 @@ class Learner(eqx.Module):
         unproven = mask.any() & ~judged.any() & (state.mixture.step > 0)
         cautious = self.bank.untested(mixture.weights, state.mixture.step)
         mixture = mixture._replace(weights=jnp.where(unproven, cautious, mixture.weights))
-        return mixture, *self.cusum.observe(state.alarm, surprises, judged, mixture)
+        return mixture, *state.alarm.observe(surprises, judged, mixture)

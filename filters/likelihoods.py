@@ -6,6 +6,7 @@ that a Kalman update can take, and `loss` judges how far to follow that update.
 """
 
 import abc
+import math
 from typing import final
 
 import equinox as eqx
@@ -68,6 +69,16 @@ class AbstractClassLikelihood(AbstractLikelihood):
 
     def one_hot(self, y: Scalar) -> Float[Array, " classes"]:
         return jnp.where(jnp.arange(self.classes, dtype=float) == y, 1.0, 0.0)
+
+
+def squared_score(error: Array, std: Array) -> Array:
+    return jnp.minimum((error / std) ** 2, 1e300)
+
+
+def student_nll(error: Array, std: Array, nu: float = 8.0) -> Array:
+    """The negative log density of Student's t, whose tails forgive an outlier."""
+    scale = math.lgamma(nu / 2) - math.lgamma((nu + 1) / 2) + math.log((nu - 2) * math.pi) / 2
+    return scale + jnp.log(std) + (nu + 1) / 2 * jnp.log(1 + squared_score(error, std) / (nu - 2))
 
 
 def moderation(variance: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

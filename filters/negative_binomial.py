@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax.scipy.special import betaln, gammaln, xlogy
 from jaxtyping import Array
 
-from filters.arrays import PerRow, Scalar
+from filters.arrays import Flag, PerRow, Scalar
 
 _LOG_RATE_LIMITS = (-30.0, math.log(1e100))
 _BISECTIONS = 40
@@ -32,9 +32,15 @@ class NegativeBinomial(NamedTuple):
     dispersion: Array
 
     @staticmethod
-    def predicted(log_rate: Array, variance: Array, dispersion: Array) -> "NegativeBinomial":
-        """Doubt about the log rate raises the mean, and acts as further dispersion."""
-        log_mean = jnp.clip(log_rate + jnp.log1p(variance) / 2, *_LOG_RATE_LIMITS)
+    def predicted(
+        log_rate: Array, variance: Array, dispersion: Array, is_averaged: Flag | bool = False
+    ) -> "NegativeBinomial":
+        """The log rate's variance acts as further dispersion.
+
+        It also raises the mean, unless the rate was learned by `Site.averaging`.
+        """
+        lift = jnp.where(is_averaged, 0.0, jnp.log1p(variance) / 2)
+        log_mean = jnp.clip(log_rate + lift, *_LOG_RATE_LIMITS)
         return NegativeBinomial(jnp.exp(log_mean), dispersion + variance * (1 + dispersion))
 
     @property
@@ -117,11 +123,10 @@ class Site(NamedTuple):
 
         R-VGA takes less than its share from a label of many times the rate, which biases the mean.
         """
-        expected = NegativeBinomial.predicted(mean, variance, dispersion).mean
+        expected = jnp.exp(jnp.clip(mean, *_LOG_RATE_LIMITS))
         precision = expected / (1 + dispersion * expected)
         odds = variance * precision * jnp.maximum(copies, _LEAST_COPIES)
-        lost_lift = (jnp.log1p(variance) - jnp.log1p(variance / (1 + odds))) / 2
-        move = jnp.log1p(odds * y / expected) - jnp.log1p(odds) + lost_lift
+        move = jnp.log1p(odds * y / expected) - jnp.log1p(odds)
         return Site(mean + move * (1 + 1 / odds), precision)
 
     def unless(self, condition: Array, other: "Site") -> "Site":

@@ -93,7 +93,7 @@ class Cells(NamedTuple):
         return self.x[..., None] * self.mean
 
     @property
-    def doubts(self) -> Float[Array, "entries filters"]:
+    def effect_variances(self) -> Float[Array, "entries filters"]:
         return self.x**2 * self.variance
 
     def updated(
@@ -103,8 +103,8 @@ class Cells(NamedTuple):
         keeps: Float[np.ndarray, " filters"],
     ) -> Float[Array, "entries stored"]:
         """What to store. Keeping less than all of the old evidence is the predict step."""
-        # The other cells' doubt is noise to this one, but its own is not.
-        own_share = jnp.minimum(self.doubts * curvature[None], 1 - 1e-9)
+        # The other cells' variance is noise to this one, but its own is not.
+        own_share = jnp.minimum(self.effect_variances * curvature[None], 1 - 1e-9)
         weight = self.x / (1 - own_share)
         precision = (weight * self.x * curvature[None])[..., None]
         shift = precision * self.mean + weight[..., None] * gradient[None]

@@ -17,10 +17,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Scalar
-from filters.auto.loops import largest, summed_by, taken
 from filters.auto.members import Beliefs, Members, Reading
 from filters.auto.rows import CLOCK, PERIODS, WAVES, Columns, Row
 from filters.auto.wiring import Credits
+from filters.loops import largest, summed_by, taken
 
 _RATE = 0.002
 _LISTED = 12
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
 
     mean: Float[Array, "effects outputs"]
     square: Float[Array, "effects outputs"]
-    doubt: Float[Array, " effects"]
+    variance: Float[Array, " effects"]
     times_of_day: Float[Array, " 2"]  # the earliest and the latest of all rows
 
     @property
@@ -74,7 +74,7 @@ class Effects:
         return [*given, *_CALENDAR]
 
     def credits(self, crossed: Any, weakness: Any = None) -> Credits:
-        """With other crosses than its first, the weakest terms may go uncredited."""
+        """Which effect each term counts for. After reshaping, the weakest may have none."""
         terms, sets = self._terms, self._sets(crossed)
         order = range(len(sets)) if weakness is None else np.argsort(weakness)
         singles = [part for part in (*sets, *self._of_dense) if len(part) == 1]
@@ -86,15 +86,16 @@ class Effects:
         parts = [*(sets[term] for term in terms.of_entry[: terms.slots]), *self._of_dense]
         # Of the effects that differ only by the time of day, one stands for all in daily rows.
         rests = [tuple(f for f in part if f != self._time_of_day) for part in known]
-        heirs = {rest: places.get(rest, index) for index, rest in enumerate(rests)} | {
-            (): len(known)
-        }
-        daily = [rest if heirs[rest] == at else known[at] for at, rest in enumerate(rests)]
+        daily_effect = {rest: places.get(rest, index) for index, rest in enumerate(rests)}
+        daily_effect[()] = len(known)
+        daily = [rest if daily_effect[rest] == at else known[at] for at, rest in enumerate(rests)]
         fields = np.full((2, len(known), crossed.shape[1]), -1, np.int32)
         for row, part in zip(fields.reshape(-1, crossed.shape[1]), known + daily, strict=True):
             row[: len(part)] = part
         owners = np.array([places.get(part, len(known)) for part in parts], np.int32)
-        return Credits(owners, np.array([heirs[rest] for rest in (*rests, ())], np.int32), fields)
+        return Credits(
+            owners, np.array([daily_effect[rest] for rest in (*rests, ())], np.int32), fields
+        )
 
     def _sets(self, crossed: Any) -> list[tuple[Any, ...]]:
         """The fields of each term, or none if it involves the memory."""
@@ -123,29 +124,29 @@ class Effects:
             span = jnp.stack([jnp.minimum(earliest, now), jnp.maximum(latest, now)])
             is_given = (row.waves != 0).any()
             old = old._replace(times_of_day=jnp.where(is_given, span, old.times_of_day))
-            owners = jnp.where(old.is_daily, taken(credits.heirs, owners), owners)
+            owners = jnp.where(old.is_daily, taken(credits.daily_effect, owners), owners)
         x = reading.columns[0, self._dense, None]
         by_slot = self._terms.by_slot
         means = [
             by_slot(reading.cells.effects[:, 0]),
             x * beliefs.weights.mean[0, :, self._dense].T,
         ]
-        doubts = [
-            by_slot(reading.cells.doubts[:, :1]),
+        variances = [
+            by_slot(reading.cells.effect_variances[:, :1]),
             x**2 * beliefs.weights.variances[0, self._dense, None],
         ]
-        parts = jnp.concatenate([jnp.concatenate(means), jnp.concatenate(doubts)], axis=1)
+        parts = jnp.concatenate([jnp.concatenate(means), jnp.concatenate(variances)], axis=1)
         sums = summed_by(parts, owners, len(self._first) + 1)[:-1]
         rate = jnp.maximum(_RATE, 2 / (count + 2))
         new = sums[:, :-1], sums[:, :-1] ** 2, sums[:, -1]
-        mean, square, doubt = (a + rate * (b - a) for a, b in zip(old[:3], new, strict=True))
-        return Moments(mean, square, doubt, old.times_of_day)
+        mean, square, variance = (a + rate * (b - a) for a, b in zip(old[:3], new, strict=True))
+        return Moments(mean, square, variance, old.times_of_day)
 
     def strongest(
         self, moments: Moments, unit: Scalar, credits: Credits, listed: int = _LISTED
     ) -> Strongest:
         sizes = jnp.sqrt(jnp.maximum(moments.square - moments.mean**2, 0.0).mean(1))
         best = largest(sizes, min(listed, len(sizes))) if len(sizes) else np.zeros(0, int)
-        uncertainty = jnp.sqrt(moments.doubt[best])
+        uncertainty = jnp.sqrt(moments.variance[best])
         fields = jnp.where(moments.is_daily & self._has_time, credits.fields[1], credits.fields[0])
         return Strongest(fields[best].astype(float), unit * sizes[best], unit * uncertainty)

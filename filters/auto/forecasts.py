@@ -13,10 +13,10 @@ from jaxtyping import Array, ArrayLike, Float, Real
 from filters.auto.blend import Opinions
 from filters.auto.label_units import Conversion
 from filters.auto.memory import Recalled
+from filters.likelihoods import student_nll
 
 PerRow = Float[Array, "*rows"]
 
-_DEGREES_OF_FREEDOM = 8.0
 _VAGUER = 5.0
 _LEAST_STD = 1e-200
 
@@ -61,12 +61,7 @@ class AutoRegressionForecast(NamedTuple):
 
     def nll(self, y: Real[ArrayLike, "*rows"]) -> PerRow:
         """The negative log density of each label in nats, under Student's t."""
-        nu = _DEGREES_OF_FREEDOM
-        constant = (
-            math.lgamma(nu / 2) - math.lgamma((nu + 1) / 2) + math.log((nu - 2) * math.pi) / 2
-        )
-        score = jnp.minimum(jnp.abs(jnp.asarray(y, float) - self.mean) / self.std, 1e150)
-        return constant + jnp.log(self.std) + (nu + 1) / 2 * jnp.log(1 + score**2 / (nu - 2))
+        return student_nll(jnp.asarray(y, float) - self.mean, jnp.asarray(self.std))
 
     def surprise(self, y: PerRow) -> PerRow:
         """How much better, in nats, a far vaguer forecast explains each label."""

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from filters.arrays import Flag, Scalar
-from filters.auto.loops import chosen
+from filters.loops import chosen
 
 _FAR = 10.0  # times the label's spread or its largest recent error
 _SHRUNK = 100.0  # times smaller than a forecast that was surely not 0
@@ -48,21 +48,29 @@ class Usual(NamedTuple):
 
     mean: Scalar
     std: Scalar
+    level: Scalar  # the mean of all labels
     noise: Scalar  # the size of its errors over all rows
     reach: Scalar  # the label's spread or its largest recent error; infinite if it cannot say
     is_never_negative: Flag
     seen: Scalar  # labels
 
-    def judge(self, y: Scalar, conversion: Conversion, is_doubted: Flag) -> tuple[Flag, Flag]:
+    def is_out(self, own: Scalar, in_trial: Flag | bool = False) -> Flag:
+        """Whether a label in the model's units is out of range. In a trial less will do.
+
+        If it is far only from its forecast, that is the wild one, as when a feature changes units.
+        """
+        distance = jnp.minimum(jnp.abs(own - self.mean), jnp.abs(own - self.level))
+        return distance > jnp.where(in_trial, 1.0, _FAR) * self.reach
+
+    def judge(self, y: Scalar, conversion: Conversion, in_trial: Flag) -> tuple[Flag, Flag]:
         """Whether the user's label is far from this, and whether it says nothing of its units."""
         own = conversion.to_model(y)
-        is_out = jnp.abs(own - self.mean) > jnp.where(is_doubted, 1.0, _FAR) * self.reach
         is_tiny = _SHRUNK * jnp.abs(own) < jnp.maximum(jnp.abs(self.mean), self.std)
         # One far label widens the intervals at once, which would hide the next.
         is_sure = (jnp.abs(self.mean) > 2 * jnp.minimum(self.std, 2 * self.noise)) & jnp.isfinite(
             self.reach
         )
-        is_far = is_out | (is_tiny & is_sure & (y != 0))
+        is_far = self.is_out(own, in_trial) | (is_tiny & is_sure & (y != 0))
         return is_far, ~is_far & (is_tiny | (y == 0))
 
 
@@ -135,7 +143,7 @@ class LabelUnits(NamedTuple):
     def observe(self, y: Scalar, usual: Usual, step: Scalar) -> tuple["LabelUnits", Flag]:
         """These after the user's label `y`, and whether the model is to learn it.
 
-        A lone far label is learned, since it may be a rare claim.
+        A lone far label is let through, since it may be a rare claim.
         """
         y = jnp.clip(y, -_LARGEST, _LARGEST)
         is_back = self.former.loss(y, usual) + _FAR_BETTER < self.learned.loss(y, usual)
@@ -148,8 +156,8 @@ class LabelUnits(NamedTuple):
 
     def _tried(self, y: Scalar, usual: Usual, step: Scalar) -> tuple["LabelUnits", Flag]:
         old = self.trial
-        is_far, is_neutral = usual.judge(y, self.learned, is_doubted=old.evidence > 0)
-        is_neutral &= ~usual.judge(y, self.served, is_doubted=jnp.array(True))[0]
+        is_far, is_neutral = usual.judge(y, self.learned, in_trial=old.evidence > 0)
+        is_neutral &= ~usual.judge(y, self.served, in_trial=jnp.array(True))[0]
         fits = self.served.loss(y, usual) < self.learned.loss(y, usual)
         supports = is_far | (self.is_trial_served & fits & (y != 0))
         is_forced = (old.evidence > _MOST_EVIDENCE) & (y != 0)

@@ -20,9 +20,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Scalar
-from filters.auto.loops import chosen
 from filters.auto.scales import Scales
-from filters.auto.weighting import WeightUnit
+from filters.likelihoods import moderation
+from filters.loops import chosen
+from filters.tuning.weights import WeightUnit
 
 Outputs = Float[Array, "..."]  # any number of labels or forecasts, with the outputs last
 PerMember = Float[Array, " members"]
@@ -38,7 +39,7 @@ _NEAR_ZERO = 0.1  # means of the label, added before a logarithm is taken
 _SIGN_IS_KNOWN = 30  # labels
 _TEMPER = 0.3
 _MOST_RELATIVE_WEIGHT = 30.0
-_DOUBT = 0.02  # the share of the class shares in any forecast from memory
+_SMOOTHING = 0.02  # the share of the class shares in any forecast from memory
 _SHARED_CURVATURE = 0.7  # of the sum over classes; a half would be exact for two
 
 
@@ -101,6 +102,10 @@ class Amounts(NamedTuple):
         y = jnp.clip(y, -_LARGEST_LABEL, _LARGEST_LABEL)
         return jnp.clip(y, expected - limit, expected + limit)
 
+    def with_more_reach(self) -> "Amounts":
+        """As after a cut, for a label too wild to learn. Rare claims thus come within reach."""
+        return self._replace(reach=_REACH * self.reach)
+
     def observe(
         self, y: Scalar, expected: Scalar, settle: int, weight: Weight = 1.0
     ) -> tuple["Amounts", Bool[Array, ""]]:
@@ -114,7 +119,8 @@ class Amounts(NamedTuple):
         reach = jnp.maximum(jnp.maximum(_REACH_KEPT * old.reach, error), 1e-3 * scale.spread)
         mean = old.mean + weight * (y - old.mean) / (old.mass + weight)
         extremes = jnp.maximum(old.largest, y), jnp.minimum(old.smallest, y)
-        unit = old.weight_unit.observe(jnp.asarray(weight), (y - mean) ** 2)
+        square = jnp.where(scale.has_varied, scale.standardized(scale.centre + y - mean) ** 2, 1.0)
+        unit = old.weight_unit.observe(jnp.asarray(weight), square, old.seen)
         counts = old.seen + 1, old.mass + weight
         return Amounts(scale, *counts, mean, *extremes, reach, unit), restarted
 
@@ -216,7 +222,7 @@ class Classes(NamedTuple):
 
     @property
     def base(self) -> Outputs:
-        imagined = 0.5 * self.weight_unit.weight
+        imagined = 0.5 * self.weight_unit.ratio
         return (self.counts + imagined * self.awake) / (
             self.mass + imagined * jnp.maximum(self.outputs_in_use, 2)
         )
@@ -245,7 +251,8 @@ class Classes(NamedTuple):
     ) -> tuple["Classes", Bool[Array, ""]]:
         label = self.outputs(y)
         counts, awake = self.counts + weight * label, jnp.maximum(self.awake, label)
-        unit = self.weight_unit.observe(jnp.asarray(weight), ((label - self.base) ** 2).sum())
+        square = ((label - self.base) ** 2).sum()
+        unit = self.weight_unit.observe(jnp.asarray(weight), square, self.seen)
         seen = Classes(counts, self.seen + 1, self.mass + weight, awake, unit)
         return seen, jnp.array(False)
 
@@ -267,11 +274,11 @@ class Classes(NamedTuple):
         return self._logits(self.base) if self._is_binary else jnp.zeros_like(self.counts)
 
     def member_opinions(self, m: Outputs, v: PerMember, multiplies: Array) -> Outputs:
-        return self._bounded(m * _moderation(v)[:, None])
+        return self._bounded(m * moderation(v)[:, None])
 
     def opinion_of_mean(self, outputs: Outputs) -> Outputs:
         base = jnp.broadcast_to(self.base, outputs.shape)
-        return self._bounded(self._logits(outputs + _DOUBT * (base - outputs)))
+        return self._bounded(self._logits(outputs + _SMOOTHING * (base - outputs)))
 
     def opinion_of_link(self, link: Outputs) -> Outputs:
         return link
@@ -288,8 +295,8 @@ class Classes(NamedTuple):
         return outputs - mean
 
     def pull(self, outputs: Outputs, mean: Outputs) -> Outputs:
-        toward = outputs / (mean + _DOUBT)
-        away = (1 - outputs) / (1 - mean + _DOUBT) if self._is_binary else 0.0
+        toward = outputs / (mean + _SMOOTHING)
+        away = (1 - outputs) / (1 - mean + _SMOOTHING) if self._is_binary else 0.0
         return toward - away
 
     def loss(self, y: Outputs, means: Outputs, noise: Scalar) -> Float[Array, " forecasts"]:
@@ -299,7 +306,7 @@ class Classes(NamedTuple):
     def slopes(
         self, y: Outputs, m: Outputs, v: PerMember, noise: PerMember, multiplies: Array
     ) -> Slopes:
-        kappa = _moderation(v)
+        kappa = moderation(v)
         p = self.mean_of_opinion(m * kappa[:, None])
         curvature = kappa**2 * (p * (1 - p)).sum(1) * (1 if self._is_binary else _SHARED_CURVATURE)
         return Slopes(kappa[:, None] * (y[None] - p), curvature / (1 + v * curvature), noise)
@@ -356,7 +363,3 @@ def relative(weight: Scalar | None, labels: Labels) -> Weight:
 
 def _exp(link: Array) -> Array:
     return jnp.exp(jnp.clip(link, -8.0, 12.0))
-
-
-def _moderation(v: Array) -> Array:
-    return jax.lax.rsqrt(1 + jnp.pi * v / 8)

@@ -20,12 +20,12 @@ from filters.attribution import Attribution, Measure, shapley_values
 from filters.auto.effects import Strongest
 from filters.auto.forecasts import AutoForecast
 from filters.auto.labels import Amounts
-from filters.auto.loops import at, put
 from filters.auto.model import RowModel
 from filters.auto.rows import Columns
 from filters.auto.state import AutoState
 from filters.auto.table import Table
 from filters.auto.tuning import SMALL, Tuning
+from filters.loops import at, put
 
 _TASKS = ("regression", "count", "binary", "multiclass")
 _FORECASTS, _WALKS = 512, (8, 64)  # for an explanation: about so many, in walks from other rows
@@ -197,7 +197,7 @@ class AutoLearner(eqx.Module):
     def effects(self, state: AutoState) -> Strongest:
         """All of them, of which a summary has the first."""
         moments, unit = state.knowledge.moments, state.user_unit
-        return self.model.effects.strongest(moments, unit, state.credits, len(moments.doubt))
+        return self.model.effects.strongest(moments, unit, state.credits, len(moments.variance))
 
     def is_finite(self, state: AutoState) -> Bool[Array, ""]:
         """Reads no table or matrix: whatever enters one enters a mean in the same step."""

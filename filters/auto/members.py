@@ -18,7 +18,6 @@ from jaxtyping import Array, Bool, Float
 from filters.arrays import Scalar, blocks
 from filters.auto.beliefs import Cells, Projection, Weights
 from filters.auto.labels import Labels, relative, weighted
-from filters.auto.loops import summed_by, taken
 from filters.auto.memory import LABEL_RATES, RECENT, RESIDUAL_RATES, Recalled
 from filters.auto.rows import WAVES, Columns, Row
 from filters.auto.scales import Scales, squeezed, tamed
@@ -26,6 +25,7 @@ from filters.auto.table import Found, Table
 from filters.auto.terms import Terms
 from filters.auto.tuning import Member, Tuning
 from filters.auto.wiring import Places, Wiring
+from filters.loops import summed_by, taken
 
 _LOG_PRIOR_RANGE = (-14.0, 3.0)
 _FIRST_NOISE = 0.5
@@ -165,7 +165,7 @@ class Members:
 
         others, outputs = len(columns) - sparse, inputs.labels.outputs_in_use
         mean = dense.mean + jnp.pad(cells.effects.sum(0), ((0, others), (0, 0)))
-        variance = dense.variance + jnp.pad(cells.doubts.sum(0), (0, others))
+        variance = dense.variance + jnp.pad(cells.effect_variances.sum(0), (0, others))
         variance += is_network[:, 0] * ((sensitivity**2).sum(1) / outputs * units.variance).sum()
         # A missing number might be anything of variance 1. A member that is only a line has its
         # whole slope in one weight.
@@ -193,7 +193,7 @@ class Members:
         gradient, curvature, suggested = (
             slopes_at(*link)
             if weight is None
-            else weighted(slopes_at, *link, weight / labels.weight_unit.weight)
+            else weighted(slopes_at, *link, weight / labels.weight_unit.ratio)
         )
         # While the scales still move, so do the weights that suit them.
         unsettled = jnp.where(labels.seen < tuning.settle, (labels.seen + 4) ** -2, 0.0)
@@ -222,11 +222,11 @@ class Members:
         learned = Beliefs(weights, units, noise, jnp.clip(log_priors, *_LOG_PRIOR_RANGE), slopes)
         return learned, table.written(reading.found, stored, reading.entries)
 
-    def doubting(self, beliefs: Beliefs, numbers: Bool[Array, " numbers"]) -> Beliefs:
-        """With the prior's doubt added to the intercepts, and to the weights of these numbers."""
-        doubted = jnp.append(1.0, _folded(numbers.astype(float), self.numbers))
-        doubted = jnp.pad(doubted, (0, self.width - len(doubted)))
-        weights = beliefs.weights.drifted(doubted[None] * self._priors, self._ceilings)
+    def reopened(self, beliefs: Beliefs, numbers: Bool[Array, " numbers"]) -> Beliefs:
+        """With the prior's variance added to the intercepts and to the weights of these numbers."""
+        is_added = jnp.append(1.0, _folded(numbers.astype(float), self.numbers))
+        is_added = jnp.pad(is_added, (0, self.width - len(is_added)))
+        weights = beliefs.weights.drifted(is_added[None] * self._priors, self._ceilings)
         return beliefs._replace(weights=weights)
 
     def _cells(

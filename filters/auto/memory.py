@@ -22,9 +22,9 @@ from jax import lax
 from jaxtyping import Array, Float, UInt32
 
 from filters.arrays import Scalar, blocks, computed_once
-from filters.auto.loops import at, put
 from filters.auto.rows import Key, combined
 from filters.auto.table import Found, Table
+from filters.loops import at, put
 
 LABEL_RATES = (1.0, 0.2, 0.02)
 RESIDUAL_RATES = (1.0, 0.1)

@@ -8,7 +8,6 @@ the blend, the intervals and the alarm judge what was served.
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Scalar, computed_once
@@ -19,7 +18,6 @@ from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressi
 from filters.auto.intervals import Band, Intervals
 from filters.auto.label_units import LabelUnits
 from filters.auto.labels import Amounts, Classes, Labels, Weight, relative
-from filters.auto.loops import chosen, taken, when
 from filters.auto.members import Inputs, Members, Reading
 from filters.auto.memory import LAST, RECENT, USUAL, Nearby, Neighbours, Query, Recalled
 from filters.auto.rows import SLOW_WAVES, Columns, Row, combined
@@ -29,12 +27,12 @@ from filters.auto.state import AutoState, Knowledge
 from filters.auto.table import WAYS, Table
 from filters.auto.tuning import AMOUNT_MEMBERS, CLASS_MEMBERS, Tuning
 from filters.auto.wiring import Credits
+from filters.loops import chosen, taken, when
+from filters.tuning.changes import cusum
 
 _MOST_SAMPLED, _LEAST_SAMPLE = 2**15, 32  # values, and rows
 # Labels that a forecast must have had behind it to say anything of the blend, or of the intervals.
 _WORTH_BLENDING, _WORTH_MEASURING = 4, 20
-# Page's CUSUM, in nats. No one row can sound the alarm.
-_ALARM, _MOST_SURPRISE, _SLACK = 12.0, 4.0, 0.1
 
 
 class RowModel:
@@ -73,7 +71,7 @@ class RowModel:
         return AutoState(
             Table.empty(self.cell_slots[0], self.members.cell_width, jnp.float32),
             Table.empty(self.memory_slots[0], memory.memory_width(self.outputs), jnp.float64),
-            self._ignorance(labels),
+            self._prior_knowledge(labels),
             Scales.unknown((self.columns.numbers,)),
             labels,
             Sample.empty(sampled, width),
@@ -89,11 +87,11 @@ class RowModel:
     def forecast(
         self, state: AutoState, x: Float[Array, " width"], is_now: Bool[Array, ""] | None = None
     ) -> AutoForecast:
-        """A row that is not for now has no use for the latest labels. Explanations ask for such."""
+        """Where `is_now` is false, as in an explanation, the latest labels are left out."""
         return self.read(state, x, is_now)[0]
 
     def appraise(self, state: AutoState, x: Float[Array, " width"]) -> tuple[AutoForecast, Scalar]:
-        """The forecast, and the plainest member's doubt of it as a share of the noise."""
+        """The forecast, and the plainest member's variance as a share of the noise."""
         forecast, reading = self.read(state, x)
         leverage = (reading.variance[0] - reading.unknown) / state.knowledge.beliefs.noise[0]
         # No member learns from labels that have never varied.
@@ -164,13 +162,20 @@ class RowModel:
             return self._learned(state, x, y, served, weight)
         assert isinstance(served, AutoRegressionForecast)
         y, served = jnp.maximum(y, self._floor), state.as_learned(served)
-        units, is_learned = state.units.observe(y, state.usual(served), state.step)
+        assert isinstance(state.labels, Amounts)
+        usual = state.usual(served)
+        units, is_learned = state.units.observe(y, usual, state.step)
+        # Even cut short, it would leave a model that a trial then holds still far off the mark.
+        is_wild = is_learned & usual.is_out(units.learned.to_model(y))
+        labels = chosen(is_wild, state.labels.with_more_reach(), state.labels)
 
         def learned(both: tuple[AutoState, Array]) -> tuple[AutoState, Array]:
             return self._learned(both[0], x, units.learned.to_model(y), served, weight)
 
         drift = units.is_trial_served & ~state.units.is_trial_served
-        return when(is_learned, learned, (state._replace(units=units), drift))
+        return when(
+            is_learned & ~is_wild, learned, (state._replace(units=units, labels=labels), drift)
+        )
 
     def _learned(
         self, state: AutoState, x: Array, y: Scalar, served: AutoForecast, weight: Scalar | None
@@ -181,8 +186,8 @@ class RowModel:
         state, y, rescaled = self._rescaled(
             state, row, y, served, 1.0 if weight is None else weight
         )
-        gist = (self._mean(served) * np.arange(1.0, self.outputs + 1)).sum()
-        sample = state.sample.observe(x, gist, afresh=rescaled)
+        sort_key = (self._mean(served) * np.arange(1.0, self.outputs + 1)).sum()
+        sample = state.sample.observe(x, sort_key, afresh=rescaled)
         knowledge = self._judged(state, y, served, relative(weight, state.labels))
         state = state._replace(knowledge=knowledge, sample=sample)
         return self._taught(state, row, y, served, weight), surprised | rescaled
@@ -190,19 +195,16 @@ class RowModel:
     def _alarmed(
         self, state: AutoState, y: Scalar, served: AutoForecast
     ) -> tuple[AutoState, Array]:
-        """Late labels repeat one another, and after an alarm those on their way are old news."""
+        """The state with this label's surprise in its CUSUM, and whether that makes a shock."""
         delay, intervals = state.knowledge.blend.lateness.delay, state.knowledge.intervals
         if intervals and isinstance(served, AutoRegressionForecast) and not self.columns.series:
             # Intervals widen within a row or two of a shock, which would hide it. Among many
             # series, those that it has not yet reached still show it.
             assert isinstance(state.labels, Amounts)
             served = served._replace(std=jnp.minimum(served.std, intervals.calm_std(state.labels)))
-        news = jnp.minimum(served.surprise(y) - _SLACK, _MOST_SURPRISE) * lax.rsqrt(1 + delay)
-        news = jnp.where(served.workings.step >= state.epoch + _WORTH_MEASURING, news, 0.0)
-        resting = jnp.minimum(state.alarm + 1, 0.0)
-        evidence = jnp.where(state.alarm < 0, resting, jnp.maximum(state.alarm + news, 0.0))
-        sounds = evidence > _ALARM
-        return state._replace(alarm=jnp.where(sounds, -jnp.round(delay), evidence)), sounds
+        is_judged = served.workings.step >= state.epoch + _WORTH_MEASURING
+        evidence, shock = cusum(state.alarm, served.surprise(y), is_judged, delay)
+        return state._replace(alarm=evidence), shock
 
     def _rescaled(
         self, state: AutoState, row: Row, y: Scalar, served: AutoForecast, weight: Weight
@@ -216,11 +218,13 @@ class RowModel:
         is_void = changed & ~old.is_established
         scales, jumped = state.scales.observe(row.numbers, settle)
 
-        known = when(is_void, lambda _: self._ignorance(labels), state.knowledge)
+        known = when(is_void, lambda _: self._prior_knowledge(labels), state.knowledge)
         # All classes share a covariance, which a new one needs opened again.
-        doubted = jumped | (woke := labels.outputs_in_use > old.outputs_in_use)
+        reopened = jumped | (has_new_class := labels.outputs_in_use > old.outputs_in_use)
         beliefs = when(
-            doubted.any() | woke, lambda b: self.members.doubting(b, doubted), known.beliefs
+            reopened.any() | has_new_class,
+            lambda b: self.members.reopened(b, reopened),
+            known.beliefs,
         )
         drift = is_void & (old.seen > _WORTH_MEASURING)
         drift |= (jumped & (state.scales.rows > settle)).any()
@@ -331,7 +335,7 @@ class RowModel:
     def _groups(self, state: AutoState, row: Row) -> Array:
         return combined(combined(_key(state.epoch), np.arange(len(row.groups))), row.groups)
 
-    def _ignorance(self, labels: Labels) -> Knowledge:
+    def _prior_knowledge(self, labels: Labels) -> Knowledge:
         tuning, groups = self.tuning, len(self.columns.groups)
         return Knowledge(
             self.members.init(),

@@ -171,7 +171,7 @@ class Reshaping:
             Moments(
                 carried(known.moments.mean, 0, effects, self._outputs),
                 carried(known.moments.square, 0, effects, self._outputs),
-                carried(known.moments.doubt, 0, effects),
+                carried(known.moments.variance, 0, effects),
                 (known if old.columns.time else fresh.knowledge).moments.times_of_day,
             ),
         ])  # fmt: skip

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Scalar
-from filters.auto.loops import put
 from filters.auto.rows import Columns, combined, key_of
+from filters.loops import put
 
 _MEMORY = 10_000  # rows
 _LARGEST, _GAP = 1e150, 1e300  # A state holds no NaN.

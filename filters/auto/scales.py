@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filters.auto.loops import chosen
+from filters.loops import chosen
 
 PerNumber = Float[Array, "*numbers"]
 

@@ -11,13 +11,13 @@ from filters.auto.forecasts import AutoRegressionForecast
 from filters.auto.intervals import NORMAL_END, Intervals
 from filters.auto.label_units import LabelUnits, Usual
 from filters.auto.labels import Amounts, Labels
-from filters.auto.loops import chosen
 from filters.auto.members import Beliefs
 from filters.auto.memory import Neighbours
 from filters.auto.sample import Sample
 from filters.auto.scales import Scales
 from filters.auto.table import Table
 from filters.auto.wiring import Credits, Places, Wiring
+from filters.loops import chosen
 
 
 class Knowledge(NamedTuple):
@@ -68,7 +68,8 @@ class AutoState(NamedTuple):
         is_judged = labels.is_established & (served.rows_seen > 0)
         reach = jnp.where(is_judged, jnp.maximum(labels.reach, labels.unit), jnp.inf)
         mean = jnp.where(served.workings.step > self.epoch, served.mean, labels.mean)
-        return Usual(mean, served.std, self._noise, reach, labels.floor == 0, labels.seen)
+        spreads = self._noise, reach
+        return Usual(mean, served.std, labels.mean, *spreads, labels.floor == 0, labels.seen)
 
     @property
     def _noise(self) -> Scalar:

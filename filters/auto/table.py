@@ -15,8 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from filters.auto.loops import at, put, taken
 from filters.auto.rows import combined
+from filters.loops import at, put, taken
 
 WAYS = 4
 _MOST_HOLD = 16

@@ -23,10 +23,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, UInt32
 
-from filters.auto.loops import taken
 from filters.auto.rows import CLOCK, PERIODS, Columns, Row, combined, key_of
 from filters.auto.tuning import Tuning
 from filters.auto.wiring import Wiring
+from filters.loops import taken
 
 _KNOTS = (1.0, 0.25)
 _PAIR_BIN = 0.7

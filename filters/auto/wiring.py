@@ -40,8 +40,9 @@ class Places(NamedTuple):
 
 
 class Credits(NamedTuple):
-    """Whose each part of a forecast is, in `effects`. One further effect takes what is nobody's."""
+    """Which of `effects` each part of a forecast counts for. One further effect takes the rest."""
 
     owners: Int[Any, " parts"]
-    heirs: Int[Any, " effects"]  # where each goes while rows are daily
+    # For rows with no time of day: the effect that takes each one's share.
+    daily_effect: Int[Any, " effects"]
     fields: Int[Any, "2 listed 4"]  # of each effect, also in daily rows; padded with −1

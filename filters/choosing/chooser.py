@@ -18,9 +18,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Flag, Mask, PerRow, Scalar
-from filters.auto.loops import at, put
-from filters.auto.weighting import WeightUnit
 from filters.choosing.thompson import PerAction, chances_of_being_best, drawn
+from filters.loops import at, put
+from filters.tuning.weights import WeightUnit
 
 ByAction = Float[Array, "n actions"]
 
@@ -65,7 +65,7 @@ class Rewards(NamedTuple):
 
     rows: PerAction  # the sum of their weights
     noise: PerAction  # the mean squared error of recent forecasts
-    jolt: Scalar  # the square of those errors that make up the noise: about 1 for a click
+    typical_square: Scalar  # of those errors that make up the noise: about 1 for a click
     mean: Scalar
     least: Scalar
     most: Scalar
@@ -74,7 +74,7 @@ class Rewards(NamedTuple):
     @property
     def counts(self) -> PerAction:
         """The rows of evidence for each action, whatever the scale of their weights."""
-        return self.rows / self.weight_unit.weight
+        return self.rows / self.weight_unit.ratio
 
     def credible(self, y: PerRow, is_real: Mask) -> PerRow:
         """The rewards, each cut short if it lies far beyond all others, the message's included.
@@ -100,22 +100,23 @@ class Rewards(NamedTuple):
         real, new, is_first = taken.sum(1), taken.sum(0), self.rows.sum() == 0
         rows = self.rows + new
         mean = self.mean + (real * (y - self.mean)).sum() / jnp.maximum(rows.sum(), 1e-300)
-        unit = self.weight_unit.observe(real, (y - mean) ** 2)
-        real, new, taken = (each / unit.weight for each in (real, new, taken))
+        least = jnp.where(real > 0, y, jnp.inf).min(initial=jnp.where(is_first, 1e300, self.least))
+        most = jnp.where(real > 0, y, -jnp.inf).max(initial=jnp.where(is_first, -1e300, self.most))
+        scores = jnp.where(most > least, (y - mean) / (most - least), 0.0)
+        unit = self.weight_unit.observe(real, scores**2, self.counts.sum())
+        real, new, taken = (each / unit.ratio for each in (real, new, taken))
         expected = jnp.where(
             served.is_informed > 0, jnp.where(taken > 0, served.expected, 0.0).sum(1), mean
         )
         squares = (y - expected) ** 2
         # The first errors are far larger than the noise, so they fade faster than in a plain mean.
-        earlier = jnp.minimum(self.rows / unit.weight / 2, _MEMORY)
+        earlier = jnp.minimum(self.rows / unit.ratio / 2, _MEMORY)
         sums = earlier * self.noise + (taken * squares[:, None]).sum(0)
         shares = real * squares / (sums.sum() + 1e-300)
-        least = jnp.where(real > 0, y, jnp.inf).min(initial=jnp.where(is_first, 1e300, self.least))
-        most = jnp.where(real > 0, y, -jnp.inf).max(initial=jnp.where(is_first, -1e300, self.most))
         return Rewards(
             rows,
             sums / jnp.maximum(earlier + new, 1e-300),
-            self.jolt + (shares * (squares - self.jolt)).sum(),
+            self.typical_square + (shares * (squares - self.typical_square)).sum(),
             *(mean, least, most, unit),
         )
 
@@ -154,9 +155,9 @@ class Chooser:
         rows = jnp.broadcast_to(rewards.counts, leverage.shape)
         mean = jnp.where(rows > 0, forecasts.mean, rewards.mean)
         # One imagined error keeps an action in play that has only had bad luck.
-        noise = rewards.noise + rewards.jolt / (rewards.counts + 1)
-        doubt = jnp.maximum(self.temper * jnp.minimum(leverage, 1.0), 1 / (rows + 1))
-        best = jax.vmap(chances_of_being_best)(mean, jnp.sqrt(noise[None] * doubt))
+        noise = rewards.noise + rewards.typical_square / (rewards.counts + 1)
+        uncertainty = jnp.maximum(self.temper * jnp.minimum(leverage, 1.0), 1 / (rows + 1))
+        best = jax.vmap(chances_of_being_best)(mean, jnp.sqrt(noise[None] * uncertainty))
         best = jnp.where(rewards.most > rewards.least, best, 1 / self.actions)
         probabilities = (1 - self.explore) * best + self.explore / self.actions
         choices = Choices(

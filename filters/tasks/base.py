@@ -18,7 +18,8 @@ from filters.checks import LabelRange
 from filters.filter import Filter, Moments
 from filters.models import AbstractModel, Linear, Rescaling
 from filters.prequential import RegressionScoreboard, Scoreboard
-from filters.tuning.bank import DriftUnit, Member, Mixture
+from filters.tuning.bank import DriftUnit, Member
+from filters.tuning.mixture import Mixture
 from filters.tuning.spikes import Restart
 from filters.tuning.units import Units
 
@@ -77,11 +78,17 @@ class LabelledRows(NamedTuple):
     weights: PerMember | None = None  # the mixture's now, which a late label was not served by
     scatter: Float[Array, "members n c c"] | None = None  # as in `WeightedRows`, for `update`
     copies: PerRow | None = None  # how many rows each counts as
+    has_gaps: Mask | None = None  # whether a feature is missing
 
     def counts(self, chosen: Mask | None = None) -> PerRow:
         """Each row's weight. It is 0 for padding, and for a row that is not `chosen`."""
         mask = self.mask if chosen is None else self.mask & chosen
         return mask.astype(float) if self.copies is None else jnp.where(mask, self.copies, 0.0)
+
+    def counts_unless_blurred(self, variance: PerRow, noise: Scalar) -> PerRow:
+        """0 also where missing features, and not the `noise`, made up the forecast's `variance`."""
+        is_vague = variance > 2 * noise
+        return self.counts(None if self.has_gaps is None else ~(self.has_gaps & is_vague))
 
     def scatter_of(self, beliefs: AbstractBelief) -> Float[Array, "members n c c"]:
         """With none given, no feature is missing."""
@@ -149,7 +156,7 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
         return jnp.ones(1)
 
     def pace(self, target: TargetT) -> Scalar:
-        """The share of rows that bring news. The members' weights change that much more slowly."""
+        """The share of rows that are informative. The members' weights change that slowly."""
         return jnp.ones(())
 
     def to_user(self, target: TargetT) -> Rescaling:
@@ -164,7 +171,7 @@ class AbstractTask(eqx.Module, Generic[TargetT]):
     def forecast(self, target: TargetT, moments: Moments, mixture: Mixture) -> Forecast:
         """Mix the members' predictions, from `moments` with a leading axis of members."""
 
-    def widened(self, target: TargetT, forecast: Any, doubt: PerRow) -> Forecast:
+    def widened(self, target: TargetT, forecast: Any, std: PerRow) -> Forecast:
         """The same means, if each row's output has this further standard deviation."""
         return forecast
 

@@ -19,7 +19,8 @@ from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import Gaussian
 from filters.models import AbstractModel, Rescaling
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
-from filters.tuning.bank import Member, Mixture
+from filters.tuning.bank import Member
+from filters.tuning.mixture import Mixture
 from filters.tuning.units import Scaler, Units
 
 # In standard deviations of the noise, which the model's units take to be 1.

@@ -19,7 +19,8 @@ from filters.likelihoods import AbstractClassLikelihood, Bernoulli, Categorical
 from filters.models import AbstractModel, Rescaling
 from filters.prequential import ClassScoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows, TaskOptions
-from filters.tuning.bank import Member, Mixture
+from filters.tuning.bank import Member
+from filters.tuning.mixture import Mixture
 
 # In logits.
 _MEMBERS = (

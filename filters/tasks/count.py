@@ -29,7 +29,8 @@ from filters.negative_binomial import NegativeBinomial, Site
 from filters.prequential import RegressionScoreboard
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows
 from filters.tasks.regression import Conformal, Outliers, Regression
-from filters.tuning.bank import Member, Mixture
+from filters.tuning.bank import Member
+from filters.tuning.mixture import Mixture
 from filters.tuning.spikes import Restart, SpikeRule, Spikes
 from filters.tuning.units import Scaler, Units
 
@@ -37,9 +38,9 @@ _COUNTS = LabelRange(least=0.0)
 _LEAST_VARIANCE = 1e-12
 _SURE = 0.1  # a log rate of this variance may be 4 times the record, and a vague one 3 times
 _WILD_COST = 10.0  # further nats, so that such labels take a millionth of the probability
-_WIDEST_DOUBT = 20.0  # of a log rate
+_WIDEST_STD = 20.0  # of a log rate
 _LOG_DISPERSIONS = np.log(np.logspace(-8, 2, 31))
-_MOST_TRUSTED_DISPERSION = 2.0
+_MOST_TRUSTED_DISPERSION, _VAST_DISPERSION = 2.0, 20.0
 _SPIKY_DISPERSIONS = (1e-8, 1e4)
 
 Evidence = Float[Array, "*members dispersions"]
@@ -98,13 +99,15 @@ class CountForecast(Forecast):
         return (y - self.mean) ** 2 / self.mean
 
 
-def _mix(members: NegativeBinomial, weights: PerMember) -> NegativeBinomial:
+def _mix(
+    members: NegativeBinomial, weights: PerMember, is_averaged: Flag | bool = False
+) -> NegativeBinomial:
     """On the log scale, where a member with a wild rate and next to no weight does no harm."""
     log_means = jnp.log(members.mean)
     log_mean = apply(log_means, weights)
     disagreement = apply((log_means - log_mean[:, None]) ** 2, weights)
     dispersion = jnp.expm1(apply(jnp.log1p(members.dispersion), weights))
-    return NegativeBinomial.predicted(log_mean, disagreement, dispersion)
+    return NegativeBinomial.predicted(log_mean, disagreement, dispersion, is_averaged)
 
 
 @dataclass(frozen=True)
@@ -208,15 +211,16 @@ class Count(AbstractTask[CountTarget]):
     def forecast(self, target: CountTarget, moments: Moments, mixture: Mixture) -> CountForecast:
         log_rates = moments.mean[:, :, 0].T + self.to_user(target).shift[0]
         variances = jnp.maximum(moments.covariance[:, :, 0, 0].T, 0.0)
-        members = NegativeBinomial.predicted(log_rates, variances, self._dispersion(target)[None])
-        # A guess at a log can be off by any factor, so only a sure member may far pass the record.
-        record = target.scaler.mean[0] + jnp.abs(target.scaler.aside - target.scaler.mean)[0] + 1
-        highest = record * (3 + _SURE / jnp.maximum(variances, _LEAST_VARIANCE))
-        members = members._replace(mean=jnp.minimum(members.mean, highest))
-        mixed = _mix(members, mixture.weights)
-        # Among spikes the members disagree by their own noise, which is no reason to expect more.
-        middle = jnp.exp(apply(jnp.log(members.mean), mixture.weights))
-        mixed = mixed._replace(mean=jnp.where(target.spikes.are_believed, middle, mixed.mean))
+        # Among spikes a rate is a running mean. Its variance is no reason to expect more than that.
+        is_averaged = target.spikes.are_believed
+        dispersions = self._dispersion(target)[None]
+        members = NegativeBinomial.predicted(log_rates, variances, dispersions, is_averaged)
+        mixed = _mix(members, mixture.weights, is_averaged)
+        # A guess at a log can be off by any factor, so only a sure one may far pass the record.
+        _, level, _, most_extreme, *_ = target.scaler
+        variance = jnp.maximum(apply(variances, mixture.weights), _LEAST_VARIANCE)
+        highest = (level + jnp.abs(most_extreme - level) + 1) * (3 + _SURE / variance)
+        mixed = mixed._replace(mean=jnp.minimum(mixed.mean, highest))
         raised = jnp.where(target.width > 0.3, jnp.floor(mixed.mean + target.width * mixed.std), 0)
         return CountForecast(
             mean=mixed.mean,
@@ -231,10 +235,10 @@ class Count(AbstractTask[CountTarget]):
             outliers=self.outliers,
         )
 
-    def widened(self, target: CountTarget, forecast: CountForecast, doubt: PerRow) -> Forecast:
-        doubt = jnp.minimum(doubt, _WIDEST_DOUBT)
-        factor = jnp.exp(NormalDist().inv_cdf((1 + self.coverage) / 2) * doubt)
-        dispersion = forecast.dispersion + doubt**2 * (1 + forecast.dispersion)
+    def widened(self, target: CountTarget, forecast: CountForecast, std: PerRow) -> Forecast:
+        std = jnp.minimum(std, _WIDEST_STD)
+        factor = jnp.exp(NormalDist().inv_cdf((1 + self.coverage) / 2) * std)
+        dispersion = forecast.dispersion + std**2 * (1 + forecast.dispersion)
         return replace(
             forecast,
             std=NegativeBinomial(forecast.mean, dispersion).std,
@@ -257,10 +261,7 @@ class Count(AbstractTask[CountTarget]):
         scaler = self.units.observe(target.scaler, y[:, None], message.mask)
         spikes = Spikes.empty()
         if self.units.robust and self.fixed_dispersion is None:
-            # Only a vast α can explain spikes, and under one the rate is barely learned.
-            dispersion = jnp.minimum(served.dispersion, _MOST_TRUSTED_DISPERSION)
-            expected = self.outliers.largest_error * NegativeBinomial(served.mean, dispersion).std
-            spikes = self.spikes.observe(target.spikes, served, y, message.counts(), expected)
+            spikes = self._spikes_after(target, message)
             scaler = self.spikes.rescaled(target.spikes, spikes, target.scaler, scaler)
         missed = y > jnp.maximum(served.upper, served.mean + target.width * served.std)
         judged = message.counts(served.step > 0)
@@ -269,6 +270,20 @@ class Count(AbstractTask[CountTarget]):
         shift = self.to_user(target).shift - self.to_user(after).shift
         gentle = jnp.abs(shift) < math.log(self.units.largest_stretch)
         return after, Rescaling(jnp.ones(1), shift).only_if(gentle)
+
+    def _spikes_after(self, target: CountTarget, message: LabelledRows) -> Spikes:
+        """Only a vast α can explain spikes. Under one the rate is barely learned, and forecasts
+        wander far. So until spikes are believed, they are measured from a tamer forecast."""
+        served, is_believed = message.served, target.spikes.are_believed
+        is_vague = ~is_believed & (served.dispersion > _VAST_DISPERSION)
+        mean = jnp.minimum(served.mean, jnp.where(is_vague, self._level(target), jnp.inf))
+        std = NegativeBinomial(mean, jnp.minimum(served.dispersion, _MOST_TRUSTED_DISPERSION)).std
+        tame = replace(served, mean=mean, std=jnp.where(is_believed, served.std, std))
+        assert message.weights is not None
+        noise = self.noise_variance(target, message.weights)
+        counts = message.counts_unless_blurred(served.dispersion - 1 / served.mean, noise)
+        expected = self.outliers.largest_error * std
+        return self.spikes.observe(target.spikes, tame, message.y, counts, expected)
 
     def update(
         self,
@@ -348,20 +363,22 @@ class Count(AbstractTask[CountTarget]):
         deviance = NegativeBinomial.predicted(mean, variance, dispersion).deviance(y)
         value = jnp.log(y + 0.5)
         noise = jnp.maximum(dispersion + 1 / (y + 0.5), ((value - mean) / largest) ** 2 - variance)
+        # Under a vast α all rows teach little, and a wild one must teach less still.
+        noise *= jnp.maximum(dispersion / _MOST_TRUSTED_DISPERSION, 1.0)
         return (deviance > largest**2) & self.units.robust, Site(value, 1 / noise)
 
     def _level(self, target: CountTarget) -> Float[Array, " 1"]:
         """The labels' mean, with half a count more so that it has a log."""
-        seen, mean, _, aside, *_ = target.scaler
-        # A robust scaler sets its first value aside, but that is the only hint of the level.
-        return jnp.where(seen < 1, aside, mean) + 0.5 / jnp.maximum(seen, 1.0)
+        seen, mean, _, most_extreme, *_ = target.scaler
+        # A robust scaler leaves its first value out, but that is the only hint of the level.
+        return jnp.where(seen < 1, most_extreme, mean) + 0.5 / jnp.maximum(seen, 1.0)
 
     def _dispersion(self, target: CountTarget) -> PerMember:
         if self.fixed_dispersion is not None:
             return jnp.full(len(target.evidence), self.fixed_dispersion, float)
         # Spikes are no negative binomial, so α is then the one that gives their variance.
         level, spikes = self._level(target)[0], target.spikes
-        spiky = jnp.clip((self.spikes.noise(spikes) - level) / level**2, *_SPIKY_DISPERSIONS)
+        spiky = jnp.clip((spikes.noise - level) / level**2, *_SPIKY_DISPERSIONS)
         return jnp.where(spikes.are_believed, spiky, self.dispersion.estimate(target.evidence))
 
 

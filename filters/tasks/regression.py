@@ -19,10 +19,11 @@ from jaxtyping import Array, Float
 from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, across, apply
 from filters.beliefs import AbstractBelief
 from filters.filter import Filter, Moments, WeightedRows
-from filters.likelihoods import Gaussian
+from filters.likelihoods import Gaussian, squared_score, student_nll
 from filters.models import AbstractModel, Rescaling
 from filters.tasks.base import AbstractTask, Forecast, LabelledRows
-from filters.tuning.bank import Member, Mixture
+from filters.tuning.bank import Member
+from filters.tuning.mixture import Mixture
 from filters.tuning.spikes import Restart, SpikeRule, Spikes
 from filters.tuning.units import Scaler, Units
 
@@ -85,8 +86,8 @@ class NoiseEstimator:
     ) -> Noise:
         """Take in a message whose squared errors were `ratio` times what was expected.
 
-        A row is `informative` by the noise's share of its variance: while the parameters are in
-        doubt, a small error says little about the noise.
+        A row is `informative` by the noise's share of its variance: while the parameters are
+        uncertain, a small error says little about the noise.
         """
         # Where rare errors make up the variance, it must outlast the quiet rows between them.
         patience = jnp.maximum(noise.kurtosis / self.light_tails, 1.0) ** 4
@@ -96,7 +97,7 @@ class NoiseEstimator:
         # A running mean can rise at once but falls only as fast as it forgets, so help it down.
         gain = self.recent_gain * informative / (1 + self.recent_gain * informative)
         recent = noise.recent + gain * (jnp.minimum(ratio, 1.0) - noise.recent)
-        variance *= jnp.clip(patience * recent / self.too_quiet, 0.1, 1.0) ** 0.25
+        variance *= jnp.sqrt(jnp.sqrt(jnp.clip(patience * recent / self.too_quiet, 0.1, 1.0)))
         weight = (weight + self.growth * informative) / (
             1 + self.growth * rows / self.memory / patience
         )
@@ -125,7 +126,6 @@ class Outliers:
     """What is expected of wild labels."""
 
     largest_error: float = 4.0  # standard deviations of the forecast, past which a label is one
-    degrees_of_freedom: float = 8.0  # of the Student's t by which forecasts are scored
     vaguer: float = 5.0  # how many times wider the forecast is that explains an outlier or a shock
     cost: float = 4.0  # nats, for calling a label an outlier
 
@@ -150,7 +150,7 @@ class RegressionForecast(Forecast):
     def member_nll(self, y: PerRow) -> Float[Array, "n members"]:
         losses = self._nll(y[:, None] - self.member_mean, self.member_std)
         # An outlier is nobody's fault, and must not hand the lead to the vaguest member.
-        as_outlier = self._student_nll(y - self.mean, self.outliers.vaguer * self.std)
+        as_outlier = student_nll(y - self.mean, self.outliers.vaguer * self.std)
         capped = jnp.minimum(losses, (as_outlier + self.outliers.cost)[:, None])
         if self.heavy_tails:
             return capped
@@ -160,10 +160,10 @@ class RegressionForecast(Forecast):
     def surprise(self, y: PerRow, weights: PerMember) -> PerRow:
         error = y - apply(self.member_mean, weights)
         std = jnp.sqrt(apply(self.member_std**2, weights))
-        return self._student_nll(error, std) - self._student_nll(error, self.outliers.vaguer * std)
+        return student_nll(error, std) - student_nll(error, self.outliers.vaguer * std)
 
     def squared_errors(self, y: PerRow) -> PerRow:
-        return jnp.where(self.step > 0, _squared_score(y - self.mean, self.std), 1.0)
+        return jnp.where(self.step > 0, squared_score(y - self.mean, self.std), 1.0)
 
     def std_under(self, weights: PerMember | None) -> PerRow:
         """The standard deviation, had the members been mixed by these weights."""
@@ -174,18 +174,8 @@ class RegressionForecast(Forecast):
 
     def _nll(self, error: Array, std: Array) -> Array:
         if self.heavy_tails:
-            return self._student_nll(error, std)
-        return jnp.log(std) + (_squared_score(error, std) + math.log(2 * math.pi)) / 2
-
-    def _student_nll(self, error: Array, std: Array) -> Array:
-        nu = self.outliers.degrees_of_freedom
-        scale = math.lgamma(nu / 2) - math.lgamma((nu + 1) / 2) + math.log((nu - 2) * math.pi) / 2
-        tail = (nu + 1) / 2 * jnp.log(1 + _squared_score(error, std) / (nu - 2))
-        return scale + jnp.log(std) + tail
-
-
-def _squared_score(error: Array, std: Array) -> Array:
-    return jnp.minimum((error / std) ** 2, 1e300)
+            return student_nll(error, std)
+        return jnp.log(std) + (squared_score(error, std) + math.log(2 * math.pi)) / 2
 
 
 class Target(NamedTuple):
@@ -254,11 +244,11 @@ class Regression(AbstractTask[Target]):
             outliers=self.outliers,
         )
 
-    def widened(self, target: Target, forecast: RegressionForecast, doubt: PerRow) -> Forecast:
-        doubt *= self.to_user(target).stretch[0]
-        further = self.interval.normal_width * doubt
-        std, lower, upper = jnp.hypot(forecast.std, doubt), forecast.lower, forecast.upper
-        return replace(forecast, std=std, lower=lower - further, upper=upper + further)
+    def widened(self, target: Target, forecast: RegressionForecast, std: PerRow) -> Forecast:
+        std *= self.to_user(target).stretch[0]
+        further = self.interval.normal_width * std
+        lower, upper = forecast.lower - further, forecast.upper + further
+        return replace(forecast, std=jnp.hypot(forecast.std, std), lower=lower, upper=upper)
 
     def judge(
         self, target: Target, served: RegressionForecast, y: PerRow, weights: PerMember
@@ -273,12 +263,14 @@ class Regression(AbstractTask[Target]):
         scaler = self.units.observe(target.scaler, message.y[:, None], message.mask)
         spikes = Spikes.empty()
         if self.units.robust and self.fixed_noise is None:
-            rows = message.served, message.y, message.counts()
+            assert message.weights is not None
+            variances = message.served.std**2, self.noise_variance(target, message.weights)
+            rows = message.served, message.y, message.counts_unless_blurred(*variances)
             expected = self.outliers.largest_error * message.served.std
             spikes = self.spikes.observe(target.spikes, *rows, expected)
             scaler = self.spikes.rescaled(target.spikes, spikes, target.scaler, scaler)
         change = self.units.change(target.scaler, scaler)
-        spiky = self.spikes.noise(spikes) / self.units.to_user(scaler).stretch[0] ** 2
+        spiky = spikes.noise / self.units.to_user(scaler).stretch[0] ** 2
         noise = target.noise._replace(
             variance=jnp.where(
                 spikes.are_believed,

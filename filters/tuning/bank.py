@@ -1,12 +1,10 @@
 """Several filters side by side, each with its own idea of how the world moves.
 
 The right drift rate is unknown, and changes. Rather than estimate it, a `Bank` runs a few rates at
-once, from still to very fast, and a `Mixture` leans on whichever has lately forecast best. When the
-world jumps, none is right. A CUSUM tells that from an outlier by waiting for several surprises.
-A `Posterior` sums the bank up for people.
+once, from still to very fast, and `mixture` weighs their forecasts. A `Posterior` sums the bank up
+in the user's units.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -15,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from filters.arrays import Flag, Mask, Parameters, PerMember, PerRow, Scalar, apply
+from filters.arrays import Flag, Parameters, PerMember, Scalar, apply
 from filters.beliefs import AbstractBelief, Deferred, prior
 from filters.drift import RandomWalk, Reverting
 from filters.filter import project
@@ -30,6 +28,8 @@ _WANDERED, _UNREADABLE = 100.0, 2.0
 # With next to no noise, as where most labels are 0, Σ would shrink into its own rounding errors
 # and turn negative. So below this drift unit, each step adds a little more than those.
 _NO_NOISE, _ROUNDING = 1e-4, 1e-14
+# The share of its prior variance that a weight restarts with. A few spikes would overfit more.
+_SPIKY_PRIOR = 0.2
 
 
 class Member(NamedTuple):
@@ -56,7 +56,7 @@ class Bank(eqx.Module):
     active_features: int = eqx.field(static=True)
     fastest_reversion: float = eqx.field(static=True, default=0.001)  # to the prior, per message
     velocity_gain: float = eqx.field(static=True, default=0.3)  # the latest move's part in it
-    wariness: float = eqx.field(static=True, default=100.0)  # of a member's untested variance
+    penalty: float = eqx.field(static=True, default=100.0)  # on an untested member's variance
 
     def __len__(self) -> int:
         return len(self.members)
@@ -75,10 +75,10 @@ class Bank(eqx.Module):
         velocity: PerParameter,
         unit: DriftUnit,
         horizon: float | Scalar = 1.0,
-        doubt: float | Scalar = 0.0,
+        early_reset: float | Scalar = 0.0,
         shock: bool | Flag = False,
     ) -> AbstractBelief:
-        """The beliefs `horizon` messages on. The part `doubt` of each Σ returns to its prior."""
+        """The beliefs `horizon` messages on. The share `early_reset` of each Σ is its prior."""
         beliefs = jax.vmap(Deferred.of)(beliefs)
         rounding = jnp.where(unit < _NO_NOISE, _ROUNDING * self.prior_variance, 0.0)
         if len(self) == 1:
@@ -93,7 +93,7 @@ class Bank(eqx.Module):
         coasted = beliefs.moved_to(beliefs.mean + self._column("momentum")[:, None] * velocity)
 
         def drift(belief: AbstractBelief, q: Array, rate: Scalar, prior: Scalar) -> AbstractBelief:
-            belief = belief.diffuse(jnp.full_like(q, doubt * prior), keep=1 - doubt)
+            belief = belief.diffuse(jnp.full_like(q, early_reset * prior), keep=1 - early_reset)
             return Reverting(q, rate, self.model.initial())(belief)
 
         return jax.vmap(drift)(coasted, jnp.sqrt(variances), rates, jnp.asarray(self._priors()))
@@ -130,7 +130,7 @@ class Bank(eqx.Module):
 
         def rescale(belief: AbstractBelief, anchored: Array) -> AbstractBelief:
             into, out_of = inputs.only_if(anchored), outputs.only_if(anchored)
-            # Σ ignores the label's scale: if that grows, the world has changed and doubt is due.
+            # Σ ignores the label's scale: if that grows, the world has changed, and Σ should too.
             same = Rescaling.identity(model.outputs)
             mean = model.rescaled(belief.mean, into, out_of)
             return belief.mapped(lambda vector: model.rescaled(vector, into, same), mean)
@@ -148,11 +148,12 @@ class Bank(eqx.Module):
         return jax.vmap(lambda belief, variances: belief.diffuse(variances))(beliefs, added)
 
     def reopened(self, beliefs: AbstractBelief, restart: Restart) -> AbstractBelief:
-        """A member that forgets is back at its prior, which forecasts the labels' running mean."""
+        """The beliefs after a `Restart`. The prior forecasts the labels' running mean."""
         means = jnp.where(restart.forget, self.model.initial()[None], beliefs.mean)
         is_free = restart.forget & (self.model.intercepts() == 0)
-        added = jnp.where(is_free[None], self._priors()[:, None], restart.variance)
-        return jax.vmap(lambda belief, own: belief.diffuse(own, restart.stretch))(
+        added = jnp.where(is_free[None], _SPIKY_PRIOR * self._priors()[:, None], restart.variance)
+        keep = jnp.where(restart.forget, 0.0, restart.stretch)
+        return jax.vmap(lambda belief, own: belief.diffuse(own, keep))(
             beliefs.moved_to(means), added
         )
 
@@ -167,86 +168,13 @@ class Bank(eqx.Module):
         return beliefs.mean[leader], jnp.sqrt(variances[leader])
 
     def _wandering(self) -> np.ndarray:
-        return self.wariness * (self._column("q") ** 2 + self._column("level") ** 2)
+        return self.penalty * (self._column("q") ** 2 + self._column("level") ** 2)
 
     def _priors(self) -> np.ndarray:
         return self.prior_variance / np.where(self._column("sceptical"), self.active_features, 1)
 
     def _column(self, field: str) -> np.ndarray:
         return np.array([getattr(member, field) for member in self.members])
-
-
-class Mixture(NamedTuple):
-    """The members' weights, the messages learned so far, and how many of them a label lags by."""
-
-    weights: PerMember
-    step: Scalar
-    delay: Scalar
-
-    @staticmethod
-    def uniform(members: int) -> "Mixture":
-        return Mixture(jnp.ones(members) / members, jnp.zeros(()), jnp.zeros(()))
-
-
-@dataclass(frozen=True)
-class FixedShare:
-    """Bayes' rule on the members' losses, with a fixed share so that none is ever ruled out.
-
-    While a label is `delay` messages on its way, as many others arrive with much the same news.
-    Each then moves the weights only its part of the way (Soft-Bayes).
-    """
-
-    share: float = 0.001  # of the weight, spread evenly after each message
-    delay_memory: float = 20.0  # messages over which the delay is averaged
-
-    def observe(
-        self, mixture: Mixture, losses: PerMember, delay: Scalar, pace: float | Scalar = 1.0
-    ) -> Mixture:
-        """Where few rows bring news, a full share would swamp it. So `pace` scales the share."""
-        share = self.share * pace
-        posterior = mixture.weights * jnp.exp(losses.min() - losses)
-        posterior = (1 - share) * posterior / posterior.sum() + share / len(losses)
-        step = mixture.step + 1
-        # If one class is labelled sooner than the others, it must not have the greater say.
-        lag = jnp.maximum(delay, jnp.floor(mixture.delay))
-        return Mixture(
-            weights=mixture.weights + (posterior - mixture.weights) / (1 + lag),
-            step=step,
-            delay=mixture.delay + (delay - mixture.delay) / jnp.minimum(step, self.delay_memory),
-        )
-
-
-class Alarm(NamedTuple):
-    """The `evidence` of a change, and the mixture's `weights` before the surprises began."""
-
-    evidence: Scalar
-    weights: PerMember
-
-
-@dataclass(frozen=True)
-class Cusum:
-    """Page's running sum of how much better, in nats, a vague forecast did than ours.
-
-    It judges the mixture by its earlier weights: a fast member that takes over would otherwise
-    hide the change. Late labels repeat one another's news, so each counts for less, and after a
-    shock negative evidence counts off those already on their way.
-    """
-
-    threshold: float = 12.0  # a calibrated forecast passes it at most once in e¹² messages
-    most_per_row: float = 4.0  # so that no one row can sound the alarm
-    slack: float = 0.1  # per row, so that a forecast that is merely poor builds up no evidence
-
-    def observe(
-        self, alarm: Alarm, surprises: PerRow, mask: Mask, mixture: Mixture
-    ) -> tuple[Alarm, Flag]:
-        resting = alarm.evidence < 0
-        news = jnp.where(mask, jnp.minimum(surprises - self.slack, self.most_per_row), 0.0).sum()
-        evidence = alarm.evidence + news / jnp.sqrt(1 + mixture.delay)
-        shock = ~resting & (evidence > self.threshold)
-        rested = jnp.minimum(alarm.evidence + 1, 0.0)
-        evidence = jnp.where(resting, rested, jnp.maximum(evidence, 0.0))
-        evidence = jnp.where(shock, -jnp.round(mixture.delay), evidence)
-        return Alarm(evidence, jnp.where(evidence > 0, alarm.weights, mixture.weights)), shock
 
 
 class Posterior(NamedTuple):

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from filters.arrays import Flag, Mask
-from filters.tuning.units import LARGEST, ROUNDING, Columns, Readings, Scaler, either
+from filters.loops import chosen
+from filters.tuning.units import LARGEST, ROUNDING, Columns, Readings, Scaler, Units
 
 
 class Runs(NamedTuple):
@@ -48,19 +49,28 @@ class Jumps:
     backoff: float = 4.0  # times the longest earlier run
     memory: float = 10_000.0  # values over which an earlier run is forgotten
 
-    def observe(self, runs: Runs, scaler: Scaler, rows: Readings, mask: Mask, shock: Flag) -> Runs:
+    def measure(
+        self, units: Units, before: Scaler, runs: Runs, rows: Readings, mask: Mask, shock: Flag
+    ) -> tuple[Scaler, Runs, Bool[Array, " columns"]]:
+        """The features' moments and runs after a message, and which of them have jumped."""
+        scaler = units.observe(before, rows, mask)
+        if not units.standardize:
+            return scaler, runs, jnp.zeros(rows.shape[1], bool)
+        return self._settle(self._observe(runs, before, rows, mask, shock), scaler)
+
+    def _observe(self, runs: Runs, scaler: Scaler, rows: Readings, mask: Mask, shock: Flag) -> Runs:
         """The runs after a message, given the scaler before it."""
 
         def step(runs: Runs, row: Columns) -> tuple[Runs, None]:
             # Zero is the same in all units, so like a gap it neither adds to a run nor ends it.
-            return either(jnp.abs(row) > 0, self._count(runs, scaler, row), runs), None
+            return chosen(jnp.abs(row) > 0, self._count(runs, scaler, row), runs), None
 
         rows = jnp.where(mask[:, None], jnp.clip(rows, -LARGEST, LARGEST), 0.0)
         runs, _ = step(runs, rows[0]) if len(rows) == 1 else jax.lax.scan(step, runs, rows)
         shocked = (runs.length > 0) & (shock | (runs.shocked > 0))
         return runs._replace(shocked=shocked.astype(float))
 
-    def settle(self, runs: Runs, scaler: Scaler) -> tuple[Runs, Scaler, Bool[Array, " columns"]]:
+    def _settle(self, runs: Runs, scaler: Scaler) -> tuple[Scaler, Runs, Bool[Array, " columns"]]:
         """Start the moments afresh in the columns that have jumped, and say which those are."""
         size, old_size = runs.mean**2 + runs.variance, runs.old_mean**2 + runs.old_variance
         harmful = (runs.shocked > 0) | (size < old_size / self.evident**2)
@@ -69,7 +79,7 @@ class Jumps:
         zero = jnp.zeros_like(runs.mean)
         fresh = Scaler(runs.length, runs.mean, runs.variance, runs.mean, zero, zero)
         ended = runs._replace(length=zero, shocked=zero, longest=runs.length)
-        return either(jumped, ended, runs), either(jumped, fresh, scaler), jumped
+        return chosen(jumped, fresh, scaler), chosen(jumped, ended, runs), jumped
 
     def _count(self, runs: Runs, scaler: Scaler, value: Columns) -> Runs:
         running = runs.length > 0

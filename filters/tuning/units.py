@@ -6,44 +6,44 @@ rows come in, and `Units.change` says how, so that a belief can be carried along
 """
 
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Mask, Scalar, apply
+from filters.loops import chosen, when
 from filters.models import Rescaling
 
 Columns = Float[Array, " columns"]
 Readings = Float[Array, "n columns"]
-Table = TypeVar("Table")  # of arrays by column
 
 LARGEST = 1e150  # its square is still finite
 ROUNDING, _SINGLE_ROUNDING = 2.0**-42, 2.0**-22  # 1,024 steps of a float64, and 2 of a float32
+_RESIDUE, _LEAST_HINT = 1e-9, 1e-12  # what rounding may leave in place of 0: at most, and usually
 _FARTHEST_SCORE = 1e20
 
 
 class Scaler(NamedTuple):
     """The moments of each column, over the values `seen` in it. NaN is no value.
 
-    Nothing can tell a wild first value from a large unit, so a robust scaler keeps the most extreme
-    value so far `aside`, out of the moments. Once there is a spread it also clips what it counts,
-    and passes over a value far out, unless the one before had `strayed` too: that is a real shift.
-    `extent` is how far from the mean values have gone repeatedly, as a rare flag does.
+    Nothing can tell a wild first value from a large unit, so a robust scaler keeps the
+    `most_extreme` value so far out of the moments. Once there is a spread it also clips what it
+    counts, and passes over an outlier, unless the value before `was_outlier` too: that is a real
+    shift. `extent` is how far from the mean values have gone repeatedly, as a rare flag does.
     """
 
     seen: Columns
     mean: Columns
     variance: Columns
-    aside: Columns
-    strayed: Columns
+    most_extreme: Columns
+    was_outlier: Columns
     extent: Columns
 
     @staticmethod
     def empty(columns: int) -> "Scaler":
-        # The first value changes places with the 0 that lies aside, which must not be counted.
+        # The first value changes places with the 0 in `most_extreme`, which must not be counted.
         return Scaler(-jnp.ones(columns), *jnp.zeros((5, columns)))
 
 
@@ -54,30 +54,39 @@ class RunningMoments:
     memory: float = 10_000.0  # rows
     settled: float = 5.0  # rows after which the spread is good enough to judge a value by
     reach: float = 10.0  # a value further out is counted as if it lay here
-    stray: float = 30.0  # a lone value further out is not counted
+    outlier: float = 30.0  # a lone value further out is not counted
     widest_extent: float = 100.0  # which a flag set once in 10,000 rows reaches
 
     def observe(self, scaler: Scaler, rows: Readings, robust: bool) -> Scaler:
         def step(scaler: Scaler, row: Columns) -> tuple[Scaler, None]:
-            scaler, row = _without_rounding(scaler, row, robust)
+            gap = jnp.abs(row - scaler.mean)
+            is_near = (gap > 0) & (gap <= _SINGLE_ROUNDING * jnp.abs(scaler.mean) + 2 * _RESIDUE)
+            may_be_rounding = (is_near & (scaler.variance == 0)).any()
+            scaler, row = when(
+                may_be_rounding, lambda both: _without_rounding(*both, robust), (scaler, row)
+            )
             after = self._screen(scaler, row) if robust else self._count(scaler, row, least=1.0)
-            return either(~jnp.isnan(row), after, scaler), None
+            return chosen(~jnp.isnan(row), after, scaler), None
 
         rows = jnp.clip(rows, -LARGEST, LARGEST)
         return step(scaler, rows[0])[0] if len(rows) == 1 else jax.lax.scan(step, scaler, rows)[0]
 
     def _screen(self, scaler: Scaler, row: Columns) -> Scaler:
-        seen, mean, variance, aside, strayed, extent = scaler
-        swap = jnp.abs(row - mean) > jnp.abs(aside - mean)
-        value, aside = jnp.where(swap, aside, row), jnp.where(swap, row, aside)
+        seen, mean, variance, extreme, was_outlier, extent = scaler
+        swap = jnp.abs(row - mean) > jnp.abs(extreme - mean)
+        value, extreme = jnp.where(swap, extreme, row), jnp.where(swap, row, extreme)
         spread = jnp.where((seen >= self.settled) & (variance > 0), jnp.sqrt(variance), jnp.inf)
-        stray = jnp.abs(value - mean) > jnp.maximum(self.stray * spread, 2 * extent)
-        extent = jnp.where(stray, extent, jnp.maximum(extent, jnp.abs(value - mean)))
+        is_outlier = jnp.abs(value - mean) > jnp.maximum(self.outlier * spread, 2 * extent)
+        extent = jnp.where(is_outlier, extent, jnp.maximum(extent, jnp.abs(value - mean)))
         extent = jnp.where(seen < 1, 0.0, jnp.minimum(extent, self.widest_extent * spread))
         reach = jnp.maximum(self.reach * spread, extent)
         value = jnp.clip(value, mean - reach, mean + reach)
-        after = either(~stray | (strayed > 0), self._count(scaler, value, least=0.0), scaler)
-        return after._replace(aside=aside, strayed=jnp.where(stray, 1.0, 0.0), extent=extent)
+        after = chosen(
+            ~is_outlier | (was_outlier > 0), self._count(scaler, value, least=0.0), scaler
+        )
+        return after._replace(
+            most_extreme=extreme, was_outlier=is_outlier.astype(float), extent=extent
+        )
 
     def _count(self, scaler: Scaler, value: Columns, least: float) -> Scaler:
         seen = jnp.maximum(scaler.seen + 1, least)
@@ -91,14 +100,15 @@ def _without_rounding(scaler: Scaler, row: Columns, robust: bool) -> tuple[Scale
     """In a column that has not yet varied, a value that differs only by rounding is the same.
 
     Scaled up to a spread of 1, rounding would pass for a feature. A float32's is as large as some
-    real variation, so it is allowed just one other value: the one that lies aside.
+    real variation, so it is allowed just one other value: the `most_extreme`.
     """
     is_constant = (scaler.seen >= 1) & (scaler.variance == 0)
     is_twin = is_constant & _differ_by_float32(row, scaler.mean)
-    if not robust:  # Nothing else is set aside.
-        scaler = scaler._replace(aside=jnp.where(is_twin & (scaler.aside == 0), row, scaler.aside))
+    if not robust:  # Nothing else is kept there.
+        is_first = is_twin & (scaler.most_extreme == 0)
+        scaler = scaler._replace(most_extreme=jnp.where(is_first, row, scaler.most_extreme))
     is_same = (is_constant & _differ_by_float64(row, scaler.mean)) | (
-        is_twin & (row == scaler.aside)
+        is_twin & (row == scaler.most_extreme)
     )
     return scaler, jnp.where(is_same, scaler.mean, row)
 
@@ -106,7 +116,7 @@ def _without_rounding(scaler: Scaler, row: Columns, robust: bool) -> tuple[Scale
 def _differ_by_float64(a: Columns, b: Columns) -> Bool[Array, " columns"]:
     """As 0.1 + 0.2 and 0.3 do, and their difference and 0: it is tiny, and has only a few bits."""
     are_residues = jnp.stack(
-        [(jnp.abs(v) < 1e-9) & (jnp.frexp(v)[0] * 256 % 1 == 0) for v in (a, b)]
+        [(jnp.abs(v) < _RESIDUE) & (jnp.frexp(v)[0] * 256 % 1 == 0) for v in (a, b)]
     )
     return are_residues.all(0) | ((jnp.abs(a - b) <= ROUNDING * jnp.abs(b)) & ~_are_exact(a, b))
 
@@ -124,10 +134,6 @@ def _are_exact(a: Columns, b: Columns) -> Bool[Array, " columns"]:
     return (a == jnp.round(a)) & (b == jnp.round(b)) & (jnp.abs(b) < 2.0**53)
 
 
-def either(changed: Bool[Array, "*columns"], new: Table, old: Table) -> Table:
-    return jax.tree.map(partial(jnp.where, changed), new, old)
-
-
 @dataclass(frozen=True)
 class Units:
     """How a `Scaler` is used. Without an intercept to absorb the shift, nothing is `centred`."""
@@ -138,7 +144,7 @@ class Units:
     largest_score: float = 5.0  # standard deviations, at which a robust feature is clipped
     mature: float = 10.0  # rows after which the units are more than a guess
     largest_stretch: float = 2.0  # a belief does not follow a more abrupt change of units
-    guessing_rows: float = 3.0  # over which the distrust of the first rows falls by a factor e
+    guessing_rows: float = 3.0  # over which `Inputs.early_reset` falls by a factor e
     moments: RunningMoments = RunningMoments()
 
     def observe(self, scaler: Scaler, rows: Readings, mask: Mask) -> Scaler:
@@ -152,11 +158,10 @@ class Units:
         if not self.standardize:
             return Rescaling.identity(len(scaler.mean))
         shift = scaler.mean if self.centred else jnp.zeros_like(scaler.mean)
-        # With no spread yet, the value set aside is the only hint of the scale.
-        pair = scaler.aside, scaler.mean
-        is_hint = (scaler.aside != scaler.mean) & self.robust
-        is_hint &= ~(_differ_by_float64(*pair) | _differ_by_float32(*pair))
-        hint = jnp.where(is_hint, jnp.abs(scaler.aside - scaler.mean), 1.0)
+        # With no spread yet, the most extreme value is the only hint of the scale.
+        gap = jnp.abs(scaler.most_extreme - scaler.mean)
+        is_hint = (gap > _SINGLE_ROUNDING * jnp.abs(scaler.mean) + _LEAST_HINT) & self.robust
+        hint = jnp.where(is_hint, gap, 1.0)
         guess = hint / jnp.sqrt(jnp.maximum(scaler.seen, 1.0))
         return Rescaling(jnp.where(self.known(scaler), self._spread(scaler), guess), shift)
 
@@ -175,7 +180,7 @@ class Units:
         return jnp.clip(rows, (scaler.mean - reach)[None], (scaler.mean + reach)[None])
 
     def credible(self, scaler: Scaler, scores: Readings) -> Bool[Array, "n columns"]:
-        """False for a value that a young, robust scaler has set aside far beyond its spread."""
+        """False for a value that a young, robust scaler has left out, far beyond its spread."""
         young = (scaler.seen < self.mature) & (self.robust and self.standardize)
         return ~young[None] | (scores**2 <= 2 * scaler.seen[None])
 
@@ -237,21 +242,27 @@ class Inputs:
         scaled = self.units.to_model(scaler, self.units.tame(scaler, numeric))
         return jnp.hstack([scaled, jnp.where(jnp.isfinite(indicators), indicators, 0.0)])
 
+    def clipped(self, scaler: Scaler, x: Float[Array, "n d"]) -> Bool[Array, "n numeric"]:
+        """Which values `to_model` pulls in, once there are rows enough to say that they are far."""
+        numeric = x[:, : self.numeric]
+        is_settled = (scaler.seen >= self.units.largest_score**2)[None] & jnp.isfinite(numeric)
+        return is_settled & (self.units.tame(scaler, numeric) != numeric)
+
     def unclipped(self, scaler: Scaler, x: Float[Array, "n d"]) -> Float[Array, "n d"]:
-        """`to_model`, but with far values where they lie, once there are rows enough to say so."""
+        """`to_model`, but with the `clipped` values where they lie."""
         numeric, z = x[:, : self.numeric], self.to_model(scaler, x)
         scores = jnp.clip(self.units.to_model(scaler, numeric), -_FARTHEST_SCORE, _FARTHEST_SCORE)
-        is_settled = (scaler.seen >= self.units.largest_score**2)[None] & jnp.isfinite(numeric)
-        return z.at[:, : self.numeric].set(jnp.where(is_settled, scores, z[:, : self.numeric]))
+        scores = jnp.where(self.clipped(scaler, x), scores, z[:, : self.numeric])
+        return z.at[:, : self.numeric].set(scores)
 
     def to_user(self, scaler: Scaler) -> Rescaling:
         return self._widen(self.units.to_user(scaler))
 
-    def doubt(self, scaler: Scaler, messages: Scalar) -> Scalar:
-        """How far to distrust what the first rows taught, in units that were still a guess."""
+    def early_reset(self, scaler: Scaler, messages: Scalar) -> Scalar:
+        """The share of Σ that returns to the prior, since the first rows' units were a guess."""
         rows = jnp.maximum(scaler.seen.max(initial=0.0), messages)
-        doubt = jnp.exp(-rows / self.units.guessing_rows)
-        return jnp.where((messages > 0) & self.units.standardize, doubt, 0.0)
+        share = jnp.exp(-rows / self.units.guessing_rows)
+        return jnp.where((messages > 0) & self.units.standardize, share, 0.0)
 
     def _widen(self, numeric: Rescaling) -> Rescaling:
         return Rescaling(*map(jnp.append, numeric, Rescaling.identity(self.indicators)))

@@ -1,19 +1,23 @@
-"""How much a weighted row counts.
+"""How much a weighted row counts, for the filter, for `auto` and for a choice's rewards.
 
 Weights say how rows count against one another, and their own size is arbitrary: a thousand copies
-of a row bring no more news than the row. So a model that finds its own units also finds the unit of
-weight, as that under which it is as sure as its errors allow. With g a row's standardised error,
-the weighted rows pull with a variance of Σw²g², where so many copies would have Σwg². The unit is
-the ratio of the two: w if all weights are w, and near 1 if only the plentiful, dull rows were
-sampled and weighted up.
+of a row bring no more evidence than the row. Taken for copies, large weights make a belief too sure
+and small ones teach it nothing. So weights w are divided by a *unit*:
+
+    unit = Σ w²g² / Σ wg²
+
+with g a row's standardised error. Under that unit, the variance that a belief gives to the weighted
+mean is its true one. Equal weights all become 1. Where a rare class is sent whole and the other is
+sampled, the unit is near the weight of the rare one, whose rows hold the evidence.
 """
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from filters.arrays import Mask, PerRow, Scalar, apply
-from filters.tuning.units import either
+from filters.arrays import Mask, PerRow, Scalar
+from filters.loops import chosen
 
 _MEAN_MEMORY, _UNIT_MEMORY = 1000.0, 300.0  # rows
 _NEAR = 2.0  # a unit within this factor of 1 is 1
@@ -29,40 +33,46 @@ def unless_near_one(unit: Scalar) -> Scalar:
 
 
 class WeightUnit(NamedTuple):
-    """Fading sums of w, wg² and w²g²."""
+    """The `ratio` Σw²g² / Σwg², and the fading sums Σwg² and Σw."""
 
-    weights: Scalar
+    ratio: Scalar
     squares: Scalar
-    variance: Scalar
+    weights: Scalar
 
     @staticmethod
-    def empty() -> "WeightUnit":
-        return WeightUnit(*jnp.zeros(3))
+    def one() -> "WeightUnit":
+        return WeightUnit(jnp.ones(()), *jnp.zeros(2))
 
-    def observe(self, weights: PerRow, squares: PerRow, step: Scalar) -> "WeightUnit":
-        """Take in each row's w and g². The errors of the first forecasts fade fast."""
-        weights = jnp.minimum(weights, jnp.where(self.variance > 0, _HEAVIEST * self.size(), 1e300))
-        squares = jnp.where(weights > 0, jnp.clip(squares, *_SQUARE_LIMITS), 0.0)
-        news = weights.sum(), apply(squares, weights), apply(squares, weights**2)
-        kept = jnp.exp(-jnp.sign(weights).sum() / jnp.minimum(1 + step / 8, _UNIT_MEMORY))
-        return WeightUnit(*(kept * old + new for old, new in zip(self, news, strict=True)))
+    @property
+    def size(self) -> Scalar:
+        """The weight that the filter counts as one row, where weights near 1 stand for copies."""
+        return unless_near_one(self.ratio)
 
-    def size(self, exposures: bool = False) -> Scalar:
-        """The weight that counts as one row.
-
-        A rate over a long exposure varies less than a count could, and is worth so many more rows.
-        """
-        unit = jnp.where(self.variance > 0, self.variance / self.squares, 1.0)
+    @property
+    def size_of_exposures(self) -> Scalar:
+        """The same for rates. One over a long exposure varies less than a count, and says more."""
         steadiness = self.squares / jnp.where(self.weights > 0, self.weights, 1.0)
-        by_exposure = jnp.maximum(unit * steadiness, jnp.minimum(unit, 1.0))
-        return unless_near_one(jnp.where(exposures & (steadiness < _TOO_STEADY), by_exposure, unit))
+        by_exposure = jnp.maximum(self.ratio * steadiness, jnp.minimum(self.ratio, 1.0))
+        return unless_near_one(jnp.where(steadiness < _TOO_STEADY, by_exposure, self.ratio))
+
+    def observe(
+        self, weights: Float[Array, "*rows"], squares: Float[Array, "*rows"], seen: Scalar
+    ) -> "WeightUnit":
+        """Take in each row's w and g². The errors of the first few `seen` fade fast."""
+        weights = jnp.minimum(weights, jnp.where(self.squares > 0, _HEAVIEST * self.size, jnp.inf))
+        news = jnp.where(weights > 0, weights * jnp.clip(squares, *_SQUARE_LIMITS), 0.0)
+        kept = jnp.exp(-jnp.sign(weights).sum() / jnp.minimum(1 + seen / 8, _UNIT_MEMORY))
+        total = kept * self.squares + news.sum()
+        shares = news / jnp.where(total > 0, total, 1.0)
+        ratio = (1 - shares.sum()) * self.ratio + (shares * weights).sum()
+        return WeightUnit(ratio, total, kept * self.weights + weights.sum())
 
 
 class Weighed(NamedTuple):
-    """A message's weights as each step takes them, and what to remember of them.
+    """A message's weights as each step of a `Learner` takes them, and what to remember of them.
 
     Members are judged by the weights `relative` to their `mean`. Where only some negatives are
-    sent, positives come in runs that are no news of the world. At their face value those would hand
+    sent, positives come in runs that say nothing of the world. At their face value those would hand
     the lead to the vaguest member.
     """
 
@@ -70,9 +80,10 @@ class Weighed(NamedTuple):
     unit: WeightUnit
     copies: PerRow | None = None  # how many rows each is learned as
     relative: PerRow | None = None
-    thinning: float | Scalar = 1.0  # by how much the dull rows were sampled down, roughly
+    thinning: float | Scalar = 1.0  # by how much the common rows were sampled down, roughly
 
     def at_face_value(self, weights: PerRow, mask: Mask, step: Scalar) -> "Weighed":
+        """Each row is learned as that many copies."""
         earlier, weights = jnp.minimum(step, _MEAN_MEMORY), jnp.where(mask, weights, 0.0)
         mean = (earlier * self.mean + weights.sum()) / (earlier + mask.astype(float).sum())
         mean = jnp.where(mean > 0, mean, self.mean)
@@ -81,15 +92,14 @@ class Weighed(NamedTuple):
     def scaled(
         self, weights: PerRow, mask: Mask, step: Scalar, squares: PerRow, exposures: bool
     ) -> "Weighed":
-        """In their own unit, given each row's g²."""
+        """Each row is learned as its weight over the unit, given its g² in `squares`."""
         # One wild weight would outweigh all the rows before it, and those after.
         heaviest = jnp.where(step >= _SETTLED, _WILD * self.mean, jnp.inf)
         weights = jnp.where(mask, jnp.minimum(weights, heaviest), 0.0)
-        plain, after = (
-            self.at_face_value(weights, mask, step),
-            self.unit.observe(weights, squares, step),
-        )
+        plain = self.at_face_value(weights, mask, step)
+        after = self.unit.observe(weights, squares, step)
         # A row that had a say in its own unit would bias what is learned.
-        unit = either(self.unit.variance > 0, self.unit, after)
-        thinning = unless_near_one(jnp.maximum(plain.mean / unit.size(), 1.0))
-        return plain._replace(unit=after, copies=weights / unit.size(exposures), thinning=thinning)
+        unit = chosen(self.unit.squares > 0, self.unit, after)
+        thinning = unless_near_one(jnp.maximum(plain.mean / unit.size, 1.0))
+        copies = weights / (unit.size_of_exposures if exposures else unit.size)
+        return plain._replace(unit=after, copies=copies, thinning=thinning)

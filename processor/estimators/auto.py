@@ -135,7 +135,7 @@ class Auto(Estimator):
     def merged(self, summaries: Any) -> Any:
         import jax.numpy as jnp
 
-        from filters.auto.loops import largest
+        from filters.loops import largest
 
         summary, cells = summaries
         fields, size, uncertainty = summary.effects

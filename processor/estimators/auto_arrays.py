@@ -21,7 +21,7 @@ STATE: ArrayNames = {
     **_group("feature_scales", "scales", _SCALE),
     **_group("label_scale", "labels.scale", _SCALE),
     **_group("labels", "labels", "awake counts largest mass mean reach seen smallest"),
-    **_group("weight_unit", "labels.weight_unit", "mass weight"),
+    **_group("weight_unit", "labels.weight_unit", "ratio squares weights"),
     **_group("label_units", "units", "returns since"),
     **_group("label_units.former", "units.former", "shift stretch"),
     **_group("label_units.learned", "units.learned", "shift stretch"),
@@ -29,7 +29,8 @@ STATE: ArrayNames = {
     **_group("label_units.trial", "units.trial", _TRIAL),
     **_group("wiring", "wiring", "axes bins columns crossed gains salts shifts"),
     **_group("places", "places", "signs slots usual"),
-    **_group("credits", "credits", "fields heirs owners"),
+    **_group("credits", "credits", "fields owners"),
+    "credits.heirs": "credits.daily_effect",
     **_group("sample", "sample", "rows seen"),
     **_group("members", "knowledge.beliefs", "log_priors noise slopes"),
     **_group("members.units", "knowledge.beliefs.units", _GAUSSIAN),
@@ -39,7 +40,8 @@ STATE: ArrayNames = {
     **_group("lateness", "knowledge.blend.lateness", "delay error_power run run_power"),
     **_group("intervals", "knowledge.intervals", "between_series ends power seen usual_log_std"),
     **_group("intervals.size", "knowledge.intervals.size", _GAUSSIAN),
-    **_group("effect_sizes", "knowledge.moments", "doubt mean square times_of_day"),
+    **_group("effect_sizes", "knowledge.moments", "mean square times_of_day"),
+    "effect_sizes.doubt": "knowledge.moments.variance",
     **_group("similar_rows", "knowledge.neighbours", "log_weights points seen slopes values"),
 }
 GROWING = ("effects.owners", "effects.values", "label_memory.owners", "label_memory.values")

@@ -32,7 +32,7 @@ _ARRAYS = scaler_arrays("feature_scaler", "features") | {
     "mean_weight": "mean_weight",
     "weight_unit.weights": "weight_unit.weights",
     "weight_unit.squares": "weight_unit.squares",
-    "weight_unit.variance": "weight_unit.variance",
+    "weight_unit.ratio": "weight_unit.ratio",
     "alarm.evidence": "alarm.evidence",
     "alarm.weights": "alarm.weights",
     "feature_runs.length": "runs.length",

@@ -51,8 +51,6 @@ _ARRAYS = {
     "scores.bins.negatives": "totals.bins.negatives",
     "scores.bins.positives": "totals.bins.positives",
     "scores.naive_bins": "totals.naive_bins",
-    "rewards.weight_unit.mass": "learner.rewards.weight_unit.mass",
-    "rewards.weight_unit.weight": "learner.rewards.weight_unit.weight",
     "step": "step",
     "rows_seen": "rows_seen",
     "drift": "drift",

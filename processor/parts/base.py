@@ -1,13 +1,10 @@
 """What all parts share, and the pieces of messages that they describe."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from processor import keys
-
-if TYPE_CHECKING:
-    pass
 
 ArrayNames = dict[str, str]
 Identifier = int | float | str | bool
@@ -58,12 +55,12 @@ def under(path: str, names: ArrayNames) -> ArrayNames:
 
 
 def scaler_arrays(name: str, path: str) -> ArrayNames:
-    """Those of the running moments at `path`."""
+    """The stored names of the arrays of the `Scaler` at `path`."""
     return {
         f"{name}.seen": f"{path}.seen",
         f"{name}.mean": f"{path}.mean",
         f"{name}.variance": f"{path}.variance",
-        f"{name}.aside": f"{path}.aside",
-        f"{name}.strayed": f"{path}.strayed",
+        f"{name}.aside": f"{path}.most_extreme",
+        f"{name}.strayed": f"{path}.was_outlier",
         f"{name}.extent": f"{path}.extent",
     }

@@ -21,8 +21,9 @@ from processor.parts import (
 from processor.refusals import MAX_LABEL, Reason, RefusalError, finite_number, quoted
 
 _SPIKES = (
-    *("believed", "rows", "quiet_rows", "typical_error", "last_error", "last_label"),
-    *("usual.label", "usual.squared_error", "usual.repeats"),
+    *("believed", "bias", "variance", "rows", "quiet_rows"),
+    *("typical_error", "last_error", "last_label"),
+    *("usual.label", "usual.deviation", "usual.squared_error", "usual.repeats"),
     *("smaller.net", "smaller.size", "smaller.squares", "smaller.variance"),
     *("largest.error", "largest.label", "largest.weight", "largest.faded"),
 )

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from filters import Learner, arrays, learner
+from filters import Learner, arrays
 from filters.beliefs import LowRank
 from filters.filter import WeightedRows, rvga, sketched_rvga
 from filters.jacobians import RowJacobian
 from filters.likelihoods import Categorical
 from filters.models import Linear, Network
+from filters.tuning import unknowns
 
 CLASSES = 60
 
@@ -69,7 +70,7 @@ def test_rows_in_pieces_and_members_in_turns_change_nothing(monkeypatch):
 
     at_once = learned(1.0)
     monkeypatch.setattr(arrays, "MOST_AT_ONCE", 100)
-    monkeypatch.setattr(learner, "MOST_AT_ONCE", 100)
+    monkeypatch.setattr(unknowns, "MOST_AT_ONCE", 100)
     # Another learner, so that it is traced afresh.
     for found, expected in zip(learned(1 + 1e-14), at_once, strict=True):
         assert_allclose(found, expected, atol=1e-9)

@@ -17,12 +17,15 @@ if TYPE_CHECKING:
     from filters.prequential import Scoreboard
 
 _ARRAYS = {
-    "rewards.jolt": "rewards.jolt",
+    "rewards.jolt": "rewards.typical_square",
     "rewards.least": "rewards.least",
     "rewards.mean": "rewards.mean",
     "rewards.most": "rewards.most",
     "rewards.noise": "rewards.noise",
     "rewards.rows": "rewards.rows",
+    "rewards.weight_unit.ratio": "rewards.weight_unit.ratio",
+    "rewards.weight_unit.squares": "rewards.weight_unit.squares",
+    "rewards.weight_unit.weights": "rewards.weight_unit.weights",
 }
 _FORECAST_ARRAYS = {
     "choice.action": "action",

@@ -37,7 +37,7 @@ def test_cells_keep_the_marginals_of_the_exact_posterior(rng):
     x, prior, y, noise = rng.normal(size=5), rng.uniform(0.1, 2, (5, 1)), 1.7, 0.3
     cells = read_cells(np.c_[rng.uniform(0, 3, 5), rng.normal(size=5)], x, prior)
     mean, variance = cells.mean[:, 0, 0], cells.variance[:, 0]
-    h = 1 / (noise + cells.doubts.sum(0))
+    h = 1 / (noise + cells.effect_variances.sum(0))
     stored = cells.updated((y - cells.effects.sum(0)) * h[:, None], h, np.ones(1))
 
     covariance = np.linalg.inv(np.diag(1 / variance) + np.outer(x, x) / noise)

@@ -52,6 +52,7 @@ def when(condition: Bool[Array, ""], change: Callable[[Tree], Tree], tree: Tree)
 
 
 def chosen(condition: Bool[Array, "..."], if_true: Tree, if_false: Tree) -> Tree:
+    """`jnp.where` on every array of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
