@@ -11,6 +11,10 @@ Three things keep it true of the labels that businesses have:
 - The shape changes as the mean nears 0. So rows are counted apart by their *height*: the mean in
   standard deviations, or for counts the mean itself. A height with few rows borrows from all.
 - A label of exactly 0 is counted apart, so that a quantile can be exactly 0.
+
+Counts lag while the model still changes, and the grid blurs a sharp edge. So where more labels, or
+fewer, have fallen below a level than chance explains, the table is read at a corrected level (after
+Gibbs and Candès, 2021). A late label judges today's table, so that the corrections cannot swing.
 """
 
 from collections.abc import Sequence
@@ -24,7 +28,8 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from filters import checks
-from filters.arrays import Flag, Mask, PerRow, Scalar, computed_once, inner
+from filters.arrays import Flag, Mask, PerRow, Scalar, apply, computed_once, inner
+from filters.loops import chosen
 from filters.prequential import fading
 from filters.tuning.weights import unless_near_one
 
@@ -37,9 +42,14 @@ _REACH = float(np.arcsinh(_FARTHEST / _KNEE))
 _SCORES = _KNEE * np.sinh(np.linspace(-_REACH, _REACH, _EDGES))
 _HEIGHTS = np.sinh(np.arange(-1.5, 6.1, 0.5)) / 4
 _NORMAL = np.array([*map(NormalDist().cdf, _SCORES)])
+_LEVELS = np.linspace(0.0, 1.0, 21)  # at which corrections are kept
+_SPREADS = np.sqrt(_LEVELS * (1 - _LEVELS))
 
 _MEMORY = 2000.0  # rows
 _BORROWED, _IMAGINED = 20.0, 5.0  # rows: from all heights, and from the normal distribution
+_CORRECTION_MEMORY = 50.0  # rows, at the median. Until it has as many, the table adapts faster.
+_GAINS = 2 * _SPREADS / _CORRECTION_MEMORY
+_BY_CHANCE = 40 * _SPREADS  # about the standard deviation of a shortfall over the table's memory
 _SIGN_IS_KNOWN = 20  # labels
 _INFORMED = 3  # messages behind a forecast, before which it knew nothing of the label's size
 _TINY = 1e-150
@@ -52,6 +62,10 @@ class Errors(NamedTuple):
     zeros: Float[Array, " heights"]
     seen: Scalar
     is_signed: Scalar  # 1 once a label has been negative
+    shortfall: Float[
+        Array, " levels"
+    ]  # how many labels too few have lately fallen below each level
+    weight_sums: Float[Array, " 2"]  # of the rows' weights, and of 1 a row
 
 
 @final
@@ -77,20 +91,16 @@ class Quantiles(eqx.Module):
             raise ValueError(f"levels must list numbers above 0 and below 1, not {levels!r}")
 
     def init(self) -> Errors:
-        return Errors(jnp.zeros((len(_HEIGHTS), _EDGES)), jnp.zeros(len(_HEIGHTS)), *jnp.zeros(2))
+        shapes = (len(_HEIGHTS), _EDGES), len(_HEIGHTS), (), (), len(_LEVELS), 2
+        return Errors(*map(jnp.zeros, shapes))
 
     @eqx.filter_jit
     def forecast(self, errors: Errors, forecast: Any) -> PerLevel:
         """A column for each level. A higher level's is never lower."""
-        counts = jnp.column_stack([errors.up_to, errors.zeros])
-        row = _mean_weight(errors)
-        overall = counts.sum(0) + row * _IMAGINED * np.append(_NORMAL, 0.0)
-        overall *= row * _BORROWED / overall[-2:].sum()
-        own = computed_once(inner(_nearness(forecast, self.whole), counts.T) + overall[None])
-        up_to, others, zeros = own[:, :-1], own[:, -2:-1], own[:, -1:]
-
+        up_to, zeros = self._table(errors, forecast)
+        others = up_to[:, -1:]
         # The quantile of the other labels, were all the zeros above it, and were all below.
-        rank = np.array([self.levels]) * (others + zeros)
+        rank = _corrected(errors, self.levels)[None] * (others + zeros)
         scale = _Scale.of(forecast, _has_logs(errors))
         high, low = (scale.label(_score_at(up_to, each)) for each in (rank, rank - zeros))
         high, low = jnp.where(rank > others, jnp.inf, high), jnp.where(rank > zeros, low, -jnp.inf)
@@ -111,25 +121,45 @@ class Quantiles(eqx.Module):
         is_signed = jnp.maximum(errors.is_signed, (y < 0).any().astype(float))
         # The first negative label ends the logarithms, whose counts are then of no use.
         is_void = _has_logs(errors) & (is_signed > 0)
+        errors = chosen(is_void, self.init(), errors)._replace(is_signed=is_signed)
         mask &= served.step >= _INFORMED
         rows = mask.astype(float).sum()
         # The first errors are unlike the later ones, and fade faster than in a plain count.
         kept = jnp.exp(-rows / jnp.minimum(errors.seen + rows + _BORROWED, _MEMORY))
-        kept = jnp.where(is_void, 0.0, kept)
 
-        scale = _Scale.of(served, _has_logs(errors) & ~is_void)
-        is_up_to = (scale.score(y[:, None]) <= _SCORES[None]).astype(float)
-        if self.whole:  # A count stands for all that rounds to it.
-            half = jnp.minimum(y / 2, 0.5)
-            low, high = (scale.score(end[:, None]) for end in (y - half, y + half))
+        # A count stands for all that rounds to it.
+        scale, half = _Scale.of(served, _has_logs(errors)), jnp.minimum(y / 2, 0.5) * self.whole
+        low, high = (scale.score(end[:, None]) for end in (y - half, y + half))
+        is_up_to = (high <= _SCORES[None]).astype(float)
+        if self.whole:
             is_up_to = jnp.clip((_SCORES[None] - low) / jnp.maximum(high - low, _TINY), 0.0, 1.0)
         is_zero = (y == 0)[:, None]
         up_to = jnp.where(is_zero, 0.0, jnp.where(_SCORES[None] == _SCORES[-1], 1.0, is_up_to))
         news = jnp.hstack([up_to, is_zero.astype(float)])
         shares = weights[:, None] * _nearness(served, self.whole)
         added = inner(*(computed_once(jnp.where(mask[:, None], a, 0.0)).T for a in (shares, news)))
-        counts = kept * errors.up_to + added[:, :-1], kept * errors.zeros + added[:, -1]
-        return Errors(*counts, jnp.where(is_void, 0.0, errors.seen) + rows, is_signed)
+
+        table = self._table(errors, served)
+        span = _level_of(*table, low, y > 0), _level_of(*table, high, y >= 0)
+        weights = jnp.where(mask, weights, 0.0)
+        after = errors._replace(
+            up_to=kept * errors.up_to + added[:, :-1],
+            zeros=kept * errors.zeros + added[:, -1],
+            seen=errors.seen + rows,
+            weight_sums=kept * errors.weight_sums + jnp.stack([weights.sum(), rows]),
+        )
+        return after._replace(shortfall=_shortfall(errors, *span, weights / _mean_weight(after)))
+
+    def _table(
+        self, errors: Errors, forecast: Any
+    ) -> tuple[Float[Array, "n edges"], Float[Array, "n 1"]]:
+        """The counts `up_to` each score, and of `zeros`, at each row's height."""
+        counts = jnp.column_stack([errors.up_to, errors.zeros])
+        row = _mean_weight(errors)
+        overall = counts.sum(0) + row * _IMAGINED * np.append(_NORMAL, 0.0)
+        overall *= row * _BORROWED / overall[-2:].sum()
+        own = computed_once(inner(_nearness(forecast, self.whole), counts.T) + overall[None])
+        return own[:, :-1], own[:, -1:]
 
 
 class _Scale(NamedTuple):
@@ -163,12 +193,9 @@ def _has_logs(errors: Errors) -> Flag:
 
 
 def _mean_weight(errors: Errors) -> Scalar:
-    """What one row adds to the counts: their total, over what rows of weight 1 would have left."""
-    early = jnp.minimum(errors.seen + _BORROWED, _MEMORY)
-    later = errors.seen + _BORROWED - early
-    rows = _MEMORY - (_MEMORY - (early - _BORROWED**2 / early) / 2) * jnp.exp(-later / _MEMORY)
-    total = errors.up_to[:, -1].sum() + errors.zeros.sum()
-    return unless_near_one(jnp.where(total > 0, total / jnp.maximum(rows, 1.0), 1.0))
+    """What one row adds to the counts."""
+    total, rows = errors.weight_sums
+    return unless_near_one(jnp.where(total > 0, total / jnp.maximum(rows, _TINY), 1.0))
 
 
 def _nearness(forecast: Any, whole: bool) -> Float[Array, "n heights"]:
@@ -183,6 +210,48 @@ def _score_at(up_to: Float[Array, "n edges"], ranks: PerLevel) -> PerLevel:
     starts, sizes = up_to[:, None, :-1], jnp.maximum(jnp.diff(up_to), _TINY)[:, None]
     bins = jnp.clip((ranks[..., None] - starts) / sizes, 0.0, 1.0).sum(-1)
     return _KNEE * jnp.sinh(_REACH * (2 * bins / (_EDGES - 1) - 1))
+
+
+def _level_of(
+    up_to: Float[Array, "n edges"],
+    zeros: Float[Array, "n 1"],
+    scores: Float[Array, "n 1"],
+    is_past_zeros: Mask,
+) -> PerRow:
+    """The share of each row's counts that lies below its score: the inverse of `_score_at`."""
+    bins = (jnp.arcsinh(scores / _KNEE) / _REACH + 1) * (_EDGES - 1) / 2
+    parts = jnp.clip(computed_once(bins) - np.arange(_EDGES - 1.0)[None], 0.0, 1.0)
+    below = (
+        up_to[:, 0] + (parts * jnp.diff(up_to)).sum(1) + jnp.where(is_past_zeros, zeros[:, 0], 0)
+    )
+    return below / (up_to[:, -1] + zeros[:, 0])
+
+
+def _corrections(errors: Errors) -> Float[Array, " levels"]:
+    """What is added to each of `_LEVELS`. Chance is let pass, or it would shake a sound table."""
+    return _GAINS * (errors.shortfall - jnp.clip(errors.shortfall, -_BY_CHANCE, _BY_CHANCE))
+
+
+def _corrected(errors: Errors, levels: Sequence[float]) -> Float[Array, " asked"]:
+    """The levels at which to read the table. They keep their order."""
+    between = np.column_stack([np.interp(levels, _LEVELS, one) for one in np.eye(len(_LEVELS))])
+    is_lower = np.tri(len(_LEVELS), dtype=bool)
+    rising = jnp.where(is_lower, (_LEVELS + _corrections(errors))[None], 0.0).max(1)
+    return apply(jnp.asarray(between), rising)
+
+
+def _shortfall(
+    errors: Errors, low: PerRow, high: PerRow, weights: PerRow
+) -> Float[Array, " levels"]:
+    """The shortfall after labels that each span the levels `low` to `high`, as a count does."""
+    weights = jnp.where(errors.seen >= _CORRECTION_MEMORY, weights, 0.0)
+    corrected = (_LEVELS + _corrections(errors))[:, None]
+    below = jnp.clip((corrected - low[None]) / jnp.maximum(high - low, _TINY)[None], 0.0, 1.0)
+    news = apply(jnp.where(weights[None] > 0, _LEVELS[:, None] - below, 0.0), weights)
+    news /= 1 + 4 * weights.sum() / _CORRECTION_MEMORY  # or a long message would overshoot
+    # A level of 0 or 1 would be the grid's far end.
+    least, most = _BY_CHANCE + 0.9 * np.stack([_LEVELS, 1 - _LEVELS]) / (_GAINS + _TINY)
+    return jnp.clip(jnp.exp(-weights.sum() / _MEMORY) * errors.shortfall + news, -least, most)
 
 
 def scored(

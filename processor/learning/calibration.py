@@ -36,6 +36,8 @@ class Calibration:
             f"{PREFIX}zeros": "errors.zeros",
             f"{PREFIX}seen": "errors.seen",
             f"{PREFIX}is_signed": "errors.is_signed",
+            f"{PREFIX}shortfall": "errors.shortfall",
+            f"{PREFIX}weight_sums": "errors.weight_sums",
             **{f"{PREFIX}scores.{name}": f"sums.{name}" for name in self.names},
         }
 

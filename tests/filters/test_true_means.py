@@ -1,4 +1,4 @@
-"""The defaults where labels are rare and large, weights any size, and features constant or far."""
+"""The defaults where labels are rare, large or skewed, weights any size, or features constant."""
 
 import equinox as eqx
 import jax
@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from filters import Learner
+from filters import Learner, Quantiles
 
 ROWS = 4000
 LATER = slice(ROWS // 2, None)
@@ -23,15 +23,19 @@ def run(task, y, x=X):
     return jax.device_get(LEARNERS[task].scan(LEARNERS[task].init(), x, y))
 
 
+def run_weighted(learner, x, y, weights, state=None):
+    return scan_weighted(learner, state or learner.init(), x, y, weights)
+
+
 @eqx.filter_jit
-def run_weighted(learner, x, y, weights):
+def scan_weighted(learner, state, x, y, weights):
     def step(state, row):
         x, y, weights = row
         served = learner.forecast(state, x)
         return learner.learn(state, x, y, served=served, weights=weights)[0], served
 
-    _, forecasts = jax.lax.scan(step, learner.init(), (x[:, None], y[:, None], weights[:, None]))
-    return jax.tree.map(lambda part: part[:, 0], forecasts)
+    state, forecasts = jax.lax.scan(step, state, (x[:, None], y[:, None], weights[:, None]))
+    return state, jax.tree.map(lambda part: part[:, 0], forecasts)
 
 
 RARE = {
@@ -53,6 +57,14 @@ def test_rare_large_labels_are_part_of_the_mean(task, name):
     assert forecast.mean[LATER].mean() == pytest.approx(y.mean(), rel=0.15)
     assert np.linalg.norm((forecast.mean - y)[LATER]) < 1.02 * np.linalg.norm(y[LATER] - y.mean())
     assert ((forecast.lower <= y) & (y <= forecast.upper))[LATER].mean() > 0.88
+
+
+@pytest.mark.parametrize("task", AMOUNTS)
+def test_however_the_first_of_them_fall(task):
+    for random in map(np.random.default_rng, range(20)):
+        y = (random.random(ROWS) < 0.02) * SIZE
+        so_far = y.cumsum() / np.arange(1, ROWS + 1)
+        assert run(task, y)[1].mean[LATER].mean() == pytest.approx(so_far[LATER].mean(), rel=0.15)
 
 
 def test_so_are_rare_refunds_after_hundreds_of_zeros():
@@ -89,6 +101,33 @@ def test_one_wild_count_does_not_dominate_the_log_loss():
     assert forecast.nll(np.r_[y[:-1], 1e9]).mean() < 1.01 * forecast.nll(y).mean()
 
 
+QUANTILES = Quantiles([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
+SKEWED = {
+    "log-normal": np.exp(NOISE),
+    "a longer tail": np.exp(1.5 * NOISE),
+    "exponential": -np.log(CHANCE),
+    "gamma": NOISE**2,
+    "to the left": -np.exp(NOISE),
+}
+
+
+@jax.jit
+def served_quantiles(forecasts, y):
+    def step(errors, row):
+        return QUANTILES.learn(errors, *row), QUANTILES.forecast(errors, row[0])[0]
+
+    rows = jax.tree.map(lambda part: part[:, None], (forecasts, y))
+    return jax.lax.scan(step, QUANTILES.init(), rows)[1]
+
+
+@pytest.mark.parametrize("name", SKEWED)
+def test_each_quantile_of_a_skewed_label_holds_its_share(name):
+    noise = SKEWED[name]
+    for y in (noise, noise + 2 * A, noise + 2 * A + 100, noise * np.exp(A / 2)):
+        below = y[:, None] < served_quantiles(run("regression", y)[1], y)
+        assert_allclose(below[200:].mean(0), QUANTILES.levels, atol=0.02)
+
+
 LABELS = {
     "regression": A - B + NOISE,
     "count": RANDOM.poisson(np.exp(1 + A / 2)).astype(float),
@@ -101,18 +140,30 @@ def test_the_size_of_the_weights_makes_no_difference(task):
     y = LABELS[task]
 
     def loss(weights):
-        return run_weighted(LEARNERS[task], X, y, weights).nll(y)[5:].mean()
+        return run_weighted(LEARNERS[task], X, y, weights)[1].nll(y)[5:].mean()
 
     plain = loss(np.ones(ROWS))
     assert_allclose([loss(np.full(ROWS, size)) for size in (1e-3, 1e3, 1e6)], plain, rtol=1e-6)
     assert loss(np.where(SIZE > 1000, 1e3, 2e4)) < 1.03 * plain
 
 
+@pytest.mark.parametrize("task", LABELS)
+@pytest.mark.parametrize("weight", [1.0, 1e3])
+def test_a_model_stored_without_its_unit_of_weight_or_its_spikes_goes_on_alike(task, weight):
+    learner, y, weights = LEARNERS[task], LABELS[task], np.full(ROWS, weight)
+    state, prior = run_weighted(learner, X, y, weights)[0], learner.init()
+    older = state._replace(weight_unit=prior.weight_unit)
+    if task in AMOUNTS:
+        older = older._replace(target=older.target._replace(spikes=prior.target.spikes))
+    ours, whole = (run_weighted(learner, X, y, weights, each)[1].nll(y) for each in (older, state))
+    assert_allclose(ours, whole, rtol=1e-6)
+
+
 def test_a_rate_over_a_long_exposure_is_worth_many_rows():
     exposure, rate = 100 + 900 * CHANCE, 0.01 * np.exp(A / 2)
     y = np.random.default_rng(1).poisson(rate * exposure) / exposure
     weighted, plain = (
-        np.abs(np.log(run_weighted(LEARNERS["count"], X, y, weights).mean / rate))[LATER].mean()
+        np.abs(np.log(run_weighted(LEARNERS["count"], X, y, weights)[1].mean / rate))[LATER].mean()
         for weights in (exposure, np.ones(ROWS))
     )
     assert weighted < plain / 2
