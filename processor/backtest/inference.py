@@ -59,7 +59,8 @@ def infer_problem(
     table, key_fields = _with_key(path, options)
     target = table.target
     if target is None:
-        raise DriftlineError("name the column to predict with --target")
+        columns = listing(read_header(path, options))
+        raise DriftlineError(f"name the column to predict with --target: one of {columns}")
     if target.values == () or target.kind is Kind.DATE:
         holds = "dates" if target.kind is Kind.DATE else "no values"
         raise DriftlineError(f"the target {target.name!r} holds {holds}; choose another --target")

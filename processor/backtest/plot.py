@@ -99,7 +99,7 @@ def _coefficients(axes: Axes, posterior: dict[str, Any]) -> None:
     labels = [f"{names[i]}   {number(mean[i], 3)} ± {number(2 * std[i], 2)}" for i in shown]
     axes.barh(range(len(shown)), clarity[shown], height=0.5, color=_MODEL, tick_label=labels)
     axes.axvspan(-2, 2, color=_BASELINE, alpha=0.2, linewidth=0, zorder=0)
-    axes.set(title="Final coefficients ± 2σ", xlabel="mean ÷ σ")
+    axes.set(title="Final coefficients ± 2σ", xlabel="mean ÷ σ (grey: sign unsure)")
     axes.grid(visible=False, axis="y")
 
 

@@ -203,6 +203,8 @@ def _ratio(scores: PooledScores, span: str, loss: str) -> float | None:
 def _compared(ratio: float) -> str:
     if abs(ratio - 1) < 0.005:
         return "level with"
+    if 0 < ratio <= 0.005:  # Rounded to 100%, it would claim that there is no error at all.
+        return "over 99% below"
     return f"{abs(ratio - 1):.0%} {'below' if ratio < 1 else 'above'}"
 
 

@@ -1,5 +1,6 @@
 """`driftline evaluate`"""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -103,7 +104,6 @@ def evaluate(
 
     from processor.backtest import summary, table
     from processor.backtest.inference import AutoOptions, infer_problem
-    from processor.backtest.topic.reading import as_options
     from processor.backtest.written import stream_name
     from processor.producing.feeding import choose_stream
 
@@ -139,8 +139,11 @@ def evaluate(
         raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
     for_auto = auto if _is_auto(model, implies_auto, widths) else None
 
-    # Without a settings file, advice about how to read a topic has to name options.
-    reword: Callable[[str], str] = as_options if topic and not config else str
+    reword: Callable[[str], str] = str
+    if topic and not config:  # Advice about how to read it then has to name options.
+        from processor.backtest.topic.reading import as_options  # A file needs no Kafka client.
+
+        reword = as_options
     problem: Problem[Source]
     try:
         if path is None:
@@ -224,7 +227,11 @@ def _run(
         backtest = Backtest(problem, warm_up, file)
         progress.update(bar, description="learning", total=problem.source.length)
         checkpoints = backtest.evenly_spaced() if with_history else ()
-        return backtest.run(checkpoints, lambda done: progress.update(bar, completed=done))
+        gc.freeze()  # A sweep of all that was imported costs as much as thousands of rows.
+        try:
+            return backtest.run(checkpoints, lambda done: progress.update(bar, completed=done))
+        finally:
+            gc.unfreeze()
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

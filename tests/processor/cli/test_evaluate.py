@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from datetime import date, timedelta
 
 import numpy as np
@@ -43,6 +45,28 @@ def test_a_table_gives_scores_a_picture_and_a_warm_start(tmp_path):
     events, labels = zip(*PHISHING.take(200), strict=True)
     guesses = [row["label"] for row in model.predict(events)]
     assert sum(guess == label for guess, label in zip(guesses, labels, strict=True)) > 170
+
+
+def test_a_table_is_evaluated_without_importing_the_kafka_client():
+    script = (
+        "import sys; from processor.cli import app;"
+        "app(sys.argv[1:], standalone_mode=False); assert 'kafka' not in sys.modules"
+    )
+    arguments = ["evaluate", PHISHING.path, "--target", "is_phishing"]
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+
+
+def test_without_a_target_the_columns_are_listed():
+    with pytest.raises(DriftlineError, match=r"--target: one of .*'https'.*'is_phishing'"):
+        evaluate(PHISHING.path)
+
+
+def test_a_small_error_is_not_rounded_to_none(tmp_path):
+    rows = "".join(
+        f"{n * 37 % 101},{n * 53 % 97},{n * 37 % 101 + n * 53 % 97}\n" for n in range(600)
+    )
+    (path := tmp_path / "sums.csv").write_text("a,b,y\n" + rows)
+    assert "is over 99% below" in evaluate(path, "--target", "y", "--warm-up", 300).stdout
 
 
 def test_a_files_text_stays_text(tmp_path):
