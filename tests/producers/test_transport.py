@@ -44,6 +44,7 @@ from processor.topics.reader import TopicReader
 from producers import Connection, Producer
 from producers.records import Output
 from producers.transport import TransactionWriter
+from producers.transport.connecting import connect
 
 connection, topic = Connection(bootstrap_servers=sys.argv[1]), sys.argv[2]
 during = []
