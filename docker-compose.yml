@@ -7,6 +7,7 @@ x-driftline: &driftline
   build: .
   init: true
   restart: unless-stopped
+  volumes: ["cache:/home/driftline/.cache"] # compiled code, and local copies of the state
   environment:
     DRIFTLINE_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
     # Everybody knows "demo", so it is taken only under the names of loopback, which keeps other web
@@ -102,3 +103,4 @@ services:
 
 volumes:
   kafka:
+  cache:

@@ -62,7 +62,7 @@ class Feed:
     """One stream's engine, which commits after each poll."""
 
     def __init__(self, stream: dict[str, object], messages: Iterator[bytes]) -> None:
-        self.engine = Engine(parse_settings({"streams": {"bench": stream}}))
+        self.engine = Engine(parse_settings({"streams": {"bench": stream}}), has_changelog=True)
         self._records = (Record("bench", 0, n, 0, None, each) for n, each in enumerate(messages))
         self.prepare()
 
@@ -71,7 +71,8 @@ class Feed:
 
     def learn(self) -> None:
         self.engine.process(self._poll)
-        self.engine.snapshots()
+        self.engine.changes()
+        self.engine.commit()
 
     def skip(self, rows: int) -> None:
         for _ in range(rows // POLL):

@@ -1,6 +1,7 @@
 """`driftline run` processes to start and to mistreat."""
 
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -13,10 +14,12 @@ DRIFTLINE = (sys.executable, "-m", "processor")
 
 
 class WorkerProcess(subprocess.Popen[bytes]):
-    def __init__(self, command: Sequence[str], log_file: Path) -> None:
+    def __init__(self, command: Sequence[str], log_file: Path, state_dir: Path) -> None:
         self._log_file = log_file
         with log_file.open("wb") as log:
-            super().__init__(command, stderr=log)
+            super().__init__(
+                command, stderr=log, env=os.environ | {"DRIFTLINE_STATE_DIR": str(state_dir)}
+            )
 
     @property
     def log(self) -> str:
@@ -42,14 +45,15 @@ class Fleet:
 
     def __init__(self, config: Path, command: Sequence[str] = DRIFTLINE) -> None:
         self.workers: list[WorkerProcess] = []
+        self.state_dir = config.with_suffix(".state")
         self._config = config
         self._command = command
         self._numbers = itertools.count()
 
-    def start(self, *options: str) -> WorkerProcess:
+    def start(self, *options: str, state_dir: Path | None = None) -> WorkerProcess:
         log_file = self._config.with_suffix(f".{next(self._numbers)}.log")
         command = [*self._command, "run", str(self._config), *options]
-        self.workers.append(WorkerProcess(command, log_file))
+        self.workers.append(WorkerProcess(command, log_file, state_dir or self.state_dir))
         return self.workers[-1]
 
     def kill(self, worker: WorkerProcess) -> None:

@@ -75,7 +75,7 @@ def _events(blueprint: Blueprint, count: int) -> list[dict[str, Any]]:
 def _run(name: str) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     settings = parse_settings({"streams": {"s": CASES[name] | _LATE_LABELS}})
-    engine, blueprint = Engine(settings), Blueprint(settings.streams["s"])
+    engine, blueprint = Engine(settings, has_changelog=True), Blueprint(settings.streams["s"])
     offsets, classes = itertools.count(), len(blueprint.parts.task.classes) or 20
     parameters, megabytes = blueprint.program.estimator.parameters, blueprint.model_bytes / 1e6
     print(f"{name}: {parameters:,} parameters, {megabytes:.0f} MB")
@@ -85,7 +85,8 @@ def _run(name: str) -> None:
         record = Record("s", 0, next(offsets), millis, None, orjson.dumps(message))
         began = time.process_time()
         outputs = [orjson.loads(each.value or b"") for each in engine.process_some([record])[0]]
-        engine.snapshots()
+        engine.changes()
+        engine.commit()
         kinds = Counter(output.get("reason", output["type"]) for output in outputs)
         gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         cost = f"{time.process_time() - began:.1f} s, {gigabytes:.2f} GB"

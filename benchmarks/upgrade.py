@@ -1,6 +1,6 @@
-"""Can the first release's workers be replaced one by one under load, and be brought back?
+"""Can the last release's workers be replaced one by one under load, and be brought back?
 
-    python -m benchmarks.upgrade [--release fcc7e8d] [--workers 3] [--only and_back]
+    python -m benchmarks.upgrade [--release 95b52a3] [--workers 3] [--only and_back]
 
 The release comes from `git archive`. Each trial has an application of its own, whose streams have
 posteriors in closed form. Every report is judged by that algebra and by the input topics alone.
@@ -208,7 +208,7 @@ TRIALS: dict[Callable[[Trial, int], Counter[str]], tuple[str, ...]] = {
 
 
 def main(
-    release: str = "fcc7e8d",
+    release: str = "95b52a3",
     workers: int = 3,
     only: str | None = None,
     bootstrap_servers: str | None = None,

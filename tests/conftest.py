@@ -16,6 +16,8 @@ install_import_hook("filters", CHECKER)
 
 from processor import compute
 from processor.local.jars import BrokerUnavailableError, cached_jars, find_java
+from processor.store import timers
+from processor.store.tables import Table
 from tests.support.brokers import GIVEN_BROKER, any_broker, skip_unless_ci
 
 compute.configure()
@@ -62,6 +64,25 @@ def jars():
         return cached_jars()
     except BrokerUnavailableError as error:
         skip_unless_ci(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def state_folder(tmp_path_factory):
+    """The default `state_dir` of the tests' workers and servers is not the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture
+def cramped(monkeypatch):
+    """Caches hold next to nothing, so that state has to come back from the disk."""
+    roomy = Table.__init__
+    monkeypatch.setattr(
+        Table, "__init__", lambda own, store, kind, capacity: roomy(own, store, kind, 1)
+    )
+    monkeypatch.setattr(timers._Queue, "read_at_once", 2)
+    monkeypatch.setattr(timers._Queue, "most_in_memory", 3)
 
 
 @pytest.fixture

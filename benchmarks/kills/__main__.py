@@ -7,6 +7,7 @@ import typer
 
 from benchmarks.kills.ordeal import Ordeal, run
 from benchmarks.kills.site import Site
+from benchmarks.kills.victim import LAST_WORDS
 
 
 def main(
@@ -35,6 +36,8 @@ def main(
             f"{fault:24} {count:4} times, {len(seconds):3} timed; "
             f"back in {middle:4.1f} s, at worst {max(seconds):4.1f} s"
         )
+    halted = sum(LAST_WORDS in log.read_text() for log in folder.glob("*.log"))
+    print(f"{halted} workers were killed between Kafka's commit and their stores'.")
     print(verdict, "passed" if verdict.passed else "FAILED", sep="\n")
     raise typer.Exit(not verdict.passed)
 

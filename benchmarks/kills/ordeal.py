@@ -1,6 +1,8 @@
 """The faults, and an application's way through them."""
 
+import os
 import random
+import shutil
 import signal
 import sys
 import time
@@ -10,14 +12,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from subprocess import TimeoutExpired
+from typing import Any, NamedTuple, Self
 
 import orjson
 import psutil
 import tomli_w
 from kafka.errors import KafkaError
 
-from benchmarks.fleet import DRIFTLINE, Fleet, WorkerProcess
+from benchmarks.fleet import Fleet, WorkerProcess
 from benchmarks.kills.checker import Verdict, judge
 from benchmarks.kills.site import Site
 from benchmarks.kills.traffic import STREAMS, Feeder, Stopwatch
@@ -28,13 +31,16 @@ from processor.settings import Settings, load_settings
 from processor.topics.reader import TopicReader
 from producers.errors import DriftlineError
 
+VICTIM = (sys.executable, "-m", "benchmarks.kills.victim")
 SESSION_TIMEOUT = 3.0
 LONGEST_FAULT = 7.0  # Some are over before a worker's or a broker's session is, and some are not.
 _ROLES = ("leader", "coordinator", "controller")
 # How often each is drawn. To start a process costs many times what the others do.
 FAULTS = {
-    "kill worker": 8,
-    "stop worker": 3,
+    "kill worker": 2,
+    "stop worker": 2,
+    "halt worker": 3,  # between Kafka's commit and its stores'
+    **{f"{harm} folder": 1.5 for harm in ("delete", "outdate", "truncate", "swap")},
     "freeze worker": 20,
     **{f"kill {role}": 2 for role in _ROLES},
     **{f"freeze {role}": 6 for role in _ROLES},
@@ -60,14 +66,15 @@ class Ordeal:
 
 
 def run(
-    ordeal: Ordeal, site: Site, folder: Path, command: Sequence[str] = DRIFTLINE
+    ordeal: Ordeal, site: Site, folder: Path, command: Sequence[str] = VICTIM
 ) -> tuple[Verdict, dict[str, list[float]]]:
     """The verdict, and the seconds from faults' ends to recovery. `command` starts the victims."""
     calm = _write_settings(folder, "calm", site.direct.bootstrap_servers, ordeal)
     rough = _write_settings(folder, "rough", site.linked, ordeal)
     feeder = Feeder(site.direct, folder.name, ordeal.seed)
+    foreign = _folder_of_another_cluster(folder, ordeal) if "swap folder" in ordeal.faults else None
     with Fleet(rough, command) as fleet:
-        tormentor = _Tormentor(ordeal, site, fleet, load_settings(rough))
+        tormentor = _Tormentor(ordeal, site, fleet, load_settings(rough), foreign)
         recoveries = tormentor.run(feeder)
         for worker in list(fleet.workers):
             fleet.stop(worker)
@@ -83,17 +90,42 @@ def run(
     return verdict, recoveries
 
 
+def _folder_of_another_cluster(folder: Path, ordeal: Ordeal) -> Path:
+    """Of an application with the same names and settings, which has learned other messages."""
+    (elsewhere := folder / "elsewhere" / folder.name).mkdir(parents=True)
+    with LocalBroker() as broker:
+        config = _write_settings(elsewhere, "rough", broker.bootstrap_servers, ordeal)
+        feeder = Feeder(load_settings(config).kafka, folder.name, ordeal.seed + 1)
+        feeder.start()
+        time.sleep(5)
+        feeder.finish()
+        with Fleet(config) as fleet:
+            fleet.start("--until-idle").finish()
+    return fleet.state_dir
+
+
+class _Seat(NamedTuple):
+    """What a worker's successor takes over."""
+
+    port: int
+    name: list[str]
+    folder: Path
+
+
 class _Tormentor:
-    def __init__(self, ordeal: Ordeal, site: Site, fleet: Fleet, settings: Settings) -> None:
+    def __init__(
+        self, ordeal: Ordeal, site: Site, fleet: Fleet, settings: Settings, foreign: Path | None
+    ) -> None:
         self._ordeal, self._site, self._fleet, self._settings = ordeal, site, fleet, settings
-        self._rng = random.Random(ordeal.seed)
-        self._options: dict[WorkerProcess, tuple[int, list[str]]] = {}  # its port, and any name
+        self._rng, self._foreign = random.Random(ordeal.seed), foreign
+        self._seats: dict[WorkerProcess, _Seat] = {}
         self.exits = 0
 
     def run(self, feeder: Feeder) -> dict[str, list[float]]:
         ordeal, recoveries = self._ordeal, defaultdict(list)
         for number in range(ordeal.workers):  # Every second one has a name.
-            self._start_worker([f"--worker-name=w{number}"] if number % 2 == 0 else [])
+            name = [f"--worker-name=w{number}"] if number % 2 == 0 else []
+            self._start_worker(_Seat(0, name, self._fleet.state_dir / str(number)))
         _wait_until(self._are_ready)
         stopwatch = Stopwatch(self._site.direct, self._settings.metrics_topic, feeder)
         feeder.start()
@@ -130,7 +162,7 @@ class _Tormentor:
                 link.cut()
             time.sleep(seconds)
             link.mend()
-        elif victim == "worker":
+        elif victim in ("worker", "folder"):
             self._strike_worker(verb, rng.choice(self._fleet.workers), seconds)
         elif victim == "brokers":
             for node in site.nodes:
@@ -151,8 +183,29 @@ class _Tormentor:
             _freeze(worker, seconds)
             return
         worker.wait_for(lambda: "Working on" in worker.log or (verb == "kill" and seconds < 1))
-        (self._fleet.kill if verb == "kill" else self._fleet.stop)(worker)
-        self._start_worker(self._options.pop(worker)[1])
+        if verb == "halt":
+            worker.send_signal(signal.SIGUSR1)
+            with suppress(TimeoutExpired):  # One that has no partition commits nothing.
+                worker.wait(10)
+        (self._fleet.stop if verb == "stop" else self._fleet.kill)(worker)
+        self._harm(verb, (seat := self._seats.pop(worker)).folder)
+        self._start_worker(seat)
+
+    def _harm(self, verb: str, folder: Path) -> None:
+        """An outdated folder is as one of its worker's earlier ends left it."""
+        earlier = folder.with_suffix(".earlier")
+        folder.mkdir(parents=True, exist_ok=True)
+        if not earlier.exists() or (verb != "outdate" and self._rng.random() < 0.3):
+            shutil.rmtree(earlier, ignore_errors=True)
+            shutil.copytree(folder, earlier)
+        if verb == "truncate":
+            for file in folder.glob("*/*/*/*"):
+                if self._rng.random() < 0.2:
+                    os.truncate(file, int(file.stat().st_size * self._rng.random()))
+        elif verb in ("delete", "outdate", "swap"):
+            shutil.rmtree(folder)
+            if replacement := {"outdate": earlier, "swap": self._foreign}.get(verb):
+                shutil.copytree(replacement, folder)
 
     def _restart(self, node: LocalBroker, abruptly: bool) -> None:
         # To take a second copy away is more than the cluster is built for.
@@ -160,9 +213,10 @@ class _Tormentor:
         node.stop(abruptly=abruptly)
         node.start()
 
-    def _start_worker(self, name: list[str]) -> None:
+    def _start_worker(self, seat: _Seat) -> None:
         (port,) = lasting_ports(1)
-        self._options[self._fleet.start(f"--http-port={port}", *name)] = port, name
+        worker = self._fleet.start(f"--http-port={port}", *seat.name, state_dir=seat.folder)
+        self._seats[worker] = seat._replace(port=port)
 
     def _replace_ended_workers(self) -> None:
         """That fails the run, whose outputs are still worth judging."""
@@ -170,12 +224,12 @@ class _Tormentor:
             print(f"A worker has ended by itself:\n{worker.log[-2000:]}", file=sys.stderr)
             self.exits += 1
             self._fleet.workers.remove(worker)
-            self._start_worker(self._options.pop(worker)[1])
+            self._start_worker(self._seats.pop(worker))
 
     def _are_ready(self) -> bool:
         self._replace_ended_workers()
         web = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        for port, _ in self._options.values():
+        for port, *_ in self._seats.values():
             web.open(f"http://{LOOPBACK}:{port}/readyz", timeout=5).close()
         return True
 

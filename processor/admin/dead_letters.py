@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, final
 
 import orjson
@@ -11,10 +12,9 @@ import orjson
 from processor.refusals import Reason
 from processor.settings import Settings
 from processor.topics.progress import Show, metered
-from processor.topics.reader import read_state
+from processor.topics.reader import read_between
 from processor.topics.topology import partitions_of
-from processor.worker.pacing import Timeouts
-from producers.records import Offsets, Output, Record, TopicPartition
+from producers.records import Offsets, Output, Record
 from producers.transport import Admin
 
 # These say what had become of an event. They are no fault of the message, or of the settings.
@@ -95,6 +95,5 @@ class DeadLetters:
         return self._ends_of(partitions_of(self._admin.partition_counts([topic])))
 
     def _read(self, ends: Offsets, what: str) -> Iterator[Record]:
-        polls = read_state(self._settings.kafka, ends, {}, Timeouts().stalled_restore)
-        records = (r for poll in polls for r in poll if r.offset < ends[TopicPartition(*r[:2])])
+        records = chain.from_iterable(read_between(self._settings.kafka, {}, ends))
         return metered(records, ends, what, self._show)

@@ -7,12 +7,12 @@ is whole, and the next run finds less to do.
 from collections.abc import Iterator
 from typing import final
 
-from processor.admin.stored_models import ModelStore
+from processor.admin.move import Move
+from processor.admin.stored_models import StoredModels
 from processor.engine import hand_overs
-from processor.engine.move import Move
 from processor.settings import Settings
 from processor.store import entries
-from processor.topics.progress import Show, metered
+from processor.topics.progress import Show
 from processor.topics.topology import partitions_of, require_equal_counts
 from producers.errors import DriftlineError
 from producers.records import Offsets, Output, TopicPartition
@@ -20,9 +20,9 @@ from producers.records import Offsets, Output, TopicPartition
 
 @final
 class Migrating:
-    """Making one does all the work in memory, for the one stream in `settings`."""
+    """Making one does all the work in temporary stores, for the one stream in `settings`."""
 
-    def __init__(self, store: ModelStore, settings: Settings, show: Show) -> None:
+    def __init__(self, store: StoredModels, settings: Settings, show: Show) -> None:
         ((name, stream),) = settings.streams.items()
         self._store, self._topics = (
             store,
@@ -36,13 +36,9 @@ class Migrating:
         self._count = counts.get(stream.topic, len(self._ends))
         if self._count < len(self._ends):
             require_equal_counts(settings, name, self._count, len(self._ends))
-        self._stored: dict[int, dict[bytes, bytes]] = {p.partition: {} for p in self._ends}
-        for record in metered(store.records(self._ends), self._ends, "restoring", show):
-            self._stored[record.partition].pop(record.key or b"", None)
-            if record.value is not None:
-                self._stored[record.partition][record.key or b""] = record.value
+        self._stored = store.copy(self._ends, show)
         # One that was killed may have added partitions, and stored nothing in them.
-        in_use = (number + 1 for number, stored in self._stored.items() if stored)
+        in_use = (number + 1 for number, stored in self._stored.items() if any(stored.entries()))
         self._before = min(self._before, max(in_use, default=self._before))
         try:
             self._move = move = Move(settings, name, self._count, self._stored)
@@ -78,10 +74,10 @@ class Migrating:
         if admin.partition_counts([stream.settings.topic]):  # Nothing in them is to be passed over.
             places = [TopicPartition(stream.settings.topic, number) for number in added]
             for place, first in admin.first_offsets(places).items():
-                if stream.shards[place.partition].offset(*place) is None:
-                    stream.shards[place.partition].skip_to(*place, first)
+                if stream.states[place.partition].offset(*place) is None:
+                    stream.states[place.partition].skip_to(*place, first)
         everywhere = partitions_of(dict.fromkeys(self._topics, self._count))
-        self._store.commit_edit(list(self._outputs()), dict.fromkeys(everywhere, 0) | self._ends)
+        self._store.commit_edit(self._outputs(), dict.fromkeys(everywhere, 0) | self._ends)
 
     def _unread(self) -> list[Output]:
         """What a server handed over is of the old shape, so all that is unread is sent anew."""
@@ -89,24 +85,20 @@ class Migrating:
         places = partitions_of(admin.partition_counts([stream.repartition_topic]))
         firsts, ends = admin.first_offsets(places), admin.high_watermarks(places)
         starts: Offsets = {
-            p: max(stream.shards[p.partition].offset(*p) or 0, firsts[p]) for p in places
+            p: max(stream.states[p.partition].offset(*p) or 0, firsts[p]) for p in places
         }
-        unread = [
-            r for r in self._store.records(ends, starts) if r.offset < ends[TopicPartition(*r[:2])]
-        ]
+        unread = list(self._store.records(starts, ends))
         if not any(map(hand_overs.is_hand_over, unread)):
             return []
         self._ends |= ends
         for place, end in ends.items():
-            stream.shards[place.partition].skip_to(*place, end)
+            stream.states[place.partition].skip_to(*place, end)
         unread.sort(key=lambda record: not hand_overs.is_hand_over(record))  # before their labels
         return [output for record in unread for output in self._move.forwarded(record)]
 
     def _outputs(self) -> Iterator[Output]:
-        stream = self._move.stream
-        for partition, shard in stream.shards.items():
-            records = dict(shard.all_records())
-            gone = self._stored.get(partition, {}).keys() - records.keys()
-            for key, value in (dict.fromkeys(gone) | records).items():
-                yield Output(stream.state_topic, partition, key, value)
+        states = self._move.stream.states
+        for state in states.values():
+            state.flush()
+        yield from self._store.differences(self._stored, {p: s.store for p, s in states.items()})
         yield from self._forwarded

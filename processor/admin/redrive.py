@@ -16,15 +16,18 @@ from typing import Any, final
 import orjson
 
 from processor.admin.dead_letters import DeadLetters, Letter, Message
+from processor.engine import route
 from processor.engine.stream import Stream
+from processor.messages.decoder import SKIPPED
 from processor.refusals import Reason, RefusalError
 from processor.settings import Settings
 from processor.topics.progress import Show
+from processor.topics.reader import Reader
 from processor.topics.registry import Registry
 from processor.topics.transactions import command_id
 from producers.errors import DriftlineError
 from producers.records import Output, Record, TopicPartition
-from producers.transport import Admin, Consumer, TransactionWriter
+from producers.transport import Admin, TransactionWriter
 from producers.values import spelling
 
 # Their events are gone, and a second try could only teach a row twice.
@@ -154,7 +157,7 @@ class Redrive(ExitStack):
                 raise RefusalError(Reason(fields["reason"]), detail)
             record = original or record
         self._registry.fetch_for([record], patience=None)
-        sent, ids = stream.redriven(record, fields["key"])
+        sent, ids = _redriven(stream, record, fields["key"])
         goes_by_row = stream.settings.label_topic or any(s in fields["detail"] for s in _WAITED)
         if fields["reason"] == Reason.ORPHAN_LABEL and goes_by_row and len(ids) > 1:
             raise RefusalError(Reason.ORPHAN_LABEL, "its other rows may have been learned")
@@ -165,22 +168,21 @@ class Redrive(ExitStack):
             topic = self._settings.repartition_topic(name)
             if not (count := self._admin.partition_counts([topic]).get(topic)):
                 raise DriftlineError(f"there is no topic {topic!r}; `driftline run` creates it")
-            self._streams[name] = Stream(self._settings, name, count, self._registry.schemas, False)
+            self._streams[name] = Stream(self._settings, name, count, self._registry.schemas)
         return self._streams[name]
 
     @cached_property
-    def _consumer(self) -> Consumer:
-        return self.enter_context(closing(Consumer(self._settings.kafka)))
+    def _reader(self) -> Reader:
+        return self.enter_context(closing(Reader(self._settings.kafka)))
 
     def _original(self, message: Message) -> Record | None:
         """The input record, if it is still there. Those just after it are kept at hand."""
         if message[1:4] not in self._fetched and self._is_in_range(message):
-            self._consumer.assign({TopicPartition(*message[1:3]): message.offset})
-            for _ in range(int(self._settings.partition_wait * 10) + 1):
-                if records := self._consumer.poll(0.1, 200):
-                    break
-            else:
-                raise DriftlineError(f"reading {message.topic!r} makes no progress; try again")
+            self._reader.assign({(place := TopicPartition(*message[1:3])): message.offset})
+            polls = self._reader.until(
+                {place: message.offset + 1}, self._settings.partition_wait, 200
+            )
+            records = [record for poll in polls for record in poll]
             others = {at: each for at, each in self._fetched.items() if at[:2] != message[1:3]}
             self._fetched = others | {(r.topic, r.partition, r.offset): r for r in records}
         record = self._fetched.get(message[1:4])
@@ -192,6 +194,31 @@ class Redrive(ExitStack):
             return False
         first, end = self._admin.first_offsets([place]), self._admin.high_watermarks([place])
         return first[place] <= message.offset < end[place]
+
+
+def _redriven(stream: Stream, record: Record, key: str | None) -> tuple[Output, list[Any]]:
+    """A refused record, ready to go through again unless it is refused still, and its ids.
+
+    `key` stands for a Kafka key that the record no longer has.
+    """
+    settings, decoder = stream.settings, stream.decode.decoder_of(record)
+    if (message := decoder.message(record)) is SKIPPED:
+        raise RefusalError(Reason.TOMBSTONE, "it is a delete, and would be skipped")
+    if settings.clock == "event":
+        decoder.time(message)
+    if record.topic == settings.label_topic:
+        labels = stream.parse.labels(message, record)
+        key, ids = labels.kafka_key or key, [label.id for label in labels.rows]
+    else:
+        if settings.key_fields:
+            key = decoder.field_key(stream.blueprint.parser.events(message))
+        elif not settings.uses_kafka_key:
+            key = None
+        elif not key or record.key is not None:
+            key = decoder.kafka_key(record.key, record.headers)
+        rows = stream.parse.rows(message)
+        ids = rows.ids or [None] * len(rows.inputs)
+    return route.as_redriven(stream.route.forward(record, key)), ids
 
 
 def _places(letters: _Letters) -> list[tuple[int, int]]:

@@ -1,116 +1,94 @@
-"""One stream's stored models, seen and changed from outside the workers."""
+"""One stream's stored state, seen and changed from outside the workers.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+An *edit* copies the state topic to temporary stores, works out what it should hold instead, and
+writes the difference in one transaction.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import final
 
-from processor.engine import Engine, Output
-from processor.engine.history import CHECKPOINT, HISTORY, History
-from processor.engine.reader import ModelReader
-from processor.engine.shard import after_reset, models_in
+from processor.engine import Engine
 from processor.learning.model import Model
 from processor.settings import Settings
+from processor.state import progress
+from processor.state.history import HISTORY, History
+from processor.state.partition import models_first
+from processor.state.reader import ModelReader, models_in
 from processor.store import entries
-from processor.topics.reader import read_state
+from processor.store.checkpoints import CHECKPOINT
+from processor.store.store import Change, Store
+from processor.topics.progress import Show, metered
+from processor.topics.reader import read_between
 from processor.topics.topology import partitions_of, prepare_topics
 from processor.topics.transactions import abort_orphans, editor_id
-from processor.worker.pacing import Timeouts
 from producers.errors import DriftlineError
-from producers.records import Offsets, Record, TopicPartition
+from producers.records import Offsets, Output, Record, TopicPartition
 from producers.transport import Admin, TransactionWriter
+
+_EDIT_TIMEOUT = 300.0  # seconds
+_MOST_WRITTEN_BYTES = 32 << 20  # at a time
 
 
 @contextmanager
-def open_store(settings: Settings, stream: str) -> Iterator["ModelStore"]:
+def open_stored(settings: Settings, stream: str) -> Iterator["StoredModels"]:
     settings = settings.only(stream)
     with closing(Admin(settings.kafka)) as admin:
-        yield ModelStore(admin, settings, stream, Timeouts())
+        yield StoredModels(admin, settings, stream)
 
 
 @final
-class ModelStore:
-    def __init__(self, admin: Admin, settings: Settings, stream: str, timeouts: Timeouts) -> None:
-        self.admin = admin
-        self._settings = settings
-        self._stream = stream
-        self._timeouts = timeouts
+class StoredModels:
+    def __init__(self, admin: Admin, settings: Settings, stream: str) -> None:
+        self.admin, self._settings, self._stream = admin, settings, stream
         self._topic = settings.state_topic(stream)
 
     def models(self, keys: list[str] | None = None) -> Iterator[Model]:
         """All models, or those named, as last committed. Workers may be running."""
-        # A migration leaves a key's old records in another partition than its new ones.
-        readers, found = defaultdict[int, ModelReader](ModelReader), {}
+        reader, earlier, wanted = ModelReader(), Offsets(), {*(keys or ())}
         # While the first pass runs, compaction may drop a snapshot in favour of a later one.
-        earlier: Offsets = {}
         for _ in range(2):
             ends = self.admin.committed_ends(self._partitions())
-            for record in self.records(ends, earlier):
-                entry = readers[record.partition].add(record.key, record.value)
-                if entry and (not keys or entry[0] in keys):
-                    found[record.partition, entry[0]] = entry[1]
+            records = self.records(earlier, ends)
+            reader.take(r for r in records if not keys or wanted.issuperset(models_in(r.key)))
             earlier = ends
-        homes = {key: home for (home, key), snapshot in found.items() if snapshot is not None}
-        for key in set(keys or ()) - homes.keys():
+        for key in (key for key in wanted if not reader.has(key)):
             raise self._no_such_key(key)
-        places = ((homes[key], key) for key in sorted(homes, key=str))
-        return (readers[home].decode(key, found.pop((home, key)) or b"") for home, key in places)
+        return filter(None, map(reader.model, sorted(reader.keys(), key=str)))
 
     def put(self, models: Iterable[Model], replace: bool) -> None:
         """Store these models. With `replace`, the stream's others go. Offsets stay as they are."""
         ends = self.begin_edit(create_topics=True)
-        engine = Engine(self._settings, {self._stream: len(ends)})
-        shards = [engine.open(self._stream, partition) for partition in range(len(ends))]
-        removals = self._edits(ends, _without_models) if replace else []
-        for record in self.records(ends):
-            value = _without_models(record.key or b"", record.value) if replace else record.value
-            shards[record.partition].load(record.key, value)
-        for shard in shards:
-            shard.finish_loading()
+        engine, stored = Engine(self._settings, {self._stream: len(ends)}), self.copy(ends)
+        states = {partition: engine.open(self._stream, partition) for partition in stored}
+        for partition, state in states.items():
+            kept = models_first(stored[partition].entries)
+            state.load(each for each in kept if not (replace and models_in(each[0])))
             if replace:
-                shard.forget_history()
+                state.history.forget()
         for model in models:
             engine.put(self._stream, model)
-        self.commit_edit([*removals, *engine.snapshots()], ends)
+        for state in states.values():
+            state.flush()
+        edited = {partition: state.store for partition, state in states.items()}
+        self.commit_edit(self.differences(stored, edited), ends)
 
     def reset(self, keys: list[str] | None = None) -> int:
         """Remove these models, or all with their events and clocks. Returns how many there were."""
         ends = self.begin_edit(create_topics=False)
-        doomed = set(keys or ())
-
-        def what_is_left(key: bytes, value: bytes) -> bytes | None:
-            if not doomed:
-                return after_reset(key, value)
-            if entries.split_name(key)[0] == CHECKPOINT:  # It would bring those back.
-                return None
-            if key == HISTORY:
-                return History.forgotten(entries.unpack(value))
-            return value if doomed.isdisjoint(models_in(key)) else None
-
-        edits = self._edits(ends, what_is_left)
-        removed = {key for edit in edits for key in models_in(edit.key or b"")}
-        for key in doomed - removed:
+        stored, doomed = self.copy(ends), set(keys or ())
+        names = (name for store in stored.values() for name, _ in store.entries())
+        found = {key for name in names for key in models_in(name) if not doomed or key in doomed}
+        for key in doomed - found:
             raise self._no_such_key(key)
-        self.commit_edit(edits, ends)
-        return len(removed)
+        edit = _without_models(doomed) if doomed else after_reset
+        edits = {partition: _edited(store, edit) for partition, store in stored.items()}
+        self.commit_edit(self._outputs(stored, edits), ends)
+        return len(found)
 
-    def _partitions(self) -> Iterable[TopicPartition]:
-        return partitions_of(self.admin.partition_counts([self._topic]))
-
-    def records(self, ends: Offsets, starts: Offsets | None = None) -> Iterator[Record]:
-        patience = self._timeouts.stalled_restore
-        for records in read_state(self._settings.kafka, ends, starts or {}, patience):
+    def records(self, starts: Offsets, ends: Offsets) -> Iterator[Record]:
+        for records in read_between(self._settings.kafka, starts, ends):
             yield from records
-
-    def _edits(self, ends: Offsets, edit: Callable[[bytes, bytes], bytes | None]) -> list[Output]:
-        """What gives each key the edit of its latest value, whether or not that is readable."""
-        edits: dict[tuple[int, bytes | None], Output] = {}
-        for record in self.records(ends):
-            place, value = (record.partition, record.key), record.value
-            edits.pop(place, None)
-            if value is not None and (edited := edit(record.key or b"", value)) != value:
-                edits[place] = Output(self._topic, *place, edited)
-        return list(edits.values())
 
     def begin_edit(self, create_topics: bool) -> Offsets:
         self._refuse_workers()
@@ -119,17 +97,42 @@ class ModelStore:
         abort_orphans(self.admin, self._settings)
         return self.admin.high_watermarks(self._partitions())
 
-    def commit_edit(self, outputs: list[Output], ends: Offsets) -> None:
+    def copy(self, ends: Offsets, show: Show = lambda *_: None) -> dict[int, Store]:
+        """Each partition's entries as they are, whether or not they can be read."""
+        stores = {place.partition: Store() for place in sorted(ends)}
+        for record in metered(self.records({}, ends), ends, "restoring", show):
+            store = stores[record.partition]
+            if whole := store.whole_entry(record.key, record.value):
+                store.restore(*whole)
+                store.spill()
+        return stores
+
+    def differences(self, old: Mapping[int, Store], new: Mapping[int, Store]) -> Iterator[Output]:
+        """The records after which these partitions hold what the `new` stores do."""
+        old = {partition: old.get(partition) or Store() for partition in new}
+        return self._outputs(old, {p: differences(old[p], new[p]) for p in new})
+
+    def commit_edit(self, outputs: Iterable[Output], ends: Offsets) -> None:
         """No worker can slip in. One that joins after the check cannot restore past this open
         transaction, and one that came and went before it has moved the ends."""
-        kafka, own_id = self._settings.kafka, editor_id(self._settings)
-        with closing(TransactionWriter(kafka, own_id, self._timeouts.edit)) as writer:
-            firsts = writer.write(outputs)
+        kafka, own_id, firsts = self._settings.kafka, editor_id(self._settings), Offsets()
+        with closing(TransactionWriter(kafka, own_id, _EDIT_TIMEOUT)) as writer:
+            for some in _in_portions(outputs):
+                firsts = writer.write(some) | firsts
             self._refuse_workers()
             if any(offset != ends.get(partition, offset) for partition, offset in firsts.items()):
                 raise DriftlineError("the models changed meanwhile, so nothing was done; try again")
-            if outputs:
+            if firsts:
                 writer.commit()
+
+    def _outputs(
+        self, stores: Mapping[int, Store], changes: Mapping[int, Iterable[Change]]
+    ) -> Iterator[Output]:
+        for partition, own in changes.items():
+            yield from (Output(self._topic, partition, *r) for r in stores[partition].records(own))
+
+    def _partitions(self) -> Iterable[TopicPartition]:
+        return partitions_of(self.admin.partition_counts([self._topic]))
 
     def _refuse_workers(self) -> None:
         if members := self.admin.group_members(self._settings.name):
@@ -144,5 +147,45 @@ class ModelStore:
         )
 
 
-def _without_models(key: bytes, value: bytes | None) -> bytes | None:
-    return None if models_in(key) else value
+def differences(old: Store, new: Store) -> Iterator[Change]:
+    yield from (each for each in models_first(new.entries) if old.get(each[0]) != each[1])
+    yield from ((name, None) for name, _ in old.entries() if new.get(name) is None)
+
+
+def after_reset(name: bytes, value: bytes) -> bytes | None:
+    """What a full reset leaves of an entry. Nothing, if it cannot be read."""
+    try:
+        return (
+            progress.place_in_the_input(entries.unpack(value))
+            if name == progress.PROGRESS
+            else None
+        )
+    except entries.DAMAGE:
+        return None
+
+
+def _without_models(keys: set[str]) -> Callable[[bytes, bytes], bytes | None]:
+    def what_is_left(name: bytes, value: bytes) -> bytes | None:
+        if name == HISTORY:
+            return History.forgotten(entries.unpack(value))
+        if name == progress.PROGRESS:
+            return progress.without_counts(entries.unpack(value))
+        is_checkpoint = entries.split_name(name)[0] == CHECKPOINT  # which would bring them back
+        return None if is_checkpoint or not keys.isdisjoint(models_in(name)) else value
+
+    return what_is_left
+
+
+def _edited(store: Store, edit: Callable[[bytes, bytes], bytes | None]) -> Iterator[Change]:
+    return ((name, new) for name, old in store.entries() if (new := edit(name, old)) != old)
+
+
+def _in_portions(outputs: Iterable[Output]) -> Iterator[list[Output]]:
+    some, size = list[Output](), 0
+    for output in outputs:
+        some.append(output)
+        if (size := size + 200 + len(output.value or b"")) > _MOST_WRITTEN_BYTES:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some

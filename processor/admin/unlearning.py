@@ -1,33 +1,33 @@
 """`models unlearn` on a cluster: the stored state and the input in, and one transaction out."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, final
+from itertools import chain
+from typing import final
 
 from processor.admin.dead_letters import DeadLetters, Message
-from processor.admin.stored_models import ModelStore
-from processor.engine.rewind import Rewind, as_time
+from processor.admin.rewind import Rewind, as_time
+from processor.admin.stored_models import StoredModels
+from processor.admin.unwanted import Unwanted
 from processor.engine.stream import Stream
-from processor.engine.unwanted import Unwanted
 from processor.refusals import RefusalError
 from processor.settings import Settings
-from processor.store import entries
+from processor.state.partition import models_first
 from processor.topics.merged_reader import read_merged
-from processor.topics.progress import Show, metered
+from processor.topics.progress import Show
 from processor.topics.registry import Registry
 from processor.topics.topology import partitions_of
 from producers.errors import DriftlineError
-from producers.records import Offsets, Output, Record, TopicPartition
+from producers.records import Offsets, Record
 
 
 @final
 class Unlearning:
-    """Making one does all the work in memory, for the one stream in `settings`."""
+    """Making one does all the work in temporary stores, for the one stream in `settings`."""
 
     def __init__(
         self,
-        store: ModelStore,
+        store: StoredModels,
         settings: Settings,
         start: int | None,
         end: int | None,
@@ -41,9 +41,10 @@ class Unlearning:
         if not self._ends:
             raise DriftlineError(f"stream {name!r} of {settings.name!r} has no stored model yet")
         schemas = self._registry.schemas
-        self._live = live = Stream(settings, name, len(self._ends), schemas, looks_twice=False)
-        self._stored: dict[int, set[bytes]] = defaultdict(set)  # the keys of its records
-        self._restore()
+        self._live = live = Stream(settings, name, len(self._ends), schemas)
+        self._stored = store.copy(self._ends, show)
+        for partition, stored in self._stored.items():
+            live.open(partition).load(models_first(stored.entries))
         unwanted = Unwanted.of(live.blueprint, start, end, where)
         self._letters = DeadLetters(store.admin, settings, show)
         self._rewind = Rewind(settings, live, unwanted, self._letters.never_read(name), schemas)
@@ -84,15 +85,17 @@ class Unlearning:
         topics = ", ".join(map(repr, (*live.settings.topics, *outputs)))
         return (
             f"Copies remain in {live.state_topic!r} until compaction, in {topics} until "
-            f"retention, in {live.repartition_topic!r} as long as in the input, and in any export."
+            f"retention, in {live.repartition_topic!r} as long as in the input, in any export, "
+            "and in the folders under `state_dir` until you delete those."
         )
 
     def commit(self) -> None:
         outputs = [self._letters.settled(*each) for each in self._barred.items()]
         if outputs:
             self._letters.create_ledger()
-        outputs += self._outputs() if self._rewind.records_found else ()
-        self._store.commit_edit(outputs, self._ends)
+        results = self._rewind.results() if self._rewind.records_found else {}
+        changes = self._store.differences(self._stored, results)
+        self._store.commit_edit(chain(outputs, changes), self._ends)
 
     def _letters_of(self, unwanted: Unwanted) -> dict[Message, list[tuple[int, int]]]:
         """Those that a redrive could otherwise still teach."""
@@ -102,26 +105,17 @@ class Unlearning:
                 record, message = Record(*letter.message[1:], None, letter.value), None
                 self._registry.fetch_for([record], patience=None)
                 with suppress(RefusalError):
-                    message = live.message_of(record)
+                    message = live.decode.decoder_of(record).message(record)
                 about = letter.fields["key"], record.timestamp, live.blueprint
                 if unwanted.taken_from(message, *about) is not message:
                     found[letter.message].append(letter.place)
         return found
 
-    def _restore(self) -> None:
-        shards = [self._live.open(partition) for partition in range(len(self._ends))]
-        for record in metered(self._store.records(self._ends), self._ends, "restoring", self._show):
-            shards[record.partition].load(record.key, record.value)
-            keys = self._stored[record.partition]
-            (keys.discard if record.value is None else keys.add)(record.key or b"")
-        for shard in shards:
-            shard.finish_loading()
-
     def _replay(self) -> None:
         rewind, live, admin = self._rewind, self._live, self._store.admin
         topics = admin.describe_topics([live.repartition_topic, *live.settings.topics])
         for name in (live.repartition_topic, *live.settings.topics):
-            known = {shard.progress.topic_ids.get(name) for shard in live.shards.values()} - {None}
+            known = {state.progress.topic_ids.get(name) for state in live.states.values()} - {None}
             if name not in topics or (topics[name].id and known - {topics[name].id}):
                 raise DriftlineError(f"the topic {name!r} has been deleted, so nothing was changed")
         for name in live.settings.topics:
@@ -132,9 +126,9 @@ class Unlearning:
         # Among equal times, as in a worker: what a server has handed over, events, and labels.
         order = (live.repartition_topic, *live.settings.topics)
         places = partitions_of({name: topics[name].partitions for name in order})
-        places = [p for p in places if p.partition in live.shards or p.topic in order[2:]]
+        places = [p for p in places if p.partition in live.states or p.topic in order[2:]]
         self._require_input(oldest := admin.first_offsets(places))
-        self._load_checkpoints()
+        rewind.go_back()
         starts, found = rewind.starts(oldest), admin.high_watermarks(places)
         ends, done = {place: found[place] for place in places}, 0
         total = sum(max(0, ends[place] - starts[place]) for place in places)
@@ -163,28 +157,3 @@ class Unlearning:
                 f"the input since the last checkpoint before those records is gone: it needs "
                 f"{cause}. Nothing was changed. {remedy}"
             )
-
-    def _load_checkpoints(self) -> None:
-        """In a second pass, so that only those which are needed are ever in memory."""
-        needs, found = self._rewind.needs, dict[int, Any]()
-        ends = {p: end for p, end in self._ends.items() if needs.get(p.partition)}
-        chunkers = {place.partition: entries.Chunker() for place in ends}
-        for record in metered(self._store.records(ends), ends, "going back", self._show):
-            key, partition = record.key or b"", record.partition
-            if entries.name_of(*entries.split_name(key)) == needs[partition]:
-                found[partition] = chunkers[partition].join(key, record.value)
-        for partition, name in needs.items():
-            try:
-                entry = entries.unpack(found.pop(partition)[1]) if name else None
-                self._rewind.load(partition, entry)
-            except entries.DAMAGE as error:
-                place = TopicPartition(self._live.state_topic, partition)
-                raise DriftlineError(f"a checkpoint in {place} cannot be used: {error}") from None
-
-    def _outputs(self) -> Iterator[Output]:
-        for partition in self._rewind.needs:
-            records = dict(self._rewind.records(partition))
-            stale = self._stored[partition] - records.keys()
-            gone = {key: None for key in stale if not self._rewind.keeps(partition, key)}
-            for key, value in (gone | records).items():
-                yield Output(self._live.state_topic, partition, key, value)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, final
 
 from processor.backtest.problem import Entry, Source
-from processor.engine.emitter import Statistics
+from processor.engine import Statistics
 from processor.logs import printable
 from processor.refusals import Reason
 
@@ -54,7 +54,7 @@ def account(source: Source, counts: Statistics, refusals: Refusals) -> Omissions
         },
         "event(s) have no label, and were not scored": unlabelled,
         "event(s) waited in vain for the whole `label_timeout`": counts.label_timeouts,
-        "event(s) stopped waiting early; raise `max_waiting`": counts.evicted_events,
+        "event(s) had no room to wait; raise `max_waiting`": counts.evicted_events,
         "label(s) are still held, until `learn_after`": counts.held,
         "label(s) have found no event": counts.early,
         "delete(s), tombstone(s) or null label(s) were skipped": counts.skipped,

@@ -97,7 +97,6 @@ class Backtest:
 
     def _feed(self, entries: list[Entry]) -> None:
         outputs = self.engine.process([entry.record for entry in entries])
-        self.engine.forget_changes()
         rows = {e.record.offset: e for e in entries if e.row is not None} if outputs else {}
         letters, answers = self._settings.dead_letters_topic, self._settings.predictions_topic
         for output in outputs:

@@ -42,7 +42,6 @@ def replay(
         lines = (output.value + b"\n" for output in engine.process(records) if output.value)
         sys.stdout.buffer.writelines(lines)
         sys.stdout.buffer.flush()
-        engine.forget_changes()
         if health := engine.statistics()[stream].health:
             for warning in health.warnings(time.monotonic()):
                 print(f"warning: {warning}", file=sys.stderr)

@@ -17,7 +17,7 @@ from processor.settings import Settings, load_settings
 from producers.errors import DriftlineError
 
 if TYPE_CHECKING:
-    from processor.admin.stored_models import ModelStore
+    from processor.admin.stored_models import StoredModels
     from processor.learning.model import Model
 
 models = typer.Typer(help="See, save, load, mend and discard stored models.", no_args_is_help=True)
@@ -195,10 +195,10 @@ def _milliseconds(text: str | None, flag: str) -> int | None:
     return round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
-def _store(settings: Settings, stream: str) -> AbstractContextManager["ModelStore"]:
-    from processor.admin.stored_models import open_store
+def _store(settings: Settings, stream: str) -> AbstractContextManager["StoredModels"]:
+    from processor.admin.stored_models import open_stored
 
-    return open_store(settings, stream)
+    return open_stored(settings, stream)
 
 
 def _stored(settings: Settings, stream: str, keys: list[str] | None = None) -> Iterator["Model"]:

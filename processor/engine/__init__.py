@@ -1,8 +1,7 @@
-"""The processor's logic, with no I/O: records in, records and snapshots out."""
+"""The processor's logic, with no Kafka and no wall clock: records in, records and changes out."""
 
-from processor.engine.emitter import Statistics
 from processor.engine.engine import Engine
-from processor.engine.shard import Shard
+from processor.engine.statistics import Statistics
 from producers.records import Output, Record
 
-__all__ = ["Engine", "Output", "Record", "Shard", "Statistics"]
+__all__ = ["Engine", "Output", "Record", "Statistics"]

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from processor.engine.runner import Results, Revised
 from processor.learning.blueprint import Blueprint
+from processor.learning.jobs import Revised
+from processor.learning.runner import Results
 from processor.messages.schemas import LastRow
 
 Trail = list[dict[str, Any]]  # a report's `late_labels`

@@ -2,17 +2,16 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from processor.codecs.schemas import Schemas
-from processor.engine.emitter import Statistics
-from processor.engine.routing import home
-from processor.engine.shard import Shard
+from processor.engine.statistics import Statistics
 from processor.engine.stream import Stream
 from processor.learning.model import Model
 from processor.settings import Settings
+from processor.state.partition import PartitionState
+from processor.store.store import Store
 from producers.errors import DriftlineError
-from producers.records import Output, Record
+from producers.records import Offsets, Output, Record, TopicPartition
 
 
 class Engine:
@@ -22,6 +21,8 @@ class Engine:
     Without it every stream has one partition, which is open and empty. The caller also sees to it
     that `schemas` has what the records need. With `looks_twice` it feeds the repartition topic
     back in even for one worker, so that a label cannot overtake a hand-over.
+
+    A caller that `has_changelog` takes the `changes` now and then, logs them, and says `commit`.
     """
 
     def __init__(
@@ -30,41 +31,43 @@ class Engine:
         partitions: Mapping[str, int] | None = None,
         schemas: Schemas | None = None,
         looks_twice: bool = False,
+        has_changelog: bool = False,
     ) -> None:
-        schemas = Schemas() if schemas is None else schemas
-        self._streams: dict[str, Stream] = {}
+        schemas, self._has_changelog = Schemas() if schemas is None else schemas, has_changelog
+        self.streams: dict[str, Stream] = {}
         for name in settings.streams:
             try:
-                self._streams[name] = Stream(
+                self.streams[name] = Stream(
                     settings, name, partitions[name] if partitions else 1, schemas, looks_twice
                 )
             except DriftlineError as error:
                 raise DriftlineError(f"streams.{name}: {error}") from None
             if not partitions:
                 self.open(name, 0)
-        streams = self._streams.values()
+        streams = self.streams.values()
         self.journaled_topics = {s.state_topic for s in streams if s.blueprint.is_journaled}
 
     def only(self, streams: Iterable[str]) -> "Engine":
         """The same engine, seen through some of its streams. Others may run on other threads."""
         view = copy.copy(self)
-        view._streams = {name: self._streams[name] for name in streams}
+        view.streams = {name: self.streams[name] for name in streams}
         return view
 
     def warm_up(self) -> None:
         """Compile for single events. Larger messages compile when the first of their size comes."""
-        for stream in self._streams.values():
+        for stream in self.streams.values():
             kernel = stream.blueprint.kernel(1)
             kernel.start(kernel.empty_call(), [stream.blueprint.program.prior])()
             if stream.settings.explain:
                 stream.blueprint.explainer.warm_up(stream.blueprint.program.prior)
 
-    def open(self, stream: str, partition: int) -> Shard:
-        """An empty shard, in place of any earlier one for that partition."""
-        return self._streams[stream].open(partition)
+    def open(self, stream: str, partition: int, store: Store | None = None) -> PartitionState:
+        return self.streams[stream].open(partition, store)
 
     def close(self, stream: str, partition: int) -> None:
-        self._streams[stream].shards.pop(partition, None)
+        """What has not been committed is dropped."""
+        if state := self.streams[stream].states.pop(partition, None):
+            state.store.disk.close()
 
     def process(self, records: Iterable[Record]) -> list[Output]:
         """The reports, predictions, dead letters and forwarded records for a whole poll."""
@@ -80,73 +83,75 @@ class Engine:
         One record can end more waits than a transaction could report on, so it pauses among those.
         """
         outputs, finished = [], True
-        for stream in self._streams.values():
+        for stream in self.streams.values():
             topics = stream.topics
             some, done = stream.process([record for record in records if record.topic in topics])
             outputs += some
             finished &= done
+        for _, state in () if self._has_changelog else self._states():
+            state.spill()
         return outputs, finished
 
     def timer(self, stream: str) -> Callable[[Record], int | None]:
         """What says when each of a stream's records is from, so that partitions can be merged."""
-        return self._streams[stream].time_of
+        return self.streams[stream].decode.time_of
 
-    def learn_columns(self, stream: str, columns: Mapping[str, list[Any]]) -> bool:
-        """A short cut for tables. Where it declines, send the same rows as records."""
-        return self._streams[stream].learn_columns(columns)
+    def changes(self, whole: bool = False) -> list[Output]:
+        """The state topics' records for all that has changed since the last call.
 
-    def snapshots(self, whole: bool = False) -> list[Output]:
-        """The state records for all that has changed since the last call.
-
-        With `whole`, no model is left with a journal, so that the next restore replays nothing.
+        With `whole`, no model in memory is left with a journal, so a restore need not replay it.
         """
+        for _, state in self._states() if whole else ():
+            state.models.end_journals()
         return [
-            Output(stream.state_topic, partition, key, value)
-            for stream in self._streams.values()
-            for partition, shard in stream.shards.items()
-            for key, value in shard.changed_records(whole)
+            Output(*place, key, value)
+            for place, state in self._states()
+            for key, value in state.changes()
         ]
 
-    def forget_changes(self) -> None:
-        """For a caller that takes no snapshots: the engine lists every id that awaits one."""
-        for stream in self._streams.values():
-            for shard in stream.shards.values():
-                shard.forget_changes()
+    def commit(self, ends: Offsets | None = None) -> None:
+        """Write the `changes` to the local stores, once the state topics have them up to `ends`."""
+        for place, state in self._states():
+            if state.store.staged_bytes:
+                state.store.commit((ends or {}).get(place, 0))
 
-    def snapshot_bytes(self) -> int:
-        """About how much `snapshots` would return now."""
-        streams = self._streams.values()
-        return sum(shard.changed_bytes() for stream in streams for shard in stream.shards.values())
+    def pending_bytes(self) -> int:
+        """About how much `changes` would return now."""
+        return sum(state.pending_bytes for _, state in self._states())
 
     def statistics(self) -> dict[str, Statistics]:
-        for stream in self._streams.values():
-            shards = list(stream.shards.values())
-            stream.statistics.models = sum(len(shard.models.by_key) for shard in shards)
-            stream.statistics.max_models = sum(
-                shard.models.limit for shard in shards if shard.partition < stream.homes
-            )
-            stream.statistics.early = sum(len(shard.early.labels) for shard in shards)
-            stream.statistics.held = held = sum(shard.waiting.held_count for shard in shards)
-            stream.statistics.waiting = sum(len(shard.waiting.events) for shard in shards) - held
-        return {name: stream.statistics for name, stream in self._streams.items()}
+        for stream in self.streams.values():
+            states, statistics = list(stream.states.values()), stream.statistics
+            statistics.models = sum(state.models.count for state in states)
+            shares = stream.key_partitions if stream.settings.has_keys else 1
+            statistics.max_models = sum(s.models.limit for s in states if s.partition < shares)
+            statistics.early = sum(state.early.count for state in states)
+            statistics.held = held = sum(state.events.held.count for state in states)
+            statistics.waiting = sum(state.events.timeouts.count for state in states) - held
+        return {name: stream.statistics for name, stream in self.streams.items()}
 
     def models(self, stream: str) -> Iterator[Model]:
         """A copy of each model in the stream's open partitions."""
-        for shard in self._streams[stream].shards.values():
-            yield from map(shard.models.get, shard.models.by_key)
+        for state in self.streams[stream].states.values():
+            yield from (model for model, _ in state.models.copies())
 
     def put(self, stream: str, model: Model) -> None:
-        """Add or replace a model, in its open home partition. The next snapshots include it."""
-        target = self._streams[stream]
+        """Add or replace a model, in its partition, which must be open."""
+        target = self.streams[stream]
         try:
             # How a key was found when the model was trained does not change what it has learned.
             model = model.under(target.blueprint, ignoring=("key_field",))
         except DriftlineError as error:
             raise DriftlineError(f"the model does not fit stream {stream!r}: {error}") from None
-        shard = target.shards[home(model.key, target.homes)]
-        models = shard.models
-        if model.key not in models.by_key and len(models.by_key) >= models.limit:
+        state = target.states[target.route.partition_of(model.key)]
+        if not state.models.has_room_for(model.key):
             raise DriftlineError(f"stream {stream!r} has no room for more; raise `max_models`")
-        models.put(model)
-        shard.await_first_record()
-        shard.forget_history()
+        state.note_import()
+        state.models.add(model)
+        if not self._has_changelog:
+            state.spill()
+
+    def _states(self) -> Iterator[tuple[TopicPartition, PartitionState]]:
+        for stream in self.streams.values():
+            for partition, state in stream.states.items():
+                yield TopicPartition(stream.state_topic, partition), state

@@ -1,8 +1,8 @@
 """Events that were answered over HTTP, on their way to wait for their labels at the workers.
 
-The server writes one record for each to the home partition of the stream's repartition topic, with
-the row as it was read and the forecast that it was served. The worker answers nothing: the event
-waits as if the worker had served it.
+The server writes one record for each to the stream's repartition topic, with the row as it was read
+and the forecast that it was served. The worker answers nothing: the event waits as if the worker
+had served it.
 
 The label is sent later but on another topic, and so may be read first. Therefore a label that finds
 no event gets a *second look*: it goes round by the repartition topic, where it lands behind every
@@ -10,21 +10,24 @@ hand-over from before it was sent. It is an orphan only if it finds none of thos
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from processor.engine import routing
+from processor.engine import route
+from processor.engine.batch import Refused
 from processor.engine.digests import digested_rows
-from processor.engine.stored_rows import dump_row, load_forecast, load_row
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples
 from processor.refusals import Reason, RefusalError
+from processor.state.rows import dump_row, load_forecast, load_row
 from processor.store import entries
 from producers.records import Output, Record
 
 _SERVED = ("driftline-served", b"1")
+AFRESH = b""  # in place of a forecast that a server made: the row is to get one from its model
 
 
 class HandOver(NamedTuple):
@@ -33,6 +36,11 @@ class HandOver(NamedTuple):
     served: bytes | None
     time: int | None  # what its `time` field says, where the clock goes by that
     digests: dict[str, Any] | None  # of all its fields, by which `models unlearn` can find it
+
+
+class SecondLook(NamedTuple):
+    rows: Examples
+    first_refusal: RefusalError
 
 
 def pack(
@@ -54,15 +62,17 @@ def pack(
             yield entries.pack(facts | dump_row(blueprint, inputs, stored), stored)
 
 
-def addressed(value: bytes, key: str | None, topic: str, homes: int) -> Output:
-    return Output(topic, routing.home(key, homes), key.encode() if key else None, value, [_SERVED])
+def addressed(value: bytes, key: str | None, topic: str, partitions: int) -> Output:
+    return Output(
+        topic, route.partition_of(key, partitions), key.encode() if key else None, value, [_SERVED]
+    )
 
 
-def sent_on(record: Record, value: bytes, key: str | None, home: int) -> Output:
+def sent_on(record: Record, value: bytes, key: str | None, partition: int) -> Output:
     """A hand-over with another value or partition, which keeps its time."""
-    was = routing.original(record)
+    was = route.original(record)
     event = Record(was.topic, was.partition, was.offset, was.timestamp, None, value)
-    forwarded = routing.as_redriven(routing.forward(event, key, record.topic, home))
+    forwarded = route.as_redriven(route.forward(event, key, record.topic, partition))
     return forwarded._replace(headers=[*forwarded.headers, _SERVED])
 
 
@@ -71,11 +81,12 @@ def is_hand_over(record: Record) -> bool:
     return _SERVED in record.headers
 
 
-def unpack(blueprint: Blueprint, record: Record, homes: int) -> HandOver:
+def unpack(blueprint: Blueprint, record: Record, partition: int, partitions: int) -> HandOver:
+    """`record` is the original, which was found in this `partition` of the repartition topic."""
     try:
         _, facts, served = entries.unpack(record.value or b"")
         row = Examples([load_row(blueprint, facts)], None, [facts["id"]])
-        if routing.home(facts["key"], homes) != record.partition:
+        if route.partition_of(facts["key"], partitions) != partition:
             raise ValueError("to another partition than that of its model; compare their settings")
         forecast = load_forecast(blueprint, facts, served)
         return HandOver(facts["key"], row, forecast, facts["time"], facts.get("digests"))
@@ -84,13 +95,18 @@ def unpack(blueprint: Blueprint, record: Record, homes: int) -> HandOver:
         raise RefusalError(Reason.INVALID_SHAPE, detail) from None
 
 
-def for_second_look(forwarded: Output, why: RefusalError) -> Output:
-    return forwarded._replace(
-        headers=[*forwarded.headers, (routing.SECOND_LOOK, str(why).encode())]
-    )
+def second_looks(steps: list[Any], routing: route.Route) -> list[Any]:
+    """The same steps, but each label that has just found no event is sent round."""
+    for at, step in enumerate(steps):
+        if type(step) is Refused and step.is_first_look and step.why.reason is Reason.ORPHAN_LABEL:
+            with suppress(RefusalError):
+                sent = routing.forward(step.record, step.key)
+                note = route.SECOND_LOOK, str(step.why).encode()
+                steps[at] = sent._replace(headers=[*sent.headers, note])
+    return steps
 
 
 def first_refusal(forwarded: Record) -> RefusalError | None:
     """What a label was told the first time, if this is its second look."""
-    detail: Any = dict(forwarded.headers).get(routing.SECOND_LOOK)
+    detail: Any = dict(forwarded.headers).get(route.SECOND_LOOK)
     return detail and RefusalError(Reason.ORPHAN_LABEL, detail.decode(errors="replace"))

@@ -4,41 +4,46 @@ A pick is drawn inside the kernel, and lies in the forecast that waits with its 
 that the event or its label names comes before that.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
-from processor.engine.late_labels import Ticket, WaitingEvent
-from processor.engine.runner import Job, Pending
-from processor.engine.shard import Shard
-from processor.messages.parser import Examples
+from processor.learning.jobs import Pending, ServedEarlier
+from processor.messages.parser import Examples, Inputs
 from processor.refusals import Reason, RefusalError, quoted
 from processor.settings import StreamSettings
+from processor.state.events import EventKey, WaitingEvent, event_keys, key_and_id
+from processor.state.partition import PartitionState
 
 
-def repeat_answers(job: Job, tickets: Sequence[Any], events: Mapping[Ticket, WaitingEvent]) -> None:
-    """Only the first event with an id waits, so any other must be given the same pick."""
-    waiting = ((row, events[ticket]) for row, ticket in enumerate(tickets) if ticket in events)
-    job.repeats = {
-        row: event.served for row, event in waiting if event.served not in (None, Pending(job, row))
-    }
+def ask_again(
+    state: PartitionState,
+    event_key: EventKey,
+    event: WaitingEvent,
+    inputs: Inputs,
+    served: ServedEarlier,
+) -> None:
+    """An id waits only once, so all its answers must have one pick.
+
+    A worker repeats its first. A server cannot, and a caller who asks it again acts on the last.
+    """
+    if isinstance(served, bytes) and not event.label:
+        state.events.put(event_key, replace(event, inputs=inputs, served=served))
+    elif isinstance(served, Pending) and event.served is not None:
+        served.job.repeats[served.row] = event.served
 
 
 def require_actions(
-    rows: Examples, tickets: Sequence[Any], shard: Shard, settings: StreamSettings
+    state: PartitionState, key: str | None, rows: Examples, settings: StreamSettings
 ) -> None:
-    """A label must name one, unless its event waits."""
-    inputs, field = rows.inputs, settings.action_field
-    for row, ticket in enumerate(tickets or [None] * len(inputs)):
-        own = inputs[row]
-        if ticket in shard.waiting.events or ticket in shard.seen.tickets:
+    """A reward with features of its own must name its action, unless its event waits."""
+    cause = f"it has a reward but no {settings.action_field!r}"
+    for at, event_key in enumerate(event_keys(key, rows.ids or [None] * len(rows.inputs))):
+        inputs = rows.inputs[at]
+        if not inputs or inputs[-1][0] is not None:
             continue
-        if own and own[-1][0] is None:
-            if ticket and settings.label_timeout and not shard.waiting.knows(ticket):
-                raise _orphan(ticket, f"it has a reward but no {field!r}")
-            raise RefusalError(Reason.INVALID_LABEL, f"it has a reward but no {field!r}")
-
-
-def _orphan(ticket: Ticket, cause: str) -> RefusalError:
-    """This reason earns a second look, in case a server's hand-over is still on its way."""
-    detail = f"id {quoted(ticket[1])}: no event with this id is waiting, and {cause}"
-    return RefusalError(Reason.ORPHAN_LABEL, detail)
+        if event_key and (state.events.waiting(event_key) or state.seen.has(event_key)):
+            continue
+        if event_key and settings.label_timeout and not state.events.get(event_key):
+            # This reason earns a second look, in case a server's hand-over is still on its way.
+            detail = f"id {quoted(key_and_id(event_key)[1])}: no event with this id is waiting"
+            raise RefusalError(Reason.ORPHAN_LABEL, f"{detail}, and {cause}")
+        raise RefusalError(Reason.INVALID_LABEL, cause)

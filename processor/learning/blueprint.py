@@ -29,7 +29,7 @@ from processor.messages.schemas import (
     Thresholds,
 )
 from processor.parts import Document, Estimator
-from processor.refusals import MAX_ROWS
+from processor.refusals import MAX_ROWS, Reason, RefusalError
 from processor.settings import StreamSettings
 from producers.errors import DriftlineError
 
@@ -157,6 +157,14 @@ class Blueprint:
             for at, kind in enumerate(self._features)
         ]
         return np.hstack(columns)
+
+    def refuse_overflow(self, inputs: Sequence[Inputs]) -> None:
+        """An overflow shows only once the kernel has run, by when an event would be waiting."""
+        if (largest := self.parts.estimator.largest_input) < np.inf:
+            x = self.featurize(inputs, [self.empty_memory] * len(inputs))
+            if (np.abs(x) > largest).any():
+                detail = f"its prediction could overflow, as a feature is beyond ±{largest:g}"
+                raise RefusalError(Reason.NON_FINITE_RESULT, detail)
 
     def predictions(self, served: Float[np.ndarray, "rows served"]) -> list[dict[str, Any]]:
         forecast, _, rows_seen, *_, quantiles = self.program.served.unflatten(served)

@@ -2,17 +2,22 @@
 
 import logging
 import math
+import secrets
 import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import final
 
 from processor.serving.replica import Replica
 from processor.settings import Settings
+from processor.state.reader import ModelReader
+from processor.store.disk import DamagedStoreError, Disk
+from processor.store.store import Store
+from processor.topics.reader import Reader
 from processor.topics.topology import partitions_of
 from producers.errors import DriftlineError, TransportError, UnreachableError
-from producers.records import Offsets
-from producers.transport import Admin, Consumer
+from producers.records import Offsets, Record, TopicPartition
+from producers.transport import Admin
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +38,8 @@ class Follower:
         self.partitions = 0  # while Kafka answers, and has the stream's topics
         self._current_at = self._seen_at = -math.inf
         self._identity: tuple[int, str | None] | None = None
+        self._folder = settings.state_folder(stream)
+        self._stores: dict[TopicPartition, Store] = {}
         self._positions: Offsets = {}
         self._passes_left = 0
 
@@ -45,34 +52,39 @@ class Follower:
         """Raises if the stored models do not suit the settings from the start."""
         while not stopping.is_set():
             try:
-                with ExitStack() as stack:
-                    admin = stack.enter_context(closing(Admin(self._kafka)))
-                    self._follow(
-                        admin, stack.enter_context(closing(Consumer(self._kafka))), stopping
-                    )
+                with closing(Admin(self._kafka)) as admin, closing(Reader(self._kafka)) as reader:
+                    self._follow(admin, reader, stopping)
+            except DamagedStoreError as error:
+                self._identity = None
+                self._say(f"{error}, so reading the state topic again")
             except (TransportError, UnreachableError) as error:
                 self._lose_touch(f"waiting for Kafka: {error}")
             stopping.wait(self.check_every)
+        for store in self._stores.values():
+            store.disk.close()
 
-    def _follow(self, admin: Admin, consumer: Consumer, stopping: threading.Event) -> None:
-        assigned = None
+    def _follow(self, admin: Admin, reader: Reader, stopping: threading.Event) -> None:
         while not stopping.is_set():
             if not self._find_topics(admin):
                 stopping.wait(self.check_every)
                 continue
-            if assigned is not self._positions:
-                consumer.assign(assigned := self._positions)
+            if reader.positions is not self._positions:
+                reader.assign(self._positions)
+                self._positions = reader.positions
             asked_at = time.monotonic()
-            ends = consumer.committed_ends(self._positions, self.patience)
+            ends = reader.consumer.committed_ends(self._positions, self.patience)
             self.partitions = len(ends)
-            self._read_to(ends, consumer, stopping)
+            for records in reader.until(ends, 5 * self.patience):
+                if stopping.is_set():
+                    return
+                self._take(records)
             # During a first pass, compaction may drop a snapshot in favour of one past its end.
             self._passes_left = max(0, self._passes_left - 1)
-            if not self._passes_left and not stopping.is_set():
+            if not self._passes_left:
                 self._replica.publish()
                 self._note_caught_up(asked_at)
                 while time.monotonic() < asked_at + self.check_every:
-                    self._poll(consumer)
+                    self._take(reader.poll(0.05))
 
     def _find_topics(self, admin: Admin) -> bool:
         found = admin.describe_topics(self._topics)
@@ -81,28 +93,34 @@ class Follower:
             return False
         identity = found[self._topic][:2]
         if identity != self._identity or time.monotonic() - self._seen_at > self.longest_absence:
+            self._open_stores(admin, *identity)
             self._identity, self._passes_left = identity, 2
-            self._positions = dict.fromkeys(partitions_of({self._topic: identity[0]}), 0)
-            self._replica.start_afresh()
         self._seen_at = time.monotonic()
         return True
 
-    def _read_to(self, ends: Offsets, consumer: Consumer, stopping: threading.Event) -> None:
-        moved_at = time.monotonic()
-        while any(self._positions[p] < end for p, end in ends.items()) and not stopping.is_set():
-            before = dict(self._positions)
-            self._poll(consumer)
-            if self._positions != before:
-                moved_at = self._seen_at = time.monotonic()
-            elif time.monotonic() - moved_at > 5 * self.patience:
-                raise TransportError(f"reading {self._topic!r} makes no progress")
+    def _open_stores(self, admin: Admin, partitions: int, topic_id: str | None) -> None:
+        ends = admin.high_watermarks(partitions_of({self._topic: partitions}))
+        firsts = admin.first_offsets(ends)
+        identity = topic_id or secrets.token_hex(), self._replica.blueprint.shape
+        self._stores = {
+            place: Store(
+                Disk(self._folder / f"server-{place.partition}"),
+                (identity, firsts[place]),
+                end,
+                self.longest_absence,
+            )
+            for place, end in ends.items()
+        }
+        self._positions = {place: store.offset for place, store in self._stores.items()}
+        by_partition = {place.partition: store for place, store in self._stores.items()}
+        self._replica.start_afresh(ModelReader(by_partition))
 
-    def _poll(self, consumer: Consumer) -> None:
-        self._replica.take(records := consumer.poll(0.05))
-        for partition, known in self._positions.items():
-            self._positions[partition] = consumer.position(partition, 0) or known
-        if records and not self._passes_left:
-            self._replica.publish()
+    def _take(self, records: list[Record]) -> None:
+        if records:
+            self._seen_at = time.monotonic()
+            self._replica.take(records)
+            if not self._passes_left:
+                self._replica.publish()
 
     def _note_caught_up(self, as_of: float) -> None:
         for key, fault in self._replica.faults.items():
@@ -112,10 +130,11 @@ class Follower:
                 raise DriftlineError(f"stream {self._stream!r}: {trouble}")
             self._say(trouble)
             return
+        for place, store in self._stores.items():
+            if store.staged_bytes or store.disk.damage or time.time() - store.current_at > 60:
+                store.commit(self._positions[place])
         if self.trouble:
-            log.info(
-                "Stream %r is current, with %d model(s).", self._stream, len(self._replica.models)
-            )
+            log.info("Stream %r is current, with %d model(s).", self._stream, self._replica.count)
         self._current_at, self.trouble = as_of, None
 
     def _lose_touch(self, trouble: str) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple, final
 
 from processor.engine import hand_overs
+from processor.engine.route import key_partitions
 from processor.serving.follower import Follower
 from processor.settings import Settings
 from producers.errors import DriftlineError
@@ -31,7 +32,7 @@ class HandOverSender:
 
     def __init__(self, settings: Settings, stream: str, follower: Follower) -> None:
         self._kafka, self._topic = settings.kafka, settings.repartition_topic(stream)
-        self._has_one_home = bool(settings.stream(stream).label_topic)
+        self._settings = settings.stream(stream)
         self._follower = follower
         self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         self._sender: Sender | None = None
@@ -62,12 +63,12 @@ class HandOverSender:
         """With none it only connects, so that the first request need not."""
         if not (partitions := self._follower.partitions):
             return False
-        homes = 1 if self._has_one_home else partitions
+        partitions = key_partitions(self._settings, partitions)
         try:
             self._sender = self._sender or Sender(self._kafka, self._topic, self.timeout, linger=0)
             for key, values, timestamp, _ in requests:
                 for value in values:
-                    record = hand_overs.addressed(value, key, self._topic, homes)
+                    record = hand_overs.addressed(value, key, self._topic, partitions)
                     self._sender.send(
                         value, record.key, record.partition, record.headers, timestamp
                     )

@@ -52,5 +52,5 @@ class Meters(Collector):
         for stream, endpoint in self._endpoints.items():
             lost.add_metric([stream], self.not_handed_over[stream])
             staleness.add_metric([stream], endpoint.freshness.staleness)
-            models.add_metric([stream], len(endpoint.replica.models))
+            models.add_metric([stream], endpoint.replica.count)
         yield from (requests, lost, staleness, models)

@@ -1,11 +1,14 @@
 """A read-only copy of one stream's models, which answers requests as a worker would.
 
-One thread feeds it the records of the state topic, and any number ask. They share no lock: a model
-that has been published is never written into, and its successor is made, and compiled for, aside.
+One thread feeds it the records of the state topic, which go to a local store, and any number ask.
+Models in use are cached. One that has been published is never written into: its successor is made,
+and compiled for, beside it.
 """
 
-from collections import defaultdict
+import threading
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple, final
 
 import jax
@@ -13,11 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from processor.codecs.schemas import Schemas
-from processor.engine import hand_overs, journal
-from processor.engine.emitter import Emitter
-from processor.engine.residents import Resident, Residents
-from processor.engine.runner import Job, Runner
+from processor.engine import hand_overs
+from processor.engine.emit import Emitter
 from processor.learning.blueprint import Blueprint
+from processor.learning.jobs import JournalTail, LiveModel
 from processor.learning.kernel import in_jax
 from processor.learning.model import Model
 from processor.learning.redo import RedoLog
@@ -25,13 +27,16 @@ from processor.messages.decoder import Decoder
 from processor.messages.parser import Examples
 from processor.refusals import Reason, RefusalError, identifier, quoted
 from processor.settings import Settings
+from processor.state.models import cached_models
+from processor.state.reader import ModelReader, models_in
 from processor.store import entries, snapshots
+from processor.store.store import Store
 from producers.records import Output, Record
 
 _FEW_ROWS, _ROWS_A_CALL = 8, 64  # A few go one by one. Only these two sizes are ever compiled.
 _WORTH_KEEPING_IN_JAX = 2**16  # bytes; a smaller model is copied there with each request
 
-_Place = tuple[int | None, str | None]  # a partition and a key
+_Cached = tuple[Model, JournalTail | None]
 
 
 class Reply(NamedTuple):
@@ -46,59 +51,64 @@ class Replica:
     def __init__(self, settings: Settings, stream: str) -> None:
         self.settings = settings.stream(stream)
         self.blueprint = blueprint = Blueprint(self.settings)
-        self.models: dict[str | None, Model] = {}
         self.faults: dict[str | None, str] = {}  # why a key's latest entry could not be used
         self._decoder = Decoder(self.settings.model_copy(update={"format": "json"}), Schemas())
         self._require_room = Emitter(settings, stream, blueprint).require_room
-        # By partition, since a migration leaves a key's old records in another than its new ones.
-        self._chunkers: dict[int | None, entries.Chunker] = defaultdict(entries.Chunker)
-        self._snapshots: dict[_Place, bytes | None] = {}
-        self._journals: dict[_Place, list[bytes]] = defaultdict(list)
-        self._homes: dict[str | None, int | None] = {}
+        self._published = self._incoming = ModelReader()
+        self._cache: dict[str | None, _Cached] = {}
+        self._capacity = max(1, cached_models(blueprint))
+        self._outdated: dict[str | None, bool] = {}  # with whether its journal has only grown
+        self._lock = threading.Lock()  # for changing those two
         self._compiled: set[tuple[Any, ...]] = set()
         self._prior = self._ready(None, blueprint.program.prior, blueprint.empty_memory)
 
+    @property
+    def count(self) -> int:
+        return sum(store.counts["model"] for store in self._published.stores.values())
+
+    @property
+    def may_replay(self) -> bool:
+        """Whether a request could find its model on disk, with a journal to learn first."""
+        return self.blueprint.is_journaled and self.count > len(self._cache)
+
+    def model(self, key: str | None) -> Model | None:
+        if cached := self._cache.get(key):
+            return cached[0]
+        if cached := self._loaded(self._published, key):
+            self._keep(key, cached)
+            self._outdate(key, has_only_grown=False)  # in case it changed meanwhile
+        return cached and cached[0]
+
+    def start_afresh(self, reader: ModelReader | None = None) -> None:
+        """Go on with another copy of the topic. Until the next `publish`, nothing changes."""
+        self._incoming, self.faults = reader or ModelReader(), {}
+
     def take(self, records: Iterable[Record | Output]) -> None:
-        """Of the state topic. This is cheap, since most of a backlog is soon superseded."""
-        for record in records:
-            kind, item = entries.split_name(record.key or b"")
-            if kind not in (snapshots.MODEL, journal.JOURNAL):
-                continue
-            home = record.partition
-            if (joined := self._chunkers[home].join(record.key or b"", record.value)) is None:
-                continue
-            if kind == snapshots.MODEL:
-                self._snapshots[place := (home, Residents.model_of(item))] = joined[1]
-                self._journals.pop(place, None)
-            elif joined[1]:
-                self._journals[home, journal.Journal.model_of(item)].append(joined[1])
+        """Of the state topic. Where a snapshot is unusable, the old model stays."""
+        for store, name, value in self._incoming.entries_in(records):
+            is_snapshot = entries.split_name(name)[0] == snapshots.MODEL
+            for key in models_in(name):
+                if not is_snapshot or self._accepts(store, key, name, value):
+                    store.restore(name, value)
+                    self._outdate(key, has_only_grown=bool(value) and not is_snapshot)
+            store.spill()
 
     def publish(self) -> None:
-        """Answer from all that has been taken. Where that is unusable, the old model stays."""
-        pending = {*self._snapshots, *self._journals}
-        for place in sorted(pending, key=lambda place: not self._snapshots.get(place)):
-            (home, key), snapshot = place, self._snapshots.pop(place, b"")
-            if not snapshot and self._homes.get(key) != home:
-                continue
-            model, self._homes[key] = self.models.get(key), home
-            try:
-                if snapshot != b"":
-                    self.faults.pop(key, None)
-                    model = self._decode(key, snapshot)
-                if model:
-                    self.models[key] = self._taught(model, self._journals.get(place, []))
-                else:
-                    self.models.pop(key, None)
-                    del self._homes[key]
-            except entries.DAMAGE as error:
-                self.faults[key] = str(error)
-        self._journals.clear()
-
-    def start_afresh(self) -> None:
-        """For reading the topic again from its start. Until the next `publish`, nothing changes."""
-        self._snapshots = {(home, key): None for key, home in self._homes.items()}
-        for each in (self._chunkers, self._journals, self.faults):
-            each.clear()
+        """Answer from all that has been taken."""
+        reader, is_journaled = self._incoming, self.blueprint.is_journaled
+        if reader is not self._published:
+            keys = islice(reader.keys(), self._capacity if is_journaled else 0)
+            cache = {key: cached for key in keys if (cached := self._loaded(reader, key))}
+            with self._lock:
+                self._published, self._cache, self._outdated = reader, cache, {}
+        with self._lock:
+            outdated, self._outdated = self._outdated, {}
+        for key, has_only_grown in outdated.items():
+            if key not in self.faults:
+                earlier = self._cache.get(key) if has_only_grown else None
+                self._keep(
+                    key, self._taught(key, *earlier) if earlier else self._loaded(reader, key)
+                )
 
     def answer(self, body: bytes, key: str | None = None, explain: int = 0) -> Reply:
         """The reply to a JSON message, or a `RefusalError`."""
@@ -114,7 +124,7 @@ class Replica:
         if explain:
             rows.sent = blueprint.parser.sent(message)
         self._require_room(rows, explain)
-        model = self.models.get(key, self._prior)
+        model = self.model(key) or self._prior
         rows_a_call = 1 if len(rows.inputs) <= _FEW_ROWS else _ROWS_A_CALL
         items, served = model.answer(rows, rows_a_call, explain)
         if not np.isfinite(served).all():
@@ -139,25 +149,45 @@ class Replica:
                 raise RefusalError(Reason.MIXED_KEYS, detail)
         return identifier(given, "?key=", Reason.INVALID_KEY)
 
-    def _decode(self, key: str | None, snapshot: bytes | None) -> Model | None:
-        if snapshot is None:
-            return None
-        model, _ = snapshots.decode(key, entries.unpack(snapshot), self.blueprint)
-        return self._ready(key, model.state, model.memory)
+    def _accepts(self, store: Store, key: str | None, name: bytes, snapshot: bytes | None) -> bool:
+        try:
+            if snapshot is not None:
+                snapshots.decode(key, entries.unpack(snapshot), self.blueprint)
+        except entries.DAMAGE as error:
+            self.faults[key] = str(error)
+            return False
+        self.faults.pop(key, None)
+        store.counts["model"] += (snapshot is not None) - (store.get(name) is not None)
+        return True
 
-    def _taught(self, model: Model, stored: list[bytes]) -> Model:
-        """With those entries of its journal that follow on. Compaction may have left a gap."""
-        if not stored:
-            return model
-        pupil = Resident(_copy(model.state), model.memory, redo=RedoLog(model.state))
-        step = journal.step_of(pupil)
-        jobs: list[Job] = []
-        for entry in map(entries.unpack, stored):
-            if entry.facts["step"] == step + len(jobs):
-                jobs += journal.jobs_in(self.blueprint, model.key, pupil, entry)
-        for _ in Runner(self.blueprint).run(jobs):
-            pass
-        return self._ready(model.key, pupil.state, pupil.memory)
+    def _outdate(self, key: str | None, has_only_grown: bool) -> None:
+        """Large models are loaded before anyone asks, as far as there is room."""
+        has_room = len(self._cache) + len(self._outdated) < self._capacity
+        if key in self._cache or (has_room and self.blueprint.is_journaled):
+            with self._lock:
+                self._outdated[key] = has_only_grown and self._outdated.get(key, True)
+
+    def _keep(self, key: str | None, cached: _Cached | None) -> None:
+        with self._lock:
+            if cached is None:
+                self._cache.pop(key, None)
+                return
+            self._cache[key] = cached
+            if (surplus := len(self._cache) - self._capacity) > 0:
+                for oldest in list(islice(self._cache, surplus + self._capacity // 8)):
+                    del self._cache[oldest]
+
+    def _loaded(self, reader: ModelReader, key: str | None) -> _Cached | None:
+        if (found := reader.live(key, self.blueprint)) is None:
+            return None
+        return self._ready(key, found[0].state, found[0].memory), found[0].journal
+
+    def _taught(self, key: str | None, model: Model, journal: JournalTail | None) -> _Cached:
+        """With the entries that its journal has gained."""
+        redo, tail = RedoLog(model.state), journal and replace(journal)
+        pupil = LiveModel(_copy(model.state), model.memory, redo=redo, journal=tail)
+        self._published.catch_up(key, pupil, self.blueprint)
+        return self._ready(key, pupil.state, pupil.memory), pupil.journal
 
     def _ready(self, key: str | None, state: Any, memory: Any) -> Model:
         """A model for which no request will have to compile anything."""

@@ -28,6 +28,7 @@ from processor.serving.endpoints import Endpoint
 from processor.serving.meters import Meters
 from processor.serving.replica import Reply
 from processor.settings import Settings
+from processor.store.disk import DamagedStoreError
 
 DEFAULT_PORT = 8060
 
@@ -91,6 +92,8 @@ class _Routes:
                     response = _json(await handler(request, name, self._endpoint(name)))
             except RefusalError as refusal:
                 response = _refusal(422, refusal.reason, str(refusal))
+            except DamagedStoreError:
+                response = _refusal(503, "not_ready", "its local state is being made anew")
             except TurnedAwayError as error:
                 response = _refusal(error.status, error.reason, str(error))
             self._meters.requests[
@@ -118,7 +121,7 @@ class _Routes:
         reasons = replica.settings.explain if explain is None else int(explain)
         asked = body, key, reasons
         is_small = len(body) <= _SMALL_BODY and replica.blueprint.model_bytes <= _SMALL_MODEL
-        is_quick = is_small and not reasons
+        is_quick = is_small and not (reasons or replica.may_replay)
         staleness = endpoint.freshness.staleness
         reply = (
             replica.answer(*asked) if is_quick else await run_in_threadpool(replica.answer, *asked)
@@ -156,7 +159,8 @@ class _Routes:
         if has_keys and key is None:
             detail = f"stream {name!r} has a model for each key; choose one with ?key="
             raise TurnedAwayError(400, "invalid_query", detail)
-        if (model := endpoint.replica.models.get(key if has_keys else None)) is None:
+        model = await run_in_threadpool(endpoint.replica.model, key if has_keys else None)
+        if model is None:
             whose = f" for the key {quoted(key)}" if has_keys else ""
             raise TurnedAwayError(404, "not_found", f"stream {name!r} has no model{whose} yet")
         return await run_in_threadpool(model.shown, name)

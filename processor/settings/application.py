@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
+from platformdirs import user_state_path
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
@@ -83,6 +84,7 @@ class Settings(Keys):
     http: HttpSettings = HttpSettings()
     streams: dict[Name, StreamSettings] = Field(default_factory=dict)
 
+    state_dir: Path | None = None
     commit_interval: DurationOrZero = 0.1
     worker_name: Name | None = None
     session_timeout: Duration = 6.0
@@ -104,6 +106,11 @@ class Settings(Keys):
     @property
     def redriven_topic(self) -> str:
         return f"{self.name}.redriven"
+
+    def state_folder(self, stream: str) -> Path:
+        """Where this machine keeps its local copies of a stream's state."""
+        root = self.state_dir.expanduser() if self.state_dir else user_state_path("driftline")
+        return root / self.name / stream
 
     def state_topic(self, stream: str) -> str:
         return f"{self.name}.{stream}.state"

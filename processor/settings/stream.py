@@ -109,7 +109,7 @@ class _LateLabelKeys(keys.Keys):
     max_waiting: Natural | None = None
     early_label_timeout: DurationOrZero | None = None
     deduplicate: Duration | None = None
-    max_seen_ids: Natural = 1_000_000
+    max_seen_ids: Natural | None = None
 
     label_topic: keys.TopicName | None = None
     label_root: Annotated[str, Field(max_length=200)] | None = None

@@ -1,8 +1,7 @@
 """The entries of a state partition, and the Kafka records that carry them.
 
 An entry's name is its record's key: `KIND`, or `KIND/ITEM` where there are many of the kind. Its
-value is a line of JSON, which gives the format, and then any bytes. Each kind belongs to one
-`StateSection`.
+value is a line of JSON, which gives the format, and then any bytes.
 
 An entry too large for a record goes in pieces named `part/N/NAME`. They are written before its own
 record, which counts them, and in the same transaction. So a reader that has reached the end of a
@@ -10,14 +9,11 @@ compacted topic has met the right pieces just before that record.
 """
 
 import zlib
-from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import orjson
 
-from processor.learning.blueprint import Blueprint
 from processor.refusals import MAX_RECORD_BYTES
 from producers.errors import DriftlineError
 
@@ -32,49 +28,6 @@ class Entry(NamedTuple):
     format: int
     facts: dict[str, Any]
     body: memoryview
-
-
-class StateSection(ABC):
-    """What one stage of the engine remembers in one partition, as entries of one kind.
-
-    A restore offers it the partition's entries, oldest first, and then calls `finish_loading`.
-    """
-
-    def __init__(self, blueprint: Blueprint, partitions: int) -> None:
-        self._blueprint = blueprint
-
-    @abstractmethod
-    def load(self, item: bytes, entry: Entry | None) -> None:
-        """Take in an entry of this format or any earlier one, or its deletion."""
-
-    def finish_loading(self) -> None:
-        """Put things in order, once all is there."""
-        return
-
-    @abstractmethod
-    def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
-        """Each item that changed since the last call, with its packed entry or None to delete."""
-
-    @abstractmethod
-    def everything(self) -> Iterable[tuple[bytes, bytes]]:
-        """Each item with its packed entry, enough to load it anew. `changes` is left as it was."""
-
-    def forget_changes(self) -> None:
-        """In place of `changes`, where nothing is stored."""
-        deque(self.changes(), maxlen=0)
-
-    def changed_bytes(self) -> int:
-        """About how much `changes` would give now."""
-        return 0
-
-    def model_keys(self) -> Iterable[str | None]:
-        """Of the models that its entries belong with, which must all be at home here."""
-        return ()
-
-    @staticmethod
-    def after_reset(entry: Entry) -> bytes | None:
-        """What `models reset` leaves of an entry."""
-        return None
 
 
 def name_of(kind: bytes, item: bytes) -> bytes:
@@ -110,17 +63,21 @@ def known_format(found: Any) -> int:
 class Chunker:
     """Turns entries into records and back, for one partition."""
 
-    def __init__(self) -> None:
+    def __init__(self, part_counts: dict[bytes, int]) -> None:
         self._pieces: dict[bytes, bytes] = {}
-        self._part_counts: dict[bytes, int] = {}  # so that parts no longer needed get tombstones
+        self.part_counts = part_counts  # by name, so that parts no longer needed get tombstones
+
+    @property
+    def awaits_parts(self) -> bool:
+        return bool(self._pieces)
 
     def split(self, name: bytes, entry: bytes | None) -> Iterator[tuple[bytes, bytes | None]]:
         """The records that store an entry or, given None, delete it."""
-        stale, count = self._part_counts.pop(name, 0), 0
+        stale, count = self.part_counts.pop(name, 0), 0
         if entry is not None and len(entry) > MAX_RECORD_BYTES:
             for count, start in enumerate(range(0, len(entry), MAX_RECORD_BYTES), start=1):
                 yield _part_name(count, name), entry[start : start + MAX_RECORD_BYTES]
-            self._part_counts[name] = count
+            self.part_counts[name] = count
             entry = orjson.dumps({"parts": count, "crc32": zlib.crc32(entry)})
         yield name, entry
         for number in range(count + 1, stale + 1):
@@ -134,12 +91,12 @@ class Chunker:
             else:
                 self._pieces[key] = value
             return None
-        self._part_counts.pop(key, None)
+        self.part_counts.pop(key, None)
         if value is None or not value.startswith(_IN_PARTS):
             return key, value
         try:
             manifest = orjson.loads(value)
-            count = self._part_counts[key] = manifest["parts"]
+            count = self.part_counts[key] = manifest["parts"]
             entry = b"".join(self._pieces.pop(_part_name(n, key)) for n in range(1, count + 1))
             return key, entry if zlib.crc32(entry) == manifest["crc32"] else value
         except DAMAGE:

@@ -54,6 +54,6 @@ def event(old: dict[str, Any], body: memoryview, numbers: int) -> tuple[dict[str
 
 def progress(facts: dict[str, Any]) -> dict[str, Any]:
     """A clock was the latest timestamp. One that a wrong record stopped comes back by itself."""
-    no_skew, no_gap, no_doubt, some_support = 0, -1, None, 100
-    clocks = [(*each, no_skew, no_gap, no_doubt, some_support) for each in facts["clocks"]]
+    no_skew, no_gap, none_pending, some_support = 0, -1, None, 100
+    clocks = [(*each, no_skew, no_gap, none_pending, some_support) for each in facts["clocks"]]
     return facts | {"clock": "record", "clocks": clocks}

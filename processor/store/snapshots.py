@@ -8,9 +8,9 @@ All small models of a stream have the same safetensors header, and the data afte
 flat state. So the library writes and checks a header once, and each snapshot is then one copy.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 import orjson
@@ -22,7 +22,7 @@ from processor.learning.model import Model, require_shape
 from processor.settings import parse_settings
 from processor.settings.stream import SHAPE_KEYS, StreamSettings
 from processor.store import entries, format_1
-from processor.store.entries import Entry, StateSection
+from processor.store.entries import Entry
 
 MODEL, SETTINGS = b"model", b"settings"
 ANY_SETTINGS = '{"target":"(the label)"}'  # they suit any shape, even one with a feature `y`
@@ -125,26 +125,8 @@ def _contents(stored_header: bytes, data_bytes: int, its_format: int) -> tuple[A
     return metadata, places
 
 
-@final
-class SettingsInForce(StateSection):
-    """It goes with every commit of a model or an event, so that it is at the topic's end."""
-
-    is_due = False
-
-    def load(self, item: bytes, entry: Entry | None) -> None:
-        """A worker goes by its own settings."""
-
-    def changes(self) -> Iterator[tuple[bytes, bytes]]:
-        if self.is_due:
-            self.is_due = False
-            yield from self.everything()
-
-    def everything(self) -> Iterator[tuple[bytes, bytes]]:
-        yield b"", _described(self._blueprint)
-
-
 @lru_cache(maxsize=64)
-def _described(blueprint: Blueprint) -> bytes:
-    """With the shape, which a waiting event does not tell."""
+def settings_entry(blueprint: Blueprint) -> bytes:
+    """For onlookers. It has the shape too, which a waiting event does not tell."""
     shape, settings = describe(blueprint).values()
     return entries.pack({"shape": shape}, settings.encode())

@@ -14,7 +14,6 @@ from typing import Literal, NamedTuple, Self, final
 import orjson
 from pydantic import BaseModel
 
-from processor.engine import Shard
 from processor.settings import Settings
 from producers.errors import DriftlineError
 from producers.records import GroupOffsets, Offsets, TopicPartition
@@ -30,10 +29,10 @@ class _Heartbeat(BaseModel):
     waiting: int
 
 
-def beat(topics: Sequence[str], shard: Shard) -> str:
+def beat(topics: Sequence[str], models: int, waiting: int) -> str:
     """One word."""
-    sizes = {"models": len(shard.models.by_key), "waiting": len(shard.waiting.events)}
-    return orjson.dumps({"at": time.time_ns() // 10**6, "topics": topics, **sizes}).decode()
+    facts = {"at": time.time_ns() // 10**6, "topics": topics, "models": models, "waiting": waiting}
+    return orjson.dumps(facts).decode()
 
 
 class GroupHealth(NamedTuple):

@@ -16,7 +16,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import final
 
-from processor.engine.clocks import JITTER
+from processor.state.clocks import JITTER
 from producers.records import Offsets, Record, TopicPartition
 
 Timer = Callable[[Record], float | None]

@@ -1,16 +1,14 @@
 """Reading a stream's topics from here to there, in order and with no consumer group."""
 
-import time
 from collections.abc import Generator
 from contextlib import closing
 
-from processor.engine import routing
+from processor.engine import route
 from processor.settings import Settings
 from processor.topics.merge import Merge, Timer
+from processor.topics.reader import Reader, before
 from processor.topics.registry import Registry
-from producers.errors import DriftlineError
 from producers.records import Offsets, Record, TopicPartition
-from producers.transport import Consumer
 
 MOST_RECORDS, MOST_BYTES = 16_000, 32 << 20  # that are read ahead, over all partitions
 
@@ -29,25 +27,18 @@ def read_merged(
         {*map(settings.repartition_topic, settings.streams)},
     )
     share = max(100, MOST_RECORDS // len(ends)), MOST_BYTES // len(ends)
-    behind = {partition: starts[partition] for partition in ends}  # with its position
-    with closing(Consumer(settings.kafka)) as consumer:
-        consumer.assign(behind)
-        moved_at = time.monotonic()
-        while behind:
-            polled = consumer.poll(0.1, share[0])
-            records = [r for r in polled if r.offset < ends[TopicPartition(r.topic, r.partition)]]
-            originals = (routing.original(r) if r.topic in forwarded else r for r in records)
+    with closing(Reader(settings.kafka)) as reader:
+        reader.assign({place: starts[place] for place in ends})
+
+        def full() -> set[TopicPartition]:
+            """Never all that are behind, or nothing could move."""
+            found = merge.full(*share)
+            return set() if reader.behind(ends) <= found else found
+
+        for polled in reader.until(ends, settings.partition_wait, share[0], full):
+            records = before(ends, polled)
+            originals = (route.original(r) if r.topic in forwarded else r for r in records)
             registry.fetch_for(originals, patience=None)
             merge.add(records)
-            positions = {p: max(at, consumer.position(p, 0)) for p, at in behind.items()}
-            if positions != behind:
-                behind = {p: at for p, at in positions.items() if at < ends[p]}
-                if ready := merge.take(behind):
-                    yield ready
-                wanted = behind.keys() - merge.full(*share)
-                consumer.pause(*ends.keys() - wanted)
-                consumer.resume(*wanted)
-                moved_at = time.monotonic()
-            elif time.monotonic() - moved_at > settings.partition_wait:
-                topic, number = min(behind.keys() - merge.full(*share))
-                raise DriftlineError(f"reading {topic!r}, partition {number}, makes no progress")
+            if ready := merge.take(reader.behind(ends)):
+                yield ready

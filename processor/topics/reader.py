@@ -1,8 +1,9 @@
-"""Reading without a consumer group: following topics, and reading state topics back."""
+"""Reading committed records with no consumer group."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from typing import final
 
 from processor.topics.topology import partitions_of
 from producers.connection import Connection
@@ -10,9 +11,81 @@ from producers.errors import TransportError
 from producers.records import Offsets, Record, TopicPartition
 from producers.transport import Admin, Consumer
 
+PATIENCE = 60.0  # seconds, for a partition that has records to bring any
+
+
+@final
+class Reader:
+    """Reads some partitions from given offsets on, and knows how far it has come in each."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.consumer = Consumer(connection)
+        self.positions: Offsets = {}
+        self._paused: set[TopicPartition] = set()
+
+    def assign(self, starts: Offsets) -> None:
+        self.positions, self._paused = dict(starts), set()
+        self.consumer.assign(starts)
+
+    def poll(
+        self, seconds: float, most: int = 5000, only: Collection[TopicPartition] | None = None
+    ) -> list[Record]:
+        paused = set() if only is None else self.positions.keys() - only
+        self.consumer.pause(*paused - self._paused)
+        self.consumer.resume(*self._paused - paused)
+        self._paused, records = paused, self.consumer.poll(seconds, most)
+        for partition in self.positions.keys() - paused:
+            self.positions[partition] = (
+                self.consumer.position(partition, 0) or self.positions[partition]
+            )
+        return records
+
+    def behind(self, ends: Offsets) -> set[TopicPartition]:
+        return {partition for partition, end in ends.items() if self.positions[partition] < end}
+
+    def until(
+        self,
+        ends: Offsets,
+        patience: float = PATIENCE,
+        most: int = 5000,
+        held_back: Callable[[], set[TopicPartition]] = set,
+    ) -> Iterator[list[Record]]:
+        """Poll by poll, until each partition has been read at least to its end.
+
+        Given high watermarks, it waits for the transactions that are open. Progress goes by the
+        consumer's position and not by records, because a partition may end in a marker or an
+        aborted batch, or have been emptied.
+        """
+        moved_at = time.monotonic()
+        while wanted := self.behind(ends) - held_back():
+            before = dict(self.positions)
+            yield self.poll(0.02, most, wanted)
+            if self.positions != before:
+                moved_at = time.monotonic()
+            elif time.monotonic() - moved_at > patience:
+                topic, number = min(wanted)
+                raise TransportError(f"reading {topic}, partition {number}, makes no progress")
+
+    def close(self) -> None:
+        self.consumer.close()
+
+
+def before(ends: Offsets, records: list[Record]) -> list[Record]:
+    return [each for each in records if each.offset < ends[each.topic, each.partition]]  # type: ignore[index]
+
+
+def read_between(
+    connection: Connection, starts: Offsets, ends: Offsets, patience: float = PATIENCE
+) -> Generator[list[Record], None, None]:
+    """Poll by poll. A partition that has no start is read from its beginning."""
+    if ends := {place: end for place, end in ends.items() if end > starts.get(place, 0)}:
+        with closing(Reader(connection)) as reader:
+            reader.assign({place: starts.get(place, 0) for place in ends})
+            yield from (before(ends, records) for records in reader.until(ends, patience))
+
 
 class TopicReader(ExitStack):
-    """Reads the committed records of some topics, and waits for those that do not exist yet.
+    """Follows whole topics, and waits for those that do not exist yet.
 
     `last` is how far before the end of each partition to start: None for its beginning, 0 for new
     records only. It counts offsets, of which every transaction uses one. A topic that appears
@@ -26,11 +99,10 @@ class TopicReader(ExitStack):
         self.connected = True
         self.missing_topics = set(topics)
         self._topics = sorted(self.missing_topics)
-        self._partitions: set[TopicPartition] = set()
         self._next_look = 0.0
         with ExitStack() as stack:
             self._admin = stack.enter_context(closing(Admin(connection)))
-            self._consumer = stack.enter_context(closing(Consumer(connection)))
+            self._reader = stack.enter_context(closing(Reader(connection)))
             self._look_for_partitions(last)
             self.push(stack.pop_all())
 
@@ -38,8 +110,8 @@ class TopicReader(ExitStack):
         try:
             if time.monotonic() >= self._next_look:
                 self._look_for_partitions(None)
-            if self._partitions:
-                return self._consumer.poll(timeout)
+            if self._reader.positions:
+                return self._reader.poll(timeout)
         except TransportError:
             self.connected = False
         time.sleep(timeout)
@@ -48,51 +120,18 @@ class TopicReader(ExitStack):
     def read_to_end(self) -> Iterator[Record]:
         """Each record up to where the topics end now, once open transactions there have ended."""
         self._look_for_partitions(None)
-        ends = self._admin.high_watermarks(self._partitions)
-        while any(self._consumer.position(p, 1) < end for p, end in ends.items()):
-            yield from self.poll()
+        for records in self._reader.until(self._admin.high_watermarks(self._reader.positions)):
+            yield from records
 
     def _look_for_partitions(self, last: int | None) -> None:
         self._next_look = time.monotonic() + 1
         counts = self._admin.partition_counts(self._topics)
         self.connected = True
         self.missing_topics = set(self._topics) - counts.keys()
-        new = set(partitions_of(counts)) - self._partitions
-        if not new:
+        if not (new := set(partitions_of(counts)) - self._reader.positions.keys()):
             return
         starts = self._admin.first_offsets(new)
         if last is not None:
             ends = self._admin.high_watermarks(new)
             starts = {p: max(starts[p], ends[p] - last) for p in new}
-        starts |= {p: self._consumer.position(p, 1) for p in self._partitions}
-        self._partitions |= new
-        self._consumer.assign(starts)
-
-
-def read_state(
-    connection: Connection, ends: Offsets, starts: Offsets, patience: float
-) -> Generator[list[Record], None, None]:
-    """Committed records, poll by poll, until each partition has been read to its end.
-
-    `ends` must be high watermarks, so that a transaction which a former owner left open is waited
-    for. Progress goes by the consumer's position and not by records, because a partition may end in
-    a marker or an aborted batch, or have been emptied.
-    """
-    remaining = {p: end for p, end in ends.items() if end > starts.get(p, 0)}
-    if not remaining:
-        return
-    with closing(Consumer(connection)) as consumer:
-        consumer.assign({partition: starts.get(partition, 0) for partition in remaining})
-        positions: Offsets = {}
-        moved_at = time.monotonic()
-        while remaining:
-            yield consumer.poll(0.02)
-            before, positions = positions, {p: consumer.position(p, 0.1) for p in remaining}
-            for partition in [p for p in remaining if positions[p] >= remaining[p]]:
-                consumer.pause(partition)
-                del remaining[partition]
-            if positions != before:
-                moved_at = time.monotonic()
-            elif time.monotonic() - moved_at > patience:
-                topic, number = next(iter(remaining))
-                raise TransportError(f"reading {topic}, partition {number}, makes no progress")
+        self._reader.assign(self._reader.positions | starts)

@@ -74,7 +74,7 @@ class Topology:
         groups = [[topic, *others] for topic, others in self.companions.items()]
         return {topic: self.partitions[topic] for group in groups for topic in group}
 
-    def shards(self, assigned: frozenset[TopicPartition]) -> set[StreamPartition]:
+    def stream_partitions(self, assigned: frozenset[TopicPartition]) -> set[StreamPartition]:
         return {
             StreamPartition(name, partition)
             for name, stream in self.settings.streams.items()
@@ -82,15 +82,15 @@ class Topology:
             if topic == stream.topic
         }
 
-    def sources_of(self, shard: StreamPartition) -> list[TopicPartition]:
+    def sources_of(self, owned: StreamPartition) -> list[TopicPartition]:
         """Its input partition, its repartition partition and, for the first, any label topic."""
-        settings, (name, number) = self.settings, shard
+        settings, (name, number) = self.settings, owned
         topics = (settings.streams[name].topic, settings.repartition_topic(name))
         labels = {t: self.partitions[t] for t in settings.streams[name].topics[1:] if number == 0}
         return [TopicPartition(topic, number) for topic in topics] + partitions_of(labels)
 
-    def state_of(self, shard: StreamPartition) -> TopicPartition:
-        return TopicPartition(self.settings.state_topic(shard.stream), shard.partition)
+    def state_of(self, owned: StreamPartition) -> TopicPartition:
+        return TopicPartition(self.settings.state_topic(owned.stream), owned.partition)
 
     def check_unchanged(self, admin: Admin) -> None:
         # A broker that has just restarted may not know a topic yet.
@@ -106,7 +106,7 @@ class Topology:
                 raise TopicsChangedError(f"The topic {topic!r} was deleted and made anew.")
 
     def again(self, admin: Admin) -> "Topology":
-        """The topics as they are now, provided that no model's home has moved."""
+        """The topics as they are now, provided that no model's partition has changed."""
         now = prepare_topics(admin, self.settings)
         for name, stream in self.settings.streams.items():
             counts = now.partitions[stream.topic], self.partitions[stream.topic]

@@ -12,7 +12,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from typing import final
 
-from processor.engine.clocks import JITTER
+from processor.state.clocks import JITTER
 from processor.topics.merge import Merge
 from producers.records import TopicPartition
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import final
 
-from processor.engine import routing
+from processor.engine import route
 from processor.engine.hand_overs import is_hand_over
 from processor.topics.merge import size_of
 from processor.topics.registry import Registry
@@ -115,7 +115,7 @@ class Intake:
         forwarded = self._forwarded
         try:
             self._registry.fetch_for(
-                routing.original(each) if each.topic in forwarded else each for each in records
+                route.original(each) if each.topic in forwarded else each for each in records
             )
         except RegistryUnavailableError as error:
             self._unfetched = records

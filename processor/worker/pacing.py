@@ -44,7 +44,6 @@ class Timeouts:
     stuck_loop: float = 300.0
     silent_topic: float = 10.0
     longest_transaction: float = 600.0
-    edit: float = 300.0  # of stored models, from outside the workers
     retry_after: float = 0.5
     check_every: float = 2.0
     purge_every: float = 30.0
@@ -121,7 +120,7 @@ class Backlog:
             outputs += some
             size = sum(len(output.value or b"") for output in some)
             written += size
-            before, changed = changed, engine.snapshot_bytes()
+            before, changed = changed, engine.pending_bytes()
             if finished:
                 self._bytes -= size_of(records)
                 self._resize(len(records), time.monotonic() - began, size + changed - before)

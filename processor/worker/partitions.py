@@ -1,10 +1,11 @@
-"""The shards that a worker has in memory, and bringing them in line with its partitions.
+"""The stream partitions that a worker has open, and bringing them in line with its assignment.
 
-A restore ends the transactions that former owners left open, reads each missing shard back from
-its state partition, and works out at which input offsets the shard goes on.
+A restore opens each one's local store, reads the rest of its changelog, and works out at which
+input offsets it goes on.
 """
 
 import logging
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
@@ -12,9 +13,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import final
 
-from processor.engine import Engine, Shard
+from processor.engine import Engine
+from processor.state.partition import PartitionState, UnusableStateError
+from processor.store.disk import Disk
+from processor.store.store import Store
 from processor.topics.group_health import beat
-from processor.topics.reader import read_state
+from processor.topics.reader import read_between
 from processor.topics.topology import StreamPartition, Topology
 from processor.worker.status import Status
 from producers.records import GroupOffset, GroupOffsets, Offsets, TopicPartition
@@ -27,7 +31,7 @@ _MAX_NOTE = 4000  # Brokers accept 4,096 bytes.
 
 
 @final
-class Shards:
+class Partitions:
     def __init__(
         self, engine: Engine, topology: Topology, admin: Admin, status: Status, patience: float
     ) -> None:
@@ -36,12 +40,12 @@ class Shards:
         self._admin = admin
         self._status = status
         self._patience = patience
-        self._open: dict[StreamPartition, Shard] = {}
+        self._open: dict[StreamPartition, PartitionState] = {}
 
     def keep_only(self, kept: set[StreamPartition]) -> None:
-        for shard in self._open.keys() - kept:
-            self._engine.close(*shard)
-            del self._open[shard]
+        for owned in self._open.keys() - kept:
+            self._engine.close(*owned)
+            del self._open[owned]
 
     def restore(
         self, wanted: set[StreamPartition], consumer: GroupConsumer, tick: Callable[[], None]
@@ -51,7 +55,7 @@ class Shards:
         if not missing:
             return
         began = time.monotonic()
-        sources = {source for shard in missing for source in self._topology.sources_of(shard)}
+        sources = {source for each in missing for source in self._topology.sources_of(each)}
         committed = {source: consumer.committed(source, tick, self._patience) for source in sources}
         try:
             records = self._load(missing, tick)
@@ -65,9 +69,9 @@ class Shards:
 
     def advance(self, streams: Container[str], positions: Offsets) -> None:
         """Take note of offsets that held no record, such as transaction markers."""
-        for _, shard, source in self._readers(streams):
-            if positions[source] > (shard.offset(*source) or 0):
-                shard.skip_to(*source, positions[source])
+        for _, state, source in self._readers(streams):
+            if positions[source] > (state.offset(*source) or 0):
+                state.skip_to(*source, positions[source])
 
     def group_offsets(self, streams: Container[str]) -> GroupOffsets:
         """How far each partition's slowest stream has come. The note says who read it.
@@ -75,88 +79,125 @@ class Shards:
         On a stream's own topic it also has the `beat` that the dashboard shows.
         """
         readers: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
-        for stream, shard, source in self._readers(streams):
-            readers[source][stream] = shard.offset(*source) or 0
+        for stream, state, source in self._readers(streams):
+            readers[source][stream] = state.offset(*source) or 0
         notes = {p: " ".join([_SIGNATURE, *sorted(readers[p])])[:_MAX_NOTE] for p in readers}
         settings = self._topology.settings
-        for (stream, number), shard in self._open.items():
+        for (stream, number), state in self._open.items():
             if (own := TopicPartition(settings.repartition_topic(stream), number)) in notes:
-                notes[own] += f" {beat(settings.streams[stream].topics, shard)}"
+                sizes = state.models.count, state.events.timeouts.count
+                notes[own] += f" {beat(settings.streams[stream].topics, *sizes)}"
         return {p: GroupOffset(min(readers[p].values()), notes[p]) for p in readers}
 
     def ways_back(self, streams: Container[str]) -> dict[TopicPartition, list[Offsets]]:
         """By repartition partition, the input that `models unlearn` would need for each era."""
         topic_of = self._topology.settings.repartition_topic
         return {
-            TopicPartition(topic_of(stream), number): shard.history.ways_back()
-            for (stream, number), shard in self._open.items()
+            TopicPartition(topic_of(stream), number): state.history.ways_back()
+            for (stream, number), state in self._open.items()
             if stream in streams
         }
 
-    def _readers(self, streams: Container[str]) -> Iterator[tuple[str, Shard, TopicPartition]]:
-        for shard_id, shard in self._open.items():
-            for source in self._topology.sources_of(shard_id) if shard_id.stream in streams else ():
-                yield shard_id.stream, shard, source
+    def _readers(
+        self, streams: Container[str]
+    ) -> Iterator[tuple[str, PartitionState, TopicPartition]]:
+        for owned, state in self._open.items():
+            for source in self._topology.sources_of(owned) if owned.stream in streams else ():
+                yield owned.stream, state, source
 
-    def _load(self, missing: list[StreamPartition], tick: Callable[[], None]) -> int:
-        self._open |= {shard: self._engine.open(*shard) for shard in missing}
-        loading = {self._topology.state_of(shard): self._open[shard] for shard in missing}
-        ends = self._admin.high_watermarks(loading)
-        count = 0
-        with closing(read_state(self._admin.connection, ends, {}, self._patience)) as polls:
+    def _load(
+        self, missing: list[StreamPartition], tick: Callable[[], None], afresh: bool = False
+    ) -> int:
+        """Says how many records it read. A local store that proves unsound is made anew."""
+        changelogs = {self._topology.state_of(owned): owned for owned in missing}
+        ends, count = self._admin.high_watermarks(changelogs), 0
+        firsts = self._admin.first_offsets(changelogs)
+        for place, owned in changelogs.items():
+            self._open_store(owned, firsts[place], end=0 if afresh else ends[place])
+            tick()
+        states = {place: self._open[owned] for place, owned in changelogs.items()}
+        starts = {place: state.store.offset for place, state in states.items()}
+        with closing(read_between(self._admin.connection, starts, ends, self._patience)) as polls:
             for records in polls:
                 count += len(records)
                 for record in records:
-                    shard = loading[TopicPartition(record.topic, record.partition)]
-                    shard.load(record.key, record.value)
+                    state = states[TopicPartition(record.topic, record.partition)]
+                    state.restore(record.key, record.value)
+                    state.store.spill(record.offset + 1)
                 tick()
-        for shard in loading.values():
-            shard.finish_loading()
+        unsound = []
+        for place, state in states.items():
+            if _finishes(state, is_reused=starts[place] > 0):
+                state.store.commit(ends[place])
+            else:
+                log.info("The local state of %s[%d] is out of date.", *changelogs[place])
+                unsound.append(changelogs[place])
             tick()
-        return count
+        return count + (self._load(unsound, tick, afresh=True) if unsound else 0)
+
+    def _open_store(self, owned: StreamPartition, first: int, end: int) -> None:
+        """A changelog whose `first` offset has moved has lost records, which a folder may have."""
+        topology, (stream, partition) = self._topology, owned
+        self._engine.close(*owned)
+        # Brokers before 2.8 give a topic no id, so there no folder can be trusted.
+        topic_id = topology.ids.get(topology.state_of(owned).topic) or secrets.token_hex()
+        disk = Disk(topology.settings.state_folder(stream) / f"worker-{partition}")
+        store = Store(disk, (topic_id, first, self._engine.streams[stream].layout), end)
+        self._open[owned] = self._engine.open(stream, partition, store)
 
     def _place(
         self, restored: list[StreamPartition], committed: dict[TopicPartition, GroupOffset | None]
     ) -> None:
         firsts = self._admin.first_offsets(committed)
         ends = self._admin.high_watermarks(committed)
-        for shard_id in restored:
-            shard, stream = self._open[shard_id], shard_id.stream
-            sources, settings = self._topology.sources_of(shard_id), self._topology.settings
+        for owned in restored:
+            state, stream = self._open[owned], owned.stream
+            sources, settings = self._topology.sources_of(owned), self._topology.settings
             # Nothing is passed over in what was forwarded, or in a partition that was added since.
-            begun = {source.topic for source in sources if shard.offset(*source) is not None}
+            begun = {source.topic for source in sources if state.offset(*source) is not None}
             begun.add(settings.repartition_topic(stream))
-            remade = self._remade_topics(shard_id)
+            remade = self._remade_topics(owned)
             for source in sources:
                 start = "earliest" if source.topic in begun else settings.streams[stream].start
-                stored, group = shard.offset(*source), committed[source]
+                stored, group = state.offset(*source), committed[source]
                 if source.topic in remade and group and group.metadata.startswith(_SIGNATURE):
                     group = None
                 known = KnownOffsets(stream, source, stored, group, firsts[source], ends[source])
                 offset, lost = known.resume(start)
                 if stored is not None and offset > stored:
-                    shard.history.note_skipped(source, stored, offset)
+                    state.history.note_skipped(source, stored, offset)
                 if offset != stored:
-                    shard.skip_to(*source, offset)
+                    state.skip_to(*source, offset)
                 self._status.lost_offsets.labels(stream).inc(lost)
 
-    def _remade_topics(self, shard_id: StreamPartition) -> set[str]:
-        """Those that are not the ones which the shard has read. It forgets its place in them."""
-        shard, state = self._open[shard_id], self._topology.state_of(shard_id).topic
-        topics = {state, *(source.topic for source in self._topology.sources_of(shard_id))}
+    def _remade_topics(self, owned: StreamPartition) -> set[str]:
+        """Those that are not the ones which the state has read. It forgets its place in them."""
+        state, changelog = self._open[owned], self._topology.state_of(owned).topic
+        topics = {changelog, *(source.topic for source in self._topology.sources_of(owned))}
         ids = {topic: known for topic, known in self._topology.ids.items() if topic in topics}
-        stored = shard.progress.topic_ids
+        stored = state.progress.topic_ids
         remade = {topic for topic in ids if stored.get(topic, ids[topic]) != ids[topic]}
         # State that was copied to another cluster has come with its input, offsets and all.
-        remade = set() if state in remade else remade
+        remade = set() if changelog in remade else remade
         for topic in remade:
             log.warning(
                 "Stream %r, topic %r, partition %d: the topic was deleted and made anew, so "
                 "reading it from its start.",
-                *(shard_id.stream, topic, shard_id.partition),
+                *(owned.stream, topic, owned.partition),
             )
-        shard.note_topics(ids, remade)
+        state.note_topics(ids, remade)
         return remade
+
+
+def _finishes(state: PartitionState, is_reused: bool) -> bool:
+    """Only a store that has read the whole changelog can show that to be at fault."""
+    try:
+        state.finish_restoring()
+    except UnusableStateError:
+        if is_reused:
+            return False
+        raise
+    return not is_reused or state.has_what_was_logged
 
 
 @final

@@ -1,15 +1,16 @@
 """One set of clients, from joining the group until a stop or the first failure.
 
-A session joins the group, restores its shards and works in cycles: poll, learn, begin, send, flush,
-check every send, add the input offsets, commit. The group can only rebalance within a poll. The
-models hold no uncommitted work across one, but for a pipeline whose turn has dragged on, so a
-rebalance costs nothing for the other partitions that stay.
+A session joins the group, restores its state and works in cycles: poll, learn, begin, send, flush,
+check every send, add the input offsets, commit, and only then write the local stores. The group can
+only rebalance within a poll. The models hold no uncommitted work across one, but for a pipeline
+whose turn has dragged on, so a rebalance costs nothing for the other partitions that stay.
 """
 
 import gc
 import logging
 import threading
 import time
+from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ from processor.worker.agreement import Agreement
 from processor.worker.intake import Intake
 from processor.worker.monitor import Monitor
 from processor.worker.pacing import Cadence, Pacing, Timeouts
-from processor.worker.partitions import Shards
+from processor.worker.partitions import Partitions
 from processor.worker.pipelines import Pipeline
 from processor.worker.status import Phase, Status
 from producers import errors
@@ -58,12 +59,12 @@ class Session:
         self._worker, self._status, self._stopping = worker, worker.status, worker.stopping
         self._topology, self._admin = topology, admin
         settings, timeouts = topology.settings, worker.timeouts
-        self._shards = Shards(
+        self._partitions = Partitions(
             worker.engine, topology, admin, self._status, timeouts.stalled_restore
         )
         self._cadence = Cadence(settings.commit_interval, worker.pacing)
         self._pipelines: list[Pipeline] = []
-        self._shards_are_stale = False
+        self._state_is_stale = False
         self._swept_at, self._full_sweep_due = (0, 0.0), 0.0
         self._consumer = GroupConsumer(
             admin,
@@ -81,7 +82,7 @@ class Session:
 
     def run(self, until_idle: bool) -> None:
         with ExitStack() as stack, suppress(_InterruptedError):
-            stack.callback(self._shards.keep_only, set())
+            stack.callback(self._partitions.keep_only, set())
             stack.callback(self._close_pipelines)
             stack.callback(self._consumer.close)
             stack.callback(self._monitor.end)
@@ -111,9 +112,9 @@ class Session:
                 pass
             except errors.OffsetOutOfRangeError:
                 # Retention has overtaken this worker. A restore works out how far, and says so.
-                self._shards_are_stale = True
+                self._state_is_stale = True
             earlier, assignment = assignment, self._join()
-            self._shards_are_stale |= not assignment.follows(earlier)
+            self._state_is_stale |= not assignment.follows(earlier)
 
     def _join(self) -> Assignment:
         self._status.phase = Phase.JOINING
@@ -138,14 +139,14 @@ class Session:
             for name in pipeline.streams
         }
         self._close_pipelines()
-        wanted = topology.shards(assignment.partitions)
-        kept = {shard for shard in wanted if shard.stream not in spoiled}
-        self._shards.keep_only(set() if self._shards_are_stale else kept)
-        self._shards_are_stale = False
-        self._shards.restore(wanted, self._consumer, tick)
+        wanted = topology.stream_partitions(assignment.partitions)
+        kept = {each for each in wanted if each.stream not in spoiled}
+        self._partitions.keep_only(set() if self._state_is_stale else kept)
+        self._state_is_stale = False
+        self._partitions.restore(wanted, self._consumer, tick)
 
         self._status.update(worker.engine.statistics())
-        self._consumer.resume_at(_plain(self._shards.group_offsets(topology.settings.streams)))
+        self._consumer.resume_at(_plain(self._partitions.group_offsets(topology.settings.streams)))
         ends = self._admin.high_watermarks(assignment.partitions)
         groups = [group for group in topology.read_together if any(p.topic in group for p in ends)]
         pacing = replace(
@@ -171,7 +172,7 @@ class Session:
         self, assignment: Assignment, intake: Intake, writer: TransactionWriter, until_idle: bool
     ) -> None:
         commit = partial(self._commit, assignment, intake, writer)
-        # Storing where each shard starts makes `start = "latest"` mean the first start alone.
+        # Storing where each partition starts makes `start = "latest"` mean the first start alone.
         commit()
         self._status.find_broker()
         self._status.find_registry()
@@ -246,18 +247,21 @@ class Session:
         engine = self._worker.engine.only(streams)
         outputs = [output for pipeline in pipelines for output in pipeline.collect()]
         self._topology.check_ids(self._consumer.topic_ids())
-        self._shards.advance(streams, self._positions(pipelines, intake))
-        snapshots = engine.snapshots(whole=is_last)
+        self._partitions.advance(streams, self._positions(pipelines, intake))
+        changes = engine.changes(whole=is_last)
         # Never empty: it is by its offsets that the group fences an evicted worker's transaction.
-        offsets = self._shards.group_offsets(streams)
+        offsets = self._partitions.group_offsets(streams)
         with self._status.commits.time():
-            self._write(writer, [*outputs, *snapshots], assignment, offsets)
-        ways_back = self._shards.ways_back(streams)
+            firsts = self._write(writer, [*outputs, *changes], assignment, offsets)
+        # Too low an offset, as where a zombie's records lie between, only means reading some twice.
+        written = Counter((each.topic, each.partition) for each in changes)
+        engine.commit({place: first + written[place] for place, first in firsts.items()})
+        ways_back = self._partitions.ways_back(streams)
         self._monitor.note_commit(_plain(offsets), ways_back, self._consumer.fetched_ends(offsets))
         self._status.update(engine.statistics())
-        self._status.snapshot_bytes.inc(sum(len(each.value or b"") for each in snapshots))
+        self._status.snapshot_bytes.inc(sum(len(each.value or b"") for each in changes))
         # A journaled model's snapshot is rare, and waiting would not make it rarer.
-        recurring = (each for each in snapshots if each.topic not in engine.journaled_topics)
+        recurring = (each for each in changes if each.topic not in engine.journaled_topics)
         self._cadence.stretch_for([len(each.value or b"") for each in recurring])
         self._sweep()
 
@@ -267,11 +271,11 @@ class Session:
         outputs: list[Output],
         assignment: Assignment,
         offsets: GroupOffsets,
-    ) -> None:
+    ) -> Offsets:
         """A transaction too large for its timeout would fail for ever, so the next gets longer."""
         worker, began = self._worker, time.monotonic()
         try:
-            writer.write(outputs, self._topology.partitions)
+            firsts = writer.write(outputs, self._topology.partitions)
             writer.commit((assignment, offsets))
         except errors.TransportError:
             size, allowed = (
@@ -290,6 +294,7 @@ class Session:
                     *(size / 1e6, worker.transaction_timeout),
                 )
             raise
+        return firsts
 
     def _free_pipelines(self) -> list[Pipeline]:
         return [pipeline for pipeline in self._pipelines if not pipeline.is_busy]

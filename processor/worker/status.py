@@ -28,7 +28,7 @@ _COUNTERS = {
     "forwarded": ("forwarded", "Messages sent on to their model's partition."),
     "handed_over": ("handed_over", "Events that `driftline serve` answered and handed over."),
     "label_timeouts": ("label_timeouts", "Events whose label did not come in time."),
-    "evicted_events": ("evicted_events", "Events that stopped waiting because too many were."),
+    "evicted_events": ("evicted_events", "Events that max_waiting left no room to wait."),
     "expired_models": ("expired_models", "Models forgotten after idle_timeout."),
     "skipped": ("skipped", "Deletes and tombstones passed over."),
     "duplicates": ("duplicates", "Copies of rows that were learned already."),
@@ -54,9 +54,8 @@ _FEATURE_GAUGES = {
 }
 # By the count in `Statistics` whose rise calls for them.
 _WARNINGS = {
-    "evicted_events": "Stream %r is at `max_waiting`, and %d event(s) have stopped waiting early. "
-    "Each is learned with its held label or with `default_label`, if it has one, and a label that "
-    "comes later is refused. Raise `max_waiting`.",
+    "evicted_events": "Stream %r is at `max_waiting`, and %d event(s) have had no room to wait. "
+    "Nothing is learned from them, and their labels are refused. Raise `max_waiting`.",
     "rows_without_id": "Stream %r has learned %d row(s) with no id, whose copies `deduplicate` "
     "cannot tell. Check `id_field`.",
     "forgotten_ids": "Stream %r has forgotten %d id(s) before `deduplicate` was over. "

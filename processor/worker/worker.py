@@ -10,6 +10,7 @@ from typing import final
 
 from processor.engine import Engine
 from processor.settings import Settings
+from processor.store.disk import DamagedStoreError
 from processor.topics.permissions import missing_permissions
 from processor.topics.registry import Registry
 from processor.topics.topology import TopicsChangedError, Topology, former_streams, prepare_topics
@@ -63,7 +64,9 @@ class Worker:
         Engine(settings, partitions=dict.fromkeys(settings.streams, 1))
         first = self._prepare_topics()
         counts = {name: first.partitions[stream.topic] for name, stream in settings.streams.items()}
-        engine = Engine(settings, counts, self._registry.schemas, looks_twice=True)
+        engine = Engine(
+            settings, counts, self._registry.schemas, looks_twice=True, has_changelog=True
+        )
         engine.warm_up()  # The group would wait for a member that compiles.
         # A poll makes thousands of objects that all die together, so frequent sweeps find nothing.
         gc.freeze()
@@ -79,6 +82,9 @@ class Worker:
             except TopicsChangedError as news:
                 log.info("%s", news)
                 topology = None
+            except DamagedStoreError as error:
+                self.status.failures.inc()
+                log.warning("Restoring from the state topic, since %s.", error)
             except errors.UnreachableError as error:
                 self.status.lose_broker(str(error))
             except errors.FencedInstanceError:

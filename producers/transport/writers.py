@@ -149,12 +149,13 @@ class TransactionWriter:
             raise
 
     def write(self, outputs: Iterable[Output], counts: Mapping[str, int] | None = None) -> Offsets:
-        """Begin a transaction and send these. Returns the first offset written to each partition.
+        """Send these in the transaction. Returns the first offset written to each partition.
 
         `counts` has the number of partitions of each topic in which keys choose the partition.
         Records bear the present time. Under their input's, retention might delete them at once.
         """
-        self._producer.begin_transaction()
+        if not self._is_open:
+            self._producer.begin_transaction()
         self._is_open = True
         futures = {}
         for place, records in _by_partition(outputs, counts or {}).items():

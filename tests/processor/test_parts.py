@@ -1,4 +1,4 @@
-"""What every task, estimator, feature and state section must do. New entries join in."""
+"""What every task, estimator, feature and kind of entry must do. New entries join in."""
 
 import json
 import math
@@ -12,17 +12,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import driftline
+from processor.admin.stored_models import after_reset
 from processor.engine import Record
-from processor.engine.shard import SECTIONS, after_reset
 from processor.estimators import ESTIMATORS
 from processor.features import FEATURES
 from processor.messages.schemas import MESSAGES
 from processor.refusals import RefusalError
 from processor.settings import StreamSettings
-from processor.store import entries, write_models
+from processor.store import entries
+from processor.store.exports import write_models
 from processor.tasks import TASKS
 from producers.errors import DriftlineError
-from tests.support.engines import Driver, arrays, outcomes
+from tests.support.engines import EXACT, Driver, arrays, outcomes
 from tests.support.outputs import assert_keeps, leaves, without_draws
 
 quickly = settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -166,7 +167,7 @@ class TestEveryTaskUnderEveryEstimator:
             driver.send(*(event(0, n=name) for name in ids), *good)
             messages = [*good]
             for name in ids:
-                waiting = driver.engine._streams["s"].shards[0].waiting.events[None, name]
+                waiting = driver.waiting(name)
                 spoiled = driver.models()[None].blueprint.program.served.named(
                     numbers := np.frombuffer(waiting.served).copy()
                 )
@@ -270,11 +271,14 @@ class TestEveryFeature:
         assert len(kind.names(memory)) == (sum(kind.levels) or kind.width)
 
 
-@pytest.mark.parametrize("kind", SECTIONS, ids=bytes.decode)
-class TestEverySection:
+KINDS = [*Driver(EXACT).state.tables, b"checkpoint", b"history", b"settings", b"progress"]
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=bytes.decode)
+class TestEveryKindOfEntry:
     @pytest.fixture
     def busy(self, kind):
-        """A driver, and the section's records. A section that this leaves idle needs more here."""
+        """A driver, and its records of this kind. A kind that this leaves idle needs more here."""
         for model in ESTIMATORS:
             keys = {"early_label_timeout": 60, "deduplicate": 60, "checkpoint_every": 1}
             driver = Driver(stream_of(model=model) | keys)
@@ -291,7 +295,7 @@ class TestEverySection:
         driver, _ = busy
         assert driver.commit() == []
         driver.restart()
-        assert (driver.engine.snapshot_bytes(), driver.commit()) == (0, [])
+        assert (driver.engine.pending_bytes(), driver.commit()) == (0, [])
 
     def test_a_newer_format_stops_a_restore_until_the_entry_is_deleted(self, busy):
         driver, (record, *_) = busy

@@ -13,7 +13,7 @@ from kafka.admin import ConfigResource
 from kafka.structs import OffsetAndMetadata
 from typer.testing import CliRunner
 
-from processor.admin.stored_models import open_store
+from processor.admin.stored_models import open_stored
 from processor.cli import app as command_line
 from processor.settings import load_settings
 from processor.topics.reader import TopicReader
@@ -152,7 +152,7 @@ class Application:
             )
 
     def stored(self):
-        with open_store(self.settings, "s") as store:
+        with open_stored(self.settings, "s") as store:
             return {model.key: model for model in store.models()}
 
     def assert_stores_posterior_of(self, sent):

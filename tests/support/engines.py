@@ -7,10 +7,14 @@ from collections import Counter, deque
 
 import numpy as np
 
+from processor.admin.move import Move
+from processor.admin.stored_models import differences
 from processor.engine import Engine, Output, Record, hand_overs
-from processor.engine.move import Move
 from processor.serving.replica import Replica
 from processor.settings import parse_settings
+from processor.state.events import event_keys
+from processor.store.disk import Disk
+from processor.store.store import Store
 
 # Tests that share settings share their compiled kernels.
 EXACT = {
@@ -43,15 +47,22 @@ DEMAND = SALES | {"task": "count", "time": "day", "quantiles": [0.9]}
 class Driver:
     """One stream named "s". It keeps the state records, and feeds forwarded records back in.
 
-    With `apart`, each partition is another worker's.
+    With `apart`, each partition is another worker's. With a `folder`, a restart finds its stores.
     """
 
     def __init__(
-        self, stream, partitions=1, apart=False, looks_twice=False, schemas=None, **changes
+        self,
+        stream,
+        partitions=1,
+        apart=False,
+        looks_twice=False,
+        schemas=None,
+        folder=None,
+        **changes,
     ):
         self.stream, self.partitions, self._apart = stream | changes, partitions, apart
         self.state_log, self._looks_twice, self._schemas = [], looks_twice, schemas
-        self._offsets = Counter()
+        self._offsets, self.folder, self.engines = Counter(), folder, []
         self._start()
 
     def record(self, message, key=None, time=0, partition=0, topic="s"):
@@ -65,8 +76,8 @@ class Driver:
 
     def handed(self, reply, time=0):
         """The records by which a server hands over the events of a reply."""
-        topic, homes = "driftline.s.repartition", self.engine._streams["s"].homes
-        outputs = (hand_overs.addressed(v, reply.key, topic, homes) for v in reply.hand_overs)
+        topic, count = "driftline.s.repartition", self.engine.streams["s"].key_partitions
+        outputs = (hand_overs.addressed(v, reply.key, topic, count) for v in reply.hand_overs)
         return [self.sent(output, time) for output in outputs]
 
     def replica(self):
@@ -95,8 +106,12 @@ class Driver:
         return answers + (self.poll(forwarded) if forwarded else [])
 
     def commit(self, whole=False):
-        written = [record for engine in self.engines for record in engine.snapshots(whole)]
+        written = [record for engine in self.engines for record in engine.changes(whole)]
         self.state_log += written
+        for engine in self.engines:
+            engine.commit(
+                {("driftline.s.state", p): len(self.state_log) for p in range(self.partitions)}
+            )
         return written
 
     def restart(self, **changes):
@@ -108,21 +123,36 @@ class Driver:
     def migrate(self, partitions=None, **changes):
         """As `models migrate` would. Gives the `Move`."""
         self.commit()
-        stored = {partition: {} for partition in range(self.partitions)}
-        for record in self.state_log:
-            stored[record.partition].pop(record.key, None)
-            stored[record.partition] |= {record.key: record.value} if record.value else {}
+        stored = self.stored()
         stream, partitions = self.stream | changes, partitions or self.partitions
         move = Move(parse_settings({"streams": {"s": stream}}), "s", partitions, stored)
         deque(move.steps(), maxlen=0)
         self.stream, self.partitions = stream, partitions
-        self.state_log = [
-            Output("", partition, *record)
-            for partition, shard in move.stream.shards.items()
-            for record in shard.all_records()
-        ]
-        self._start()
+        self.edit(stored, {p: state.store for p, state in move.stream.states.items()})
         return move
+
+    def stored(self):
+        """Each partition's entries, as a command copies them."""
+        stores = {partition: Store() for partition in range(self.partitions)}
+        for record in self.state_log:
+            if whole := stores[record.partition].whole_entry(record.key, record.value):
+                stores[record.partition].restore(*whole)
+        return stores
+
+    def edit(self, old, new):
+        """Log the difference between two stores of each partition, and restore."""
+        for partition, store in new.items():
+            before = old.get(partition) or Store()
+            changes = before.records(differences(before, store))
+            self.state_log += [Output("", partition, *change) for change in changes]
+        self._start()
+
+    @property
+    def state(self):
+        return self.engine.streams["s"].states[0]
+
+    def waiting(self, event_id, key=None):
+        return self.state.events.waiting(*event_keys(key, [event_id]))
 
     def models(self):
         return {model.key: model for engine in self.engines for model in engine.models("s")}
@@ -137,17 +167,24 @@ class Driver:
     def _start(self):
         settings = parse_settings({"streams": {"s": self.stream}})
         workers = self.partitions if self._apart else 1
+        for engine, partition in itertools.product(self.engines, range(self.partitions)):
+            engine.close("s", partition)
         self.engines = [
-            Engine(settings, {"s": self.partitions}, self._schemas, self._looks_twice)
+            Engine(settings, {"s": self.partitions}, self._schemas, self._looks_twice, True)
             for _ in range(workers)
         ]
         self.engine = self.engines[0]
         for partition in range(self.partitions):
-            shard = self._engine_of(partition).open("s", partition)
-            for record in self.state_log:
+            store = Store(
+                Disk(self.folder and self.folder / str(partition)), end=len(self.state_log)
+            )
+            state = self._engine_of(partition).open("s", partition, store)
+            for record in self.state_log[store.offset :]:
                 if record.partition == partition:
-                    shard.load(record.key, record.value)
-            shard.finish_loading()
+                    state.restore(record.key, record.value)
+            state.finish_restoring()
+            if self.folder:
+                store.commit(len(self.state_log))
 
     def _append(self, topic, partition, *rest):
         self._offsets[topic, partition] += 1
@@ -170,12 +207,12 @@ def outcomes(outputs):
 
 
 def held_by(engine):
-    """The items in all the containers of its shards, whatever they are called."""
-    found, seen, queue = 0, set(), [stream.shards for stream in engine._streams.values()]
+    """The items in all the containers of its state, whatever they are called."""
+    found, seen, queue = 0, set(), [stream.states for stream in engine.streams.values()]
     while queue:
         each = queue.pop()
         is_container = isinstance(each, dict | list | set | tuple | deque)
-        is_own = type(each).__module__.startswith(("processor.engine", "processor.store"))
+        is_own = type(each).__module__.startswith(("processor.state", "processor.store"))
         if id(each) not in seen and (is_container or is_own):
             seen.add(id(each))
             found += len(each) if is_container else 0

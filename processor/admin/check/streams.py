@@ -8,6 +8,7 @@ import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from typing import Any, final
 
 from processor.admin.check.cluster import Cluster
@@ -18,17 +19,15 @@ from processor.learning.blueprint import Blueprint
 from processor.messages.decoder import SKIPPED, Decoder
 from processor.refusals import RefusalError
 from processor.settings import Settings, StreamSettings
-from processor.topics.reader import read_state
+from processor.topics.reader import PATIENCE, read_between
 from processor.topics.registry import Registry
 from processor.topics.registry_api import RegistryApi
 from processor.topics.topology import partitions_of
-from processor.worker.pacing import Timeouts
 from producers.errors import RegistryUnavailableError
-from producers.records import Offsets, Record, TopicPartition
+from producers.records import Offsets, Record
 from producers.transport import Consumer
 
 _SAMPLE, _LEAST_OF_EACH = 200, 20  # offsets of a topic, and of each of its partitions
-_PATIENCE = Timeouts().stalled_restore
 
 
 def schema_registry(settings: Settings) -> Iterator[Finding]:
@@ -45,11 +44,12 @@ def stored_models(cluster: Cluster, settings: Settings, name: str) -> Iterator[F
     if count := cluster.partitions.get(topic, 0):
         engine = Engine(settings, {name: count})
         for partition, end in _ends(cluster, topic).items():
-            shard = engine.open(name, partition.partition)
+            state = engine.open(name, partition.partition)
             for record in _records(cluster, {}, {partition: end}):
-                shard.load(record.key, record.value)
-            shard.finish_loading()
-            models += len(shard.models.by_key)
+                state.restore(record.key, record.value)
+                state.store.spill()
+            state.finish_restoring()
+            models += state.models.count
             engine.close(name, partition.partition)
     fitting = f"the settings fit the {counted(models, 'stored model')}"
     yield Finding(Level.OK, fitting if models else "no model is stored yet")
@@ -87,12 +87,11 @@ def _ends(cluster: Cluster, topic: str) -> Offsets:
     """Before any open transaction, since half of a running worker's commit would look damaged."""
     partitions = partitions_of({topic: cluster.partitions[topic]})
     with closing(Consumer(cluster.admin.connection)) as consumer:
-        return consumer.committed_ends(partitions, _PATIENCE)
+        return consumer.committed_ends(partitions, PATIENCE)
 
 
 def _records(cluster: Cluster, starts: Offsets, ends: Offsets) -> Iterator[Record]:
-    for records in read_state(cluster.admin.connection, ends, starts, _PATIENCE):
-        yield from (r for r in records if r.offset < ends[TopicPartition(r.topic, r.partition)])
+    return chain.from_iterable(read_between(cluster.admin.connection, starts, ends))
 
 
 @final

@@ -25,6 +25,8 @@ from contextlib import (
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, final
 
 from rich.console import Console
@@ -181,8 +183,9 @@ def on_broker(bootstrap_servers: str) -> Iterator[Pipeline]:
 
 @contextmanager
 def _running(settings: Settings) -> Iterator[Pipeline]:
-    worker = Worker(settings)
     with ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+        worker = Worker(settings := settings.model_copy(update={"state_dir": Path(folder)}))
         work = stack.enter_context(ThreadPoolExecutor(1)).submit(worker.run)
         stack.callback(worker.stop)
 
@@ -209,7 +212,7 @@ def _running(settings: Settings) -> Iterator[Pipeline]:
 
 def in_process() -> Pipeline:
     settings = demo_settings()
-    engine, topics = Engine(settings), _Topics()
+    engine, topics = Engine(settings, has_changelog=True), _Topics()
     endpoints: dict[str, Endpoint] = {}
 
     def open_endpoints() -> AbstractContextManager[tuple[dict[str, Endpoint], None]]:
@@ -220,7 +223,8 @@ def in_process() -> Pipeline:
 
     def send(stream: str, message: Message) -> None:
         record = topics.append(settings.streams[stream].topic, None, encode(message))
-        outputs, snapshots = engine.process([record]), engine.snapshots()
+        outputs, snapshots = engine.process([record]), engine.changes()
+        engine.commit()
         if endpoint := endpoints.get(stream):
             endpoint.replica.take(snapshots)
             endpoint.replica.publish()

@@ -7,18 +7,16 @@ away. For a surface it follows the input topic too.
 import logging
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import Any, Self, final
 
-from processor.engine.reader import ModelReader
-from processor.engine.shard import models_in
 from processor.learning.inspection import inspection
 from processor.learning.model import Model
 from processor.monitoring.board import OpenReader, Reader
 from processor.monitoring.dashboard.surfaces import Plane, has_surface
 from processor.settings import Settings
+from processor.state.reader import ModelReader, models_in
 from producers.errors import DriftlineError
 from producers.records import Record
 
@@ -70,23 +68,18 @@ class _Stored:
 
     def __init__(self, states: Reader, key: str | None) -> None:
         self._states, self._key = states, key
-        self._readers: dict[int, ModelReader] = defaultdict(ModelReader)
-        self._snapshots: dict[int, bytes | None] = {}  # by partition, since a key may have moved
-        self._has_changed = False
+        self._reader, self._has_changed = ModelReader(), False
 
     def catch_up(self) -> None:
         for record in _caught_up(self._states, _CATCH_UP):
-            self._has_changed |= self._key in models_in(record.key or b"")
-            added = self._readers[record.partition].add(record.key, record.value)
-            if added and added[0] == self._key:
-                self._snapshots[record.partition] = added[1]
+            if (keys := models_in(record.key)) in ([], [self._key]):
+                self._reader.take([record])
+                self._has_changed |= bool(keys)
 
     def newer(self) -> Model | None:
         has_changed, self._has_changed = self._has_changed, False
-        for partition, snapshot in self._snapshots.items():
-            if snapshot and has_changed:
-                with suppress(DriftlineError):  # Reading may have begun in the middle of a commit.
-                    return self._readers[partition].decode(self._key, snapshot)
+        with suppress(DriftlineError):  # Reading may have begun in the middle of a commit.
+            return self._reader.model(self._key) if has_changed else None
         return None
 
 

@@ -172,7 +172,7 @@ def test_a_wide_stream_learns_and_survives_a_restart_and_a_change_of_q():
     events = [{"x": n % 7, "shop": n % 3, "y": n % 7 + 10 * (n % 3)} for n in range(100)]
     steady, restarted = Driver(stream), Driver(stream)
     expected = steady.send(*events)
-    assert steady.engine.snapshot_bytes() < 1_000_000
+    assert steady.engine.pending_bytes() < 1_000_000
     before = restarted.send(*events[:50])
     restarted.restart()
     assert before + restarted.send(*events[50:]) == expected

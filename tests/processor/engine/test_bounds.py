@@ -16,12 +16,13 @@ from benchmarks.soak import traffic
 from processor.cli.messages import replay
 from processor.codecs.schemas import Schemas
 from processor.engine import Engine, Record
-from processor.engine.join import Join
+from processor.engine.agenda import Agenda
 from processor.learning.blueprint import Blueprint
 from processor.messages.decoder import Decoder
 from processor.refusals import Reason, RefusalError
 from processor.settings import parse_settings
 from processor.store import entries
+from processor.store.store import Store
 from tests.support.engines import CLICKS, EXACT, SALES, Driver, batch, held_by, outcomes
 
 THOUSAND_CLASSES = {"task": "multiclass", "classes": list(range(1000)), "features": 1}
@@ -117,7 +118,7 @@ def test_events_that_find_many_early_labels_take_several_turns(topic, monkeypatc
         return list(turns(driver, [driver.record(events), driver.record({"price": 1})]))
 
     (at_once,) = outputs()
-    monkeypatch.setattr(Join, "most_endings", 2)
+    monkeypatch.setattr(Agenda, "most_endings", 2)
     apart = outputs()
     assert outcomes(at_once) == ["prediction", *["report"] * 8, "prediction"]
     assert len(apart) > 2
@@ -126,7 +127,7 @@ def test_events_that_find_many_early_labels_take_several_turns(topic, monkeypatc
 
 def test_many_messages_with_long_reports_take_several_turns(monkeypatch):
     monkeypatch.setattr(
-        Join, "most_numbers_in_their_reports", 2 * blueprint_of(EXACT).program.summary.size
+        Agenda, "most_numbers_in_their_reports", 2 * blueprint_of(EXACT).program.summary.size
     )
     driver = Driver(EXACT)
     assert list(map(len, turns(driver, [driver.record(batch(1)) for _ in range(50)]))) == [33, 17]
@@ -141,7 +142,8 @@ def test_the_dead_letters_of_one_record_do_not_each_quote_all_of_it():
     assert sum(len(letter["value_base64"]) for letter in letters) < 2e6
 
 
-def test_a_poll_and_its_commit_take_the_same_steps_however_many_keys_there_are():
+@pytest.mark.usefixtures("cramped")
+def test_a_poll_and_its_commit_take_the_same_steps_and_room_however_many_keys_there_are():
     def cost(keys):
         driver, written = Driver(EXACT, keyed=True, idle_timeout=1000), []
         for _ in range(2):
@@ -151,19 +153,21 @@ def test_a_poll_and_its_commit_take_the_same_steps_however_many_keys_there_are()
 
         def turn():
             driver.engine.process(records)
-            driver.engine.snapshot_bytes()
+            driver.engine.pending_bytes()
             written.extend(driver.commit())
             assert driver.statistics.models == keys
 
         return calls_in(turn), len(written), held_by(driver.engine)
 
-    (few_calls, few_written, few_held), (calls, written, held) = cost(1000), cost(3000)
+    (few_calls, few_written, few_held), (calls, written, held) = cost(100), cost(300)
     assert calls <= few_calls + 100
     assert written == few_written == 20 + len(["settings", "progress", "history"])
-    assert held - few_held <= 4 * 2000  # its place in two tables, and its last activity
+    assert held <= few_held + 10
 
 
+@pytest.mark.usefixtures("cramped")
 def test_a_replay_keeps_nothing_for_a_commit(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(Store, "most_staged_bytes", 0)
     held, statistics = [], Engine.statistics
     monkeypatch.setattr(Engine, "statistics", lambda e: held.append(held_by(e)) or statistics(e))
     monkeypatch.setattr("processor.producing.lines._READ_BYTES", 3000)

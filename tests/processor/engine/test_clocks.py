@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from processor.engine.clocks import BORNE_OUT, Clock
+from processor.state.clocks import BORNE_OUT, Clock
 from tests.support.engines import CLICKS, SALES, Driver, outcomes
 
 NOW, YEAR = 1_700_000_000_000, 365 * 86_400_000

@@ -1,4 +1,4 @@
-"""Neither the cuts between polls nor a restore between them changes one bit of any output."""
+"""Neither the cuts between polls, nor restores, nor what is cached changes any output."""
 
 import random
 
@@ -49,20 +49,25 @@ def traffic(driver, count=400):
         yield driver.record(message, key=f"k{n % 5}", time=time, topic=topic)
 
 
-@pytest.mark.parametrize("restarts", [False, True], ids=["cuts", "restarts"])
+@pytest.mark.parametrize("cuts", ["polls", "restores", "small caches", "folders"])
 @pytest.mark.parametrize("stream", STREAMS.values(), ids=STREAMS)
-def test_outputs_depend_on_the_records_alone(stream, restarts):
+def test_outputs_depend_on_the_records_alone(stream, cuts, request, tmp_path):
     whole = Driver(stream)
     records = list(traffic(whole))
     expected = whole.poll(records)
     assert {"report", "prediction", "late_label", "orphan_label"} <= set(outcomes(expected))
 
-    cut, chance, outputs = Driver(stream), random.Random(1), []
+    if cuts in ("small caches", "folders"):
+        request.getfixturevalue("cramped")
+    cut = Driver(stream, folder=tmp_path if cuts == "folders" else None)
+    chance, outputs = random.Random(1), []
     while records:
         size = chance.choice([1, 2, 7, 30])
         outputs += cut.poll(records[:size])
         records = records[size:]
-        if restarts:
+        if cuts == "small caches":
+            cut.commit()
+        elif cuts != "polls":
             cut.restart()
     assert outputs == expected
 

@@ -5,8 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from processor.engine.journal import Journal
-from processor.engine.reader import ModelReader
+from processor.state.journal import ENTRY_COST
+from processor.state.models import Models
+from processor.state.reader import ModelReader
 from producers.errors import DriftlineError
 from tests.support.engines import SALES, Driver, arrays, outcomes
 
@@ -62,12 +63,12 @@ def test_late_labels_are_replayed_with_what_they_were_served(driver):
 
 def test_a_long_journal_gives_way_to_a_snapshot(driver, monkeypatch):
     monkeypatch.setattr(driver.models()[None].blueprint.parts.estimator, "journal_rows", 500)
-    budget, lengths = 500 + Journal.allowance, []
+    budget, lengths = 500 + Models.allowance, []
     for first in range(0, budget + 400, 200):
         driver.send(*map(sale, range(first, first + 200)))
         driver.commit()
         lengths.append(len(journal_keys(driver)))
-    assert max(lengths) == budget // (200 + Journal.entry_cost)
+    assert max(lengths) == budget // (200 + ENTRY_COST)
     assert 0 in lengths
     assert_restores(driver)
 
@@ -102,8 +103,8 @@ def test_an_onlooker_sees_what_the_journal_adds(driver):
         report = driver.send(*map(sale, range(first, first + 5)))[-1]
         driver.commit()
     reader = ModelReader()
-    *_, snapshot = filter(None, [reader.add(each.key, each.value) for each in driver.state_log])
-    summary = reader.decode(*snapshot).summary()
+    reader.take(driver.state_log)
+    summary = reader.model(None).summary()
     assert (summary["step"], summary["metrics"]["total"]) == (
         11,
         pytest.approx(report["metrics"]["total"]),
@@ -140,7 +141,7 @@ def test_an_overflow_is_taken_back_across_a_tables_growth_and_many_calls():
     sales = [sale(n, item=n) for n in range(900)]
     for first in range(0, len(sales), 150):
         driver.one(sale(0, y=None, id=first), key="a")
-        waiting = driver.engine._streams["s"].shards[0].waiting.events["a", str(first)]
+        waiting = driver.waiting(first, "a")
         waiting.served = np.full(len(waiting.served) // 8, np.nan).tobytes()
         for at in range(first, first + 100, 10):
             driver.send(*sales[at : at + 10], key="a")

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from processor.engine import Engine, Record
-from processor.engine.routing import home
+from processor.engine.route import partition_of
 from processor.settings import parse_settings
 from tests.support.engines import EXACT, Driver, batch, outcomes
 
@@ -12,7 +12,7 @@ from tests.support.engines import EXACT, Driver, batch, outcomes
 def test_a_key_lives_where_javas_partitioner_puts_it():
     # The murmur2 hashes in Apache Kafka's own tests.
     for key, hashed in {"21": -973932308, "foobar": -790332482, "abc": 479470107}.items():
-        assert home(key, 1000) == (hashed & 0x7FFFFFFF) % 1000
+        assert partition_of(key, 1000) == (hashed & 0x7FFFFFFF) % 1000
 
 
 @pytest.mark.parametrize("apart", [False, True])

@@ -42,12 +42,10 @@ def test_a_label_whose_event_never_comes_is_an_orphan_with_its_own_bytes():
     assert (short["truncated"], long["truncated"]) == (False, True)
 
 
-def test_early_labels_are_bounded_and_come_once():
-    driver = Driver(CLICKS, early_label_timeout=5, max_waiting=2)
-    twice, evicted = driver.send(label(1), label(1), label(2), label(3))
-    assert twice["reason"] == "duplicate_label"
-    assert (evicted["source"]["offset"], evicted["reason"]) == (0, "orphan_label")
-    assert "max_waiting" in evicted["detail"]
+def test_an_early_label_comes_once():
+    driver = Driver(CLICKS, early_label_timeout=5)
+    assert outcomes(driver.send(label(1), label(1), label(2))) == ["duplicate_label"]
+    assert driver.statistics.early == 2
 
 
 def test_an_array_of_labels_is_learned_as_its_events_come():

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+from processor.state import events
 from processor.worker.status import Status
 from producers.errors import DriftlineError
 from tests.support.engines import CLICKS, EXACT, Driver, outcomes
@@ -91,9 +92,8 @@ def test_a_timeout_teaches_the_default_label_once_under_the_events_source():
     [
         ({"default_label": 0}, 20_000),
         ({"learn_after": 5}, 6000),
-        ({"default_label": 0, "max_waiting": 1}, 0),
     ],
-    ids=["timeouts", "held labels", "evictions"],
+    ids=["timeouts", "held labels"],
 )
 def test_a_burst_comes_in_parts_that_a_restart_may_lie_between(settings, time):
     whole, parted = Driver(CLICKS), Driver(CLICKS)
@@ -106,14 +106,6 @@ def test_a_burst_comes_in_parts_that_a_restart_may_lie_between(settings, time):
     parts = in_parts(parted, parted.record(event("next"), time=time))
     assert list(map(len, parts)) == [1000, 1000, 501]
     assert list(itertools.chain(*parts)) == expected
-
-
-def test_the_evictions_that_one_message_causes_come_in_parts():
-    whole, parted = (Driver(CLICKS, default_label=0, max_waiting=100) for _ in range(2))
-    events = [event(number) for number in range(2500)]
-    parts = in_parts(parted, parted.record(events))
-    assert list(map(len, parts)) == [1002, 1000, 399]
-    assert list(itertools.chain(*parts)) == whole.send(events)
 
 
 def test_no_event_of_a_refused_message_waits():
@@ -161,24 +153,31 @@ def test_an_array_of_labels_is_taken_or_refused_whole():
     assert driver.one([label("a"), label("b"), event(None, y=0)])["rows"] == 3
 
 
-def test_the_oldest_event_gives_way_at_the_limit():
+def test_at_the_limit_a_new_event_is_answered_and_does_not_wait():
     driver = Driver(CLICKS, max_waiting=2)
-    driver.send(event("a"), event("b"), event("c"))
+    assert outcomes(driver.send(event("a"), event("b"), event("c"))) == ["prediction"] * 3
     statistics = driver.engine.statistics()["s"]
     assert (statistics.waiting, statistics.evicted_events) == (2, 1)
-    evicted, kept = driver.send(label("a"), label("b"))
+    evicted, kept, _, again = driver.send(label("c"), label("a"), event("c"), label("c"))
     assert "max_waiting" in evicted["detail"]
-    assert kept["type"] == "report"
+    assert outcomes([kept, again]) == ["report"] * 2
 
 
-def test_a_commit_writes_only_the_events_that_changed_and_the_topic_stays_bounded():
-    driver = Driver(CLICKS, max_waiting=50)
+def test_a_commit_writes_only_the_events_that_changed_and_old_fates_are_forgotten(monkeypatch):
+    monkeypatch.setattr(events, "FATES_KEPT", 50)
+    driver = Driver(CLICKS)
     driver.send(*(event(n) for n in range(500)))
     driver.commit()
     driver.one(label(499))
-    assert len(driver.commit()) == 6  # event, oldest trace, model, history, settings, offsets
+    assert len(driver.commit()) == len(["event", "model", "history", "settings", "progress"])
+    assert driver.one(label(0), time=15_000)["reason"] == "late_label"
+    assert outcomes(driver.send(label(0), label(498), time=30_000)) == [
+        "orphan_label",
+        "late_label",
+    ]
+    driver.commit()
     compacted = {record.key: record.value for record in driver.state_log}
-    assert sum(value is not None for value in compacted.values()) <= 2 * 50 + 3
+    assert sum(value is not None for value in compacted.values()) == 50 + 4
 
 
 def test_a_partition_that_is_ahead_does_not_time_out_anothers_events():
@@ -273,17 +272,18 @@ def test_a_label_that_no_model_has_room_for_is_refused_before_it_is_held():
     assert outcomes(outputs) == ["prediction", "model_limit"]
 
 
-def test_an_evicted_event_is_learned_with_its_held_label_or_else_the_default():
-    driver = Driver(CLICKS, learn_after=5, default_label=0, max_waiting=1)
-    _, _, held, _, defaulted = driver.send(event("a"), label("a"), event("b"), event("c"))
-    assert [report["source"]["offset"] for report in (held, defaulted)] == [1, 2]
-    assert held["posterior"]["mean"][-1] > max(0, defaulted["posterior"]["mean"][-1])
-    assert driver.engine.statistics()["s"].evicted_events == 2
+def test_an_event_that_had_no_room_teaches_neither_its_label_nor_the_default():
+    driver = Driver(CLICKS, default_label=0, max_waiting=1)
+    driver.send(event("a"), event("b"))
     assert outcomes(driver.send(label("b"), event("b", y=1))) == ["late_label", "late_label"]
+    report, _ = driver.send(event(None), time=20_000)
+    assert [late["id"] for late in report["late_labels"]] == ["a"]
 
 
-def test_too_small_a_max_waiting_does_not_leave_only_the_reported_class_to_learn():
-    served, frauds = claims(lambda _, y: 1 if y else None, default_label=0, max_waiting=72)
+@pytest.mark.parametrize("seconds", [1, 9], ids=["quick labels", "slow labels"])
+def test_too_small_a_max_waiting_does_not_bias_the_model(seconds):
+    limited = {"default_label": 0, "max_waiting": 40, "learn_after": 10}
+    served, frauds = claims(lambda _, y: seconds if y else None, **limited)
     assert served[1000:].mean() == pytest.approx(frauds.mean(), rel=0.25)
 
 
@@ -334,3 +334,13 @@ def test_events_that_never_wait_may_share_an_id():
     assert (
         outcomes(Driver(CLICKS, default_label=0).send(whole, [whole] * 2, whole)) == ["report"] * 3
     )
+
+
+def test_events_that_the_prior_answers_can_time_out_in_the_same_poll():
+    driver = Driver(EXACT, label_timeout=10, default_label=0)
+    events = [{"id": number, "x0": 1} for number in range(300)]
+    answer, *reports = driver.poll([driver.record(events), driver.record({"y": 1}, time=60_000)])
+    served = [
+        report["late_labels"][0]["served"] | {"id": n} for n, report in enumerate(reports[:-1])
+    ]
+    assert served == answer["predictions"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from processor.engine.routing import home
+from processor.engine.route import partition_of
 from producers.errors import DriftlineError
 from tests.support.engines import CLICKS, EXACT, OFFERS, SALES, Driver, arrays, batch, outcomes
 
@@ -174,26 +174,30 @@ def test_more_partitions_keep_models_waiting_events_early_labels_and_seen_ids():
     }
     driver, keys, start = Driver(stream, partitions=2), "abcdefgh", 1_700_000_000_000
     for key in keys:
-        where = {"key": key, "partition": home(key, 2)}
+        where = {"key": key, "partition": partition_of(key, 2)}
         driver.send({"id": "seen", "x0": 1, "x1": 2, "y": 3}, time=start, **where)
         driver.send({"id": "old", "x0": 1, "x1": 0}, time=start, **where)
         driver.send({"id": "young", "x0": 0, "x1": 1}, {"id": "early", "y": 1}, time=start, **where)
     for key in keys:
-        driver.send({"id": "later", "x0": 1}, key=key, partition=home(key, 2), time=start + 6000)
+        driver.send(
+            {"id": "later", "x0": 1}, key=key, partition=partition_of(key, 2), time=start + 6000
+        )
     means = {key: arrays(model)["belief.mean"] for key, model in driver.models().items()}
     assert (
-        driver.migrate(partitions=5).moved == {k for k in keys if home(k, 2) != home(k, 5)} != set()
+        driver.migrate(partitions=5).moved
+        == {k for k in keys if partition_of(k, 2) != partition_of(k, 5)}
+        != set()
     )
 
     for key in keys:
-        where = {"key": key, "partition": home(key, 5), "time": start + 9000}
+        where = {"key": key, "partition": partition_of(key, 5), "time": start + 9000}
         np.testing.assert_array_equal(arrays(driver.models()[key])["belief.mean"], means[key])
         assert driver.send({"id": "seen", "x0": 1, "x1": 2, "y": 3}, **where) == []
         outputs = driver.send({"id": "young", "y": 1}, {"id": "early", "x0": 1, "x1": 1}, **where)
         assert outcomes(outputs) == ["report", "prediction", "report"]
     driver.restart()
     for key in keys:
-        where = {"key": key, "partition": home(key, 5), "time": start + 11_000}
+        where = {"key": key, "partition": partition_of(key, 5), "time": start + 11_000}
         outputs = driver.send({"id": "old", "y": 1}, {"id": "later", "y": 1}, **where)
         assert outcomes(outputs) == ["late_label", "report"]
 

@@ -6,9 +6,11 @@ for a case, and the others afresh for each of its histories, since compiling tak
 
 import json
 import random
+import tempfile
 from collections import Counter
 from datetime import UTC, datetime
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -180,7 +182,11 @@ def assert_all_answer_alike(cut, replica, question, answer, path):
 
 def play(stream, chance, path):
     """Gives the outputs, and what each id was first told."""
-    cut, whole = (Driver(stream, stream.get("partitions", 1), schemas=SCHEMAS) for _ in range(2))
+    folder = Path(tempfile.mkdtemp(dir=path.parent)) if chance.random() < 0.5 else None
+    cut, whole = (
+        Driver(stream, stream.get("partitions", 1), schemas=SCHEMAS, folder=each)
+        for each in (folder, None)
+    )
     history, replica, records, outputs, told = History(cut, chance), cut.replica(), [], [], {}
 
     def poll(some):
@@ -231,11 +237,12 @@ def test_the_quick_cases_draw_every_key_of_a_stream():
 
 
 @pytest.mark.parametrize(("task", "model", "seed"), QUICK)
+@pytest.mark.usefixtures("cramped")
 def test_one_history_has_one_answer(task, model, seed, tmp_path):
     check(task, model, seed, tmp_path / "export")
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("task", "model", "seed"), product(TASKS, ESTIMATORS, range(1, 4)))
+@pytest.mark.parametrize(("task", "model", "seed"), [*product(TASKS, ESTIMATORS, range(1, 4))])
 def test_so_it_has_under_many_more_settings(task, model, seed, tmp_path):
     check(task, model, seed, tmp_path / "export")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from processor.engine import emitter
+from processor.engine import emit
 from processor.learning.kernel import FlatKernel
 from tests.support.engines import CLICKS, EXACT, Driver, batch, outcomes
 
@@ -104,7 +104,7 @@ def test_a_network_reports_summaries_of_its_weights():
 
 def test_a_report_too_large_for_a_record_summarises_its_coefficients(monkeypatch):
     mean = np.array(Driver(EXACT).one(batch(1))["posterior"]["mean"])
-    monkeypatch.setattr(emitter, "MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr(emit, "MAX_RECORD_BYTES", 100)
     posterior = Driver(EXACT).one(batch(1))["posterior"]
     assert posterior["names"] is posterior["mean"] is None
     summaries = {"min": mean.min(), "max": mean.max(), "rms": np.sqrt(np.mean(mean**2))}
@@ -126,7 +126,7 @@ def test_a_poll_is_a_few_calls_of_a_few_kernels(monkeypatch):
 
 
 def test_an_answer_that_fills_a_record_goes_without_rows_seen(monkeypatch):
-    monkeypatch.setattr(emitter, "MAX_RECORD_BYTES", 400)
+    monkeypatch.setattr(emit, "MAX_RECORD_BYTES", 400)
     short, long = Driver(EXACT).send({"X": [[1, 2]]}, {"X": [[1, 2]] * 5})
     (item,) = short["predictions"]
     assert item.pop("rows_seen") == 0

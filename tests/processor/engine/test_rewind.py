@@ -5,11 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from processor.admin.rewind import Rewind
+from processor.admin.unwanted import Unwanted
 from processor.codecs.schemas import Schemas
-from processor.engine import Output
 from processor.engine.digests import MOST_VALUES, digest, digested_rows
-from processor.engine.rewind import Rewind
-from processor.engine.unwanted import Unwanted
 from processor.settings import parse_settings
 from producers.errors import DriftlineError
 from tests.support.engines import EXACT, SALES, Driver, arrays
@@ -51,16 +50,13 @@ def unlearn(driver, records, field, value):
     driver.restart()
     settings, stream = (
         parse_settings({"streams": {"s": driver.stream}}),
-        driver.engine._streams["s"],
+        driver.engine.streams["s"],
     )
     unwanted = Unwanted.of(stream.blueprint, None, None, (field, value))
     rewind = Rewind(settings, stream, unwanted, set(), Schemas())
-    rewind.load(0, None)
+    rewind.go_back()
     rewind.feed(records)
-    state = [Output("", 0, *each) for each in rewind.records(0)]
-    driver.commit()
-    driver.state_log = state
-    driver.restart()
+    driver.edit(driver.stored(), rewind.results())
 
 
 @pytest.mark.parametrize("is_served", [False, True], ids=["by topic", "by server"])

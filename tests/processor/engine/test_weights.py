@@ -108,7 +108,7 @@ def test_so_has_one_that_comes_early_or_on_a_label_topic():
 
 def test_a_journals_rows_outlast_a_change_of_the_setting():
     plain, weighted = (
-        Driver(OFFERS, weight_field=w).engine._streams["s"].blueprint for w in (None, "w")
+        Driver(OFFERS, weight_field=w).engine.streams["s"].blueprint for w in (None, "w")
     )
     event = {"price": 1, "action": "left", "w": 3}
     (bare,), (full,) = (each.parser.parse(event).inputs for each in (plain, weighted))

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from kafka.producer import sender
 
-from processor.worker import partitions as shards
+from processor.worker import partitions
 from processor.worker.pacing import Timeouts
 from processor.worker.status import Phase
 from producers.errors import DriftlineError, TransportError
@@ -217,7 +217,7 @@ def test_an_undecodable_record_stops_the_worker_with_its_place_and_the_way_out(a
 def test_a_restore_may_outlast_the_poll_interval(app, monkeypatch):
     app.send(10)
     app.catch_up()
-    read_state, attempts = shards.read_state, []
+    read_state, attempts = partitions.read_between, []
 
     def slowly(*arguments):
         attempts.append(arguments)
@@ -226,7 +226,7 @@ def test_a_restore_may_outlast_the_poll_interval(app, monkeypatch):
             yield []
         yield from read_state(*arguments)
 
-    monkeypatch.setattr(shards, "read_state", slowly)
+    monkeypatch.setattr(partitions, "read_between", slowly)
     app.timeouts = Timeouts(max_poll_interval=2)
     app.send(10)
     app.catch_up()

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.kafka
 WITHOUT_RESTORE = """
 import processor.worker.partitions
 from processor.cli import main
-processor.worker.partitions.read_state = lambda *_: (batches for batches in ())
+processor.worker.partitions.read_between = lambda *_: (batches for batches in ())
 main()
 """
 
@@ -104,14 +104,14 @@ def test_a_commit_goes_through_once_a_cut_link_is_back(site, unique_name):
 
 
 def test_faults_of_workers_brokers_and_links_change_no_output(site, folder):
-    faults = "kill worker", "cut link", "freeze worker", "freeze coordinator"
+    faults = "halt worker", "cut link", "freeze worker", "freeze coordinator"
     verdict, _ = run(Ordeal(faults, workers=2, streams=FILTERS), site, folder)
     assert verdict.passed, verdict
     assert min(verdict.outputs[kind] for kind in ("report", "prediction", "dead_letter")) > 0
 
 
 def test_that_check_fails_with_the_restore_switched_off(site, folder):
-    ordeal = Ordeal(["slow link", "stop worker"], workers=1, streams=("shared", "joined"))
+    ordeal = Ordeal(["slow link", "delete folder"], workers=1, streams=("shared", "joined"))
     verdict, _ = run(ordeal, site, folder, [sys.executable, "-c", WITHOUT_RESTORE])
     assert not verdict.passed
     assert verdict.wrong > 0

@@ -20,7 +20,7 @@ class Costly:
         self.changed += self._cost[1] * len(records)
         return [SimpleNamespace(offset=r.offset, value=self._report) for r in records], True
 
-    def snapshot_bytes(self):
+    def pending_bytes(self):
         return self.changed
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from processor.engine import Output
-from processor.worker import partitions as shards
+from processor.worker import partitions
 from processor.worker.pacing import Timeouts
 from processor.worker.status import Phase
 from tests.support.application import sample
@@ -60,7 +60,7 @@ def test_a_rebalance_during_a_restore_starts_it_over(app, monkeypatch):
     app.send(40)
     app.catch_up()
     app.send(40)
-    read_state, under_way = shards.read_state, threading.Event()
+    read_state, under_way = partitions.read_between, threading.Event()
 
     def endless_at_first(*arguments):
         yield from read_state(*arguments)
@@ -70,7 +70,7 @@ def test_a_rebalance_during_a_restore_starts_it_over(app, monkeypatch):
             time.sleep(0.01)
             yield []
 
-    monkeypatch.setattr(shards, "read_state", endless_at_first)
+    monkeypatch.setattr(partitions, "read_between", endless_at_first)
     with app.running() as first:
         assert under_way.wait(60)
         with app.running() as second:
@@ -122,13 +122,13 @@ def test_an_evicted_worker_commits_nothing_and_joins_again(own_app):
 
 
 def test_as_workers_come_and_go_only_what_moves_is_restored(app, monkeypatch):
-    restored, read = [], shards.read_state
+    restored, read = [], partitions.read_between
 
     def read_state(connection, ends, *others):
         restored.append({each.partition for each in ends})
         return read(connection, ends, *others)
 
-    monkeypatch.setattr(shards, "read_state", read_state)
+    monkeypatch.setattr(partitions, "read_between", read_state)
     app.configure({"partitions": 4})
     with app.running():
         app.send(40)

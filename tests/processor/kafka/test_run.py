@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from processor.settings.application import HttpSettings
-from processor.worker import partitions as shards
+from processor.worker import partitions
 from processor.worker.routes import serve_status
 from processor.worker.status import Status
 from producers.errors import DriftlineError
@@ -64,7 +64,7 @@ def test_it_is_alive_but_not_ready_during_a_restore(app, monkeypatch):
         while not may_finish.wait(0.01):
             yield []
 
-    monkeypatch.setattr(shards, "read_state", held_up)
+    monkeypatch.setattr(partitions, "read_between", held_up)
     with (
         app.running() as worker,
         serve_status(worker.status, "127.0.0.1", 0, HttpSettings()) as port,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import driftline
-from processor.admin.stored_models import ModelStore
+from processor.admin.stored_models import StoredModels
 from producers.errors import DriftlineError
 from tests.support.commands import wait_until
 
@@ -147,13 +147,13 @@ def test_no_edit_races_a_worker(app, file, monkeypatch):
             with pytest.raises(DriftlineError, match="1 running worker"):
                 models(app, *arguments)
 
-    commit_edit = ModelStore.commit_edit
+    commit_edit = StoredModels.commit_edit
 
     def after_a_worker_came_and_went(*arguments):
         learn(app, 1, "c")
         commit_edit(*arguments)
 
-    monkeypatch.setattr(ModelStore, "commit_edit", after_a_worker_came_and_went)
+    monkeypatch.setattr(StoredModels, "commit_edit", after_a_worker_came_and_went)
     with pytest.raises(DriftlineError, match="changed meanwhile"):
         models(app, "reset", "s")
     assert steps(app) == {"a": 1, "b": 1, "c": 1}

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from processor.engine.routing import forward
+from processor.engine.route import forward
 from processor.worker.pacing import Pacing
 from producers.errors import DriftlineError
 from producers.records import Record

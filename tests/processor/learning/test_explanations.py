@@ -127,7 +127,7 @@ def test_an_answer_that_might_not_fit_or_would_take_long_is_refused():
     letter = driver.one([long | {"region": "\0" * 300}] * 1000)
     assert letter["reason"] == "too_large"
     most = int(letter["detail"].split()[-3])
-    explainer = driver.engine._streams["s"].blueprint.explainer
+    explainer = driver.engine.streams["s"].blueprint.explainer
     answer = json.dumps(item["explanation"], ensure_ascii=False, separators=",:")
     assert len(answer) < explainer.most_bytes([[1, long["region"]]], 2) < 1e6 / most
 

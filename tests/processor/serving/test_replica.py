@@ -93,7 +93,7 @@ def test_a_published_model_outlives_the_learning_of_its_successor():
     for number in range(3):
         driver.send(event(number))
         follow(replica, driver.commit())
-        seen.append(replica.models[None])
+        seen.append(replica.model(None))
     assert [model.summary()["step"] for model in seen] == [1, 2, 3]
 
 
@@ -118,11 +118,11 @@ def test_keys_come_and_go_and_a_damaged_snapshot_leaves_the_model_before_it():
     assert (ask(replica, {"x0": 1}, "a").step, [*replica.faults]) == (1, ["a"])
     driver.send(batch(1), key="b", time=60_000)
     follow(replica, driver.commit())
-    assert ([*replica.models], replica.faults) == (["b"], {})
+    assert (replica.model("a"), replica.count, replica.faults) == (None, 1, {})
     replica.start_afresh()
-    assert [*replica.models] == ["b"]
+    assert replica.model("b")
     replica.publish()
-    assert not replica.models
+    assert (replica.model("b"), replica.count) == (None, 0)
 
 
 @pytest.mark.parametrize(

@@ -46,12 +46,12 @@ def test_the_engine_goes_on_as_the_release_did_and_so_does_what_it_then_stores(f
             ends[at] += 1
             if number < len(before) - 1:  # The last is offered again, and must be passed over.
                 continue
-            engine = Engine(settings.only(name), {name: stream.partitions})
-            shards = [engine.open(name, partition) for partition in range(stream.partitions)]
+            engine = Engine(settings.only(name), {name: stream.partitions}, has_changelog=True)
+            states = [engine.open(name, partition) for partition in range(stream.partitions)]
             for partition, *entry in log:
-                shards[partition].load(*entry)
-            for shard in shards:
-                shard.finish_loading()
+                states[partition].restore(*entry)
+            for state in states:
+                state.finish_restoring()
             outputs += [json.loads(output.value) for output in engine.process([record])]
-            log += [(each.partition, each.key, each.value) for each in engine.snapshots()]
+            log += [(each.partition, each.key, each.value) for each in engine.changes()]
     assert_same_outputs(outputs, folder)

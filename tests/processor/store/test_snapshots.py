@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 from processor.engine import Output
-from processor.engine.reader import ModelReader
+from processor.state.reader import ModelReader
 from producers.errors import DriftlineError
 from tests.support.engines import CLICKS, EXACT, Driver, batch
 
@@ -55,10 +55,10 @@ def test_a_later_versions_new_setting_stops_nobody_unless_it_is_part_of_the_shap
     overwrite(driver, b"settings", settings.replace(b'"q":', b'"novelty":3,"q":'))
     overwrite(driver, b"model", rewritten(snapshot))
     driver.restart()
-    found = [reader.add(record.key, record.value) for record in driver.state_log]
+    reader.take(driver.state_log)
     assert b"novelty" in driver.state_log[-2].value
-    assert reader.decode(*found[-1]).summary() == driver.models()[None].summary()
-    assert reader.decode(*found[-1]).settings.noise_variance == 1
+    assert reader.model(None).summary() == driver.models()[None].summary()
+    assert reader.model(None).settings.noise_variance == 1
 
     overwrite(driver, b"model", rewritten(snapshot, novelty=3))
     with pytest.raises(DriftlineError, match="`novelty`, which needs a newer Driftline"):
@@ -68,8 +68,8 @@ def test_a_later_versions_new_setting_stops_nobody_unless_it_is_part_of_the_shap
 def test_a_feature_may_have_the_default_targets_name():
     driver, reader = Driver(EXACT, features=["x", "y"], target="height"), ModelReader()
     driver.one({"x": 1, "y": 2, "height": 3})
-    snapshot = driver.commit()[0]
-    assert reader.decode(*reader.add(snapshot.key, snapshot.value)).summary()["rows_seen"] == 1
+    reader.take(driver.commit()[:1])
+    assert reader.model(None).summary()["rows_seen"] == 1
     driver.restart(q=0.5)
     assert driver.one({"x": 2, "y": 1, "height": 3})["rows_seen"] == 2
 
@@ -78,9 +78,9 @@ def test_only_what_changed_is_written():
     driver = Driver(EXACT, keyed=True)
     driver.poll([driver.record(batch(1), key=key) for key in "abc"])
     driver.commit()
-    assert (driver.engine.snapshot_bytes(), driver.commit()) == (0, [])
+    assert (driver.engine.pending_bytes(), driver.commit()) == (0, [])
     driver.one(batch(1), key="b")
-    estimate, written = driver.engine.snapshot_bytes(), driver.commit()
+    estimate, written = driver.engine.pending_bytes(), driver.commit()
     assert [record.key for record in written] == [b"model/b", b"history", b"settings", b"progress"]
     assert estimate == pytest.approx(len(written[0].value), rel=0.1)
 
@@ -168,8 +168,8 @@ def test_a_large_model_travels_in_parts_that_survive_compaction():
     assert np.array_equal(driver.models()[None].state, expected)
 
     reader = ModelReader()
-    (found,) = filter(None, (reader.add(record.key, record.value) for record in written))
-    assert np.array_equal(reader.decode(*found).state, expected)
+    reader.take(written)
+    assert np.array_equal(reader.model(None).state, expected)
 
     del driver.state_log[2]
     with pytest.raises(DriftlineError, match="parts are missing"):

@@ -26,7 +26,7 @@ export function showStatus(state, label, warning = null, notice = null) {
   }
 }
 
-export function showPulse({ name, connected, notice, group_health, throughput }) {
+export function showLiveness({ name, connected, notice, group_health, throughput }) {
   if (!connected) return showStatus("lost", "Kafka is out of reach", notice);
   if (group_health && trouble(group_health)) return showStatus("lost", `${name} · ${group_health.state}`, trouble(group_health), notice);
   const state = throughput.slice(-10).some(([messages]) => messages) || group_health?.age < 10 ? "live" : "idle";

@@ -7,7 +7,7 @@ import { byId, count, figure, isNews, percent, plain, setText } from "./text.js"
 
 const FIRST_ROWS = 100;
 
-// Each column's heading, its value in a row of [name, amount, doubt], and how that is written.
+// Each column's heading, its value in a row of [name, amount, std], and how that is written.
 const COLUMNS = {
   coefficients: [
     ["name", ([name]) => name, String],
@@ -17,7 +17,7 @@ const COLUMNS = {
   ],
   effects: [
     ["name", ([name]) => name, String],
-    ["uncertainty", ([, , doubt]) => doubt, figure],
+    ["uncertainty", ([, , std]) => std, figure],
     ["size", ([, size]) => size, figure],
   ],
 };

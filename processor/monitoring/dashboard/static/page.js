@@ -3,7 +3,7 @@
 import { amended, chosen, link } from "./address.js";
 import { CHARTS } from "./charts.js";
 import { coefficientPanels, effectBars } from "./coefficients.js";
-import { showFront, showPulse, showStatus } from "./health.js";
+import { showFront, showLiveness, showStatus } from "./health.js";
 import { showDeadLetters } from "./letters.js";
 import { showAbout, showFigures } from "./panels.js";
 import { draw, drawPanels } from "./plot.js";
@@ -42,7 +42,7 @@ function showView(view) {
     link({ stream }, stream, { ariaCurrent: String(current) }),
   );
   byId("figures").hidden = true;
-  for (const show of [showPulse, showSearch, showAbout, showModel, showFront, showDeadLetters]) show(view);
+  for (const show of [showLiveness, showSearch, showAbout, showModel, showFront, showDeadLetters]) show(view);
 }
 
 async function refresh(route, show) {

@@ -1,25 +1,26 @@
-"""What a shard has been given since when, and the checkpoints that `models unlearn` goes back to.
+"""What a partition has been given since when, for `models unlearn` to go back by.
 
 Its life is a row of *eras*. The first starts from the prior, unless models were imported, and each
-other from a checkpoint: a copy of all its entries. An era notes the first record that the shard
-took from each partition, and the times that its records bore. That is enough to choose an era, to
-tell whether its input is still there, and to learn it again.
+other from a checkpoint. An era notes the first record that was taken from each input partition, and
+the times that its records bore. That is enough to choose an era, to tell whether its input is still
+there, and to learn it again.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import asdict, astuple, dataclass, field
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, final
 
-from processor.engine.clocks import Clock
-from processor.learning.blueprint import Blueprint
+from processor.settings import StreamSettings
+from processor.state.clocks import Clock
 from processor.store import entries
-from processor.store.entries import Entry, StateSection
+from processor.store.entries import Entry
 from producers.records import Offsets, Record, TopicPartition
 
-HISTORY, CHECKPOINT = b"history", b"checkpoint"
+HISTORY = b"history"
 PRIOR = 0  # the number of the era that needs no checkpoint
 
 _MOST_SPANS, _GAP = 16, 3_600_000
@@ -52,47 +53,56 @@ class Era:
 
 
 @final
-class History(StateSection):
-    def __init__(self, blueprint: Blueprint, partitions: int) -> None:
-        super().__init__(blueprint, partitions)
+class History:
+    def __init__(self, settings: StreamSettings) -> None:
         self.eras = [Era(PRIOR)]
         self.before_eras = Era(-1)  # the times of records that no era can go back for
         self.ends: Offsets = {}  # past the last record taken from each partition
         self.unlearned: list[dict[str, Any]] = []  # which no later replay may bring back
         self.skipped: list[tuple[str, int, int, int]] = []  # unread: topic, partition, from, to
-        self.taken: list[Record] = []  # in this poll
-        self.is_stored = self.has_changed = False
+        self.dropped: list[int] = []  # checkpoints whose entries have yet to be deleted
+        self.has_changed = False
         self._number, self._clock = PRIOR, Clock()
-        self._every = 1000 * (blueprint.settings.checkpoint_every or math.inf)
-        self._most = blueprint.settings.checkpoints if blueprint.settings.checkpoint_every else 0
-        self._longest_jump = max(1000 * blueprint.settings.longest_jump, 2 * self._every)
+        self._every = 1000 * (settings.checkpoint_every or math.inf)
+        self._most = settings.checkpoints if settings.checkpoint_every else 0
+        self._longest_jump = max(1000 * settings.longest_jump, 2 * self._every)
 
     @property
     def numbers(self) -> set[int]:
         """Of the checkpoints to keep."""
         return {era.number for era in self.eras} - {PRIOR}
 
-    def needs_checkpoint(self, record: Record) -> bool:
-        """Before this record is taken."""
-        self._clock.tick(record.timestamp, record.offset, self._longest_jump)
+    @property
+    def latest_checkpoint(self) -> int:
+        return self.eras[-1].number if self.eras else PRIOR
+
+    def next_checkpoint(self, records: Sequence[Record]) -> int | None:
+        """The position of the first of these before which one is due."""
+        if not (self._most and records):
+            return None
         if not self.eras:
-            return True
-        era = self.eras[-1]
-        if era.period is None or not (era.firsts or self.taken):
-            era.period = self._period
-        return era.period != self._period
+            return 0
+        clock, period = copy(self._clock), self.eras[-1].period if self.eras[-1].firsts else None
+        if not clock.pending and all(each.timestamp // self._every == period for each in records):
+            return None
+        for at, record in enumerate(records):
+            earlier, period = period, self._period_after(record, clock)
+            if earlier not in (None, period):
+                return at
+        return None
 
-    def begin_era(self) -> int:
+    def begin_era(self) -> None:
         self._number, self.has_changed = self._number + 1, True
-        self.eras.append(Era(self._number, self._period))
-        self.finish_loading()
-        return self._number
+        self.eras.append(Era(self._number))
+        self.keep_checkpoints(self._most)
 
-    def note_taken(self) -> None:
-        taken, self.taken = self.taken, []
+    def note_taken(self, taken: Sequence[Record]) -> None:
         if not taken:
             return
         era, self.has_changed = self.eras[-1] if self.eras else self.before_eras, True
+        periods = [self._period_after(record, self._clock) for record in taken if self._most]
+        if periods and (era.period is None or not era.firsts):
+            era.period = periods[0]
         places = [*map(attrgetter("topic", "partition"), taken)]
         offsets, times = [each.offset for each in taken], [each.timestamp for each in taken]
         for place, last_offset in dict(zip(places, offsets, strict=True)).items():
@@ -117,6 +127,7 @@ class History(StateSection):
     def forget(self) -> None:
         """The models are no longer just what the input made of them."""
         self.before_eras.cover(span for era in self.eras for span in era.spans)
+        self.dropped += sorted(self.numbers)
         self.eras, self.unlearned, self.has_changed = [], [], True
 
     @staticmethod
@@ -125,7 +136,8 @@ class History(StateSection):
         facts = entry.facts
         before = Era(-1, spans=facts["before_eras"])
         before.cover(span for era in facts["eras"] for span in era["spans"])
-        return entries.pack(facts | {"eras": [], "unlearned": [], "before_eras": before.spans})
+        emptied = {"format": entries.FORMAT, "eras": [], "unlearned": [], "dropped": []}
+        return entries.pack(facts | emptied | {"before_eras": before.spans})
 
     def note_skipped(self, place: TopicPartition, start: int, end: int) -> None:
         self.skipped.append((*place, start, end))
@@ -139,16 +151,14 @@ class History(StateSection):
         self.eras = []
         self.before_eras.cover([0, clock.now - (clock.skew or 0)] for clock in clocks)
 
-    def load(self, item: bytes, entry: Entry | None) -> None:
-        self.is_stored = entry is not None
-        facts: Any = entry.facts if entry else {"eras": [asdict(Era(PRIOR))]}
+    def load(self, entry: Entry) -> None:
+        facts = entry.facts
         self.eras = [Era(**era | {"firsts": _offsets(era["firsts"])}) for era in facts["eras"]]
         self.ends, self.unlearned = _offsets(facts.get("ends", ())), facts.get("unlearned", [])
         self.skipped = facts.get("skipped", [])
+        self.dropped = facts.get("dropped", [])
         self.before_eras = Era(-1, spans=facts.get("before_eras", []))
         self._number, self._clock = facts.get("number", PRIOR), Clock(*facts.get("clock", ()))
-
-    def finish_loading(self) -> None:
         self.keep_checkpoints(self._most)
 
     def keep_checkpoints(self, most: int) -> None:
@@ -156,77 +166,28 @@ class History(StateSection):
         while len(self.numbers) > most:
             has_prior, self.has_changed = self.eras[0].number == PRIOR, True
             oldest = self.eras.pop(has_prior)
-            heir = self.eras[0] if has_prior else self.before_eras
-            heir.firsts = oldest.firsts | heir.firsts
-            heir.cover(oldest.spans)
+            self.dropped.append(oldest.number)
+            earlier = self.eras[0] if has_prior else self.before_eras
+            earlier.firsts = oldest.firsts | earlier.firsts
+            earlier.cover(oldest.spans)
 
-    def changes(self) -> Iterator[tuple[bytes, bytes]]:
-        if self.has_changed:
-            self.has_changed = False
-            yield from self.everything()
-
-    def forget_changes(self) -> None:
+    def entry(self) -> bytes:
         self.has_changed = False
-
-    def everything(self) -> Iterator[tuple[bytes, bytes]]:
         facts = {
             "eras": [asdict(era) | {"firsts": _listed(era.firsts)} for era in self.eras],
             "before_eras": self.before_eras.spans,
             "ends": _listed(self.ends),
             "unlearned": self.unlearned,
             "skipped": self.skipped,
+            "dropped": self.dropped,
             "number": self._number,
             "clock": astuple(self._clock),
         }
-        yield b"", entries.pack(facts)
+        return entries.pack(facts)
 
-    @property
-    def _period(self) -> int:
-        return int((self._clock.now - (self._clock.skew or 0)) // self._every)
-
-
-@final
-class Checkpoints(StateSection):
-    """A worker holds one only until it is written."""
-
-    def __init__(self, blueprint: Blueprint, partitions: int) -> None:
-        super().__init__(blueprint, partitions)
-        self._stored: set[int] = set()
-        self._changed: dict[int, bytes | None] = {}
-
-    def add(self, number: int, contents: Iterable[tuple[bytes, bytes]]) -> None:
-        named = dict(contents)
-        sizes = [(name.decode(), len(entry)) for name, entry in named.items()]
-        self._changed[number] = entries.pack({"entries": sizes}, *named.values())
-
-    def keep_only(self, numbers: set[int]) -> None:
-        self._changed = {n: entry for n, entry in self._changed.items() if n in numbers}
-        self._changed |= dict.fromkeys(self._stored - numbers)
-
-    def load(self, item: bytes, entry: Entry | None) -> None:
-        (self._stored.add if entry else self._stored.discard)(int(item))
-
-    def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
-        changed, self._changed = self._changed, {}
-        for number, entry in changed.items():
-            (self._stored.add if entry else self._stored.discard)(number)
-            yield b"%d" % number, entry
-
-    def forget_changes(self) -> None:
-        """No more wait than are to be kept."""
-
-    def everything(self) -> Iterator[tuple[bytes, bytes]]:
-        """That has yet to be written."""
-        return ((b"%d" % number, entry) for number, entry in self._changed.items() if entry)
-
-    def changed_bytes(self) -> int:
-        return sum(len(entry or b"") for entry in self._changed.values())
-
-
-def contents_of(checkpoint: Entry) -> Iterator[tuple[bytes, bytes]]:
-    at = 0
-    for name, size in checkpoint.facts["entries"]:
-        yield name.encode(), bytes(checkpoint.body[at : (at := at + size)])
+    def _period_after(self, record: Record, clock: Clock) -> int:
+        clock.tick(record.timestamp, record.offset, self._longest_jump)
+        return int((clock.now - (clock.skew or 0)) // self._every)
 
 
 def _listed(offsets: Offsets) -> list[tuple[str, int, int]]:

@@ -1,30 +1,33 @@
 """Unlearning: going back to before some records, and learning all but those again.
 
-Each shard goes back to the last of its own eras that began before them. One engine then holds all
-the shards, and is offered the input from the earliest place that any of them needs.
+Each partition goes back to the last of its own eras that began before them. One stream then holds
+all the partitions, and is offered the input from the earliest place that any of them needs. It has
+one more stage than a worker's, which takes the unwanted rows out.
 """
 
 from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, final
 
 import numpy as np
 
+from processor.admin.unwanted import GONE, Unwanted
 from processor.codecs.schemas import Schemas
-from processor.engine import audit, history, routing
-from processor.engine.hand_overs import HandOver
-from processor.engine.history import CHECKPOINT, PRIOR
-from processor.engine.join import AFRESH, Refused
-from processor.engine.runner import Revised, ServedEarlier
-from processor.engine.shard import Shard
+from processor.engine import audit, route
+from processor.engine.batch import Batch, Refused
+from processor.engine.hand_overs import AFRESH, HandOver
 from processor.engine.stream import Stream
-from processor.engine.unwanted import GONE, Unwanted
+from processor.learning.jobs import Revised, ServedEarlier
 from processor.messages.decoder import SKIPPED
 from processor.settings import Settings
-from processor.store import entries
-from processor.store.entries import Entry
+from processor.state.events import WaitingEvent
+from processor.state.history import HISTORY
+from processor.state.partition import PartitionState, models_first
+from processor.store import checkpoints
+from processor.store.snapshots import SETTINGS
+from processor.store.store import Store
 from producers.errors import DriftlineError
 from producers.records import Offsets, Record, TopicPartition
 
@@ -33,9 +36,9 @@ Source = tuple[str, int, int, int]  # a record's topic, partition, offset and ti
 
 @final
 class Rewind:
-    """`load` the checkpoints that it `needs`, `feed` it the input, and store its `records`.
+    """Have it `go_back`, `feed` it the input, and store the `results`.
 
-    `live` has the stream's shards as they are stored, and is used up. `refused` has the records
+    `live` has the stream's state as it is stored, and is used up. `refused` has the records
     that became dead letters, which today's settings might otherwise let in unasked.
     """
 
@@ -53,18 +56,18 @@ class Rewind:
                 "Go back to an export with `models import`"
             )
         self._live, self._unwanted, self._refused = live, unwanted, refused
-        self._stream = Stream(settings, live.name, len(live.shards), schemas, looks_twice=False)
-        self._stream.sieve = self._sieve
+        self._stream = Stream(settings, live.name, len(live.states), schemas)
+        self._stream.stages.insert(self._stream.stages.index(self._stream.parse), self._filter)
         self._taken: dict[int, dict[TopicPartition, range]] = {}
         self._earlier: dict[int, list[tuple[Unwanted, Offsets]]] = {}
-        self.needs: dict[int, bytes | None] = {}  # by partition, the name of a checkpoint
+        self.needs: dict[int, int] = {}  # by partition, the number of a checkpoint
         self.since: int | None = None  # the earliest time that is learned again
-        for partition, shard in live.shards.items():
+        for partition, state in live.states.items():
             self._stream.open(partition)
-            if partition == 0 or (live.settings.has_keys and partition < live.homes):
-                self._plan(shard)
+            if partition == 0 or (live.settings.has_keys and partition < live.key_partitions):
+                self._plan(state)
         self.records_found = self.unread = self.records_kept = self._rows_found = 0
-        self._counted: Record | None = None
+        self._counted: Offsets = {}  # up to where, since records are offered again after a pause
 
     @property
     def firsts(self) -> Offsets:
@@ -77,54 +80,56 @@ class Rewind:
         firsts, unread = self.firsts, {p: self._read_to(p) or oldest[p] for p in oldest}
         return {place: min(at, firsts.get(place, at)) for place, at in unread.items()}
 
-    def load(self, partition: int, checkpoint: Entry | None) -> None:
-        shard = self._stream.shards[partition]
-        for name, entry in history.contents_of(checkpoint) if checkpoint else ():
-            shard.load(name, entry)
-        shard.finish_loading()
-        shard.progress.offsets.clear()
-        shard.continue_history_of(self._live.shards[partition])
+    def go_back(self) -> None:
+        for partition, number in self.needs.items():
+            live, state = self._live.states[partition], self._stream.states[partition]
+            state.load(models_first(partial(_entries_at, number, live)))
+            state.progress.offsets.clear()
+            state.history = live.history
 
     def time_of(self, record: Record) -> int | None:
         """For merging partitions. What came by the repartition topic counts from then."""
-        if record.topic == self._stream.repartition_topic and routing.is_copy(record):
+        if record.topic == self._stream.repartition_topic and route.is_copy(record):
             return None
         is_by_event = self._live.settings.clock == "event"
-        return self._stream.time_of(record) if is_by_event else record.timestamp
+        return self._stream.decode.time_of(record) if is_by_event else record.timestamp
 
     def feed(self, records: list[Record]) -> None:
         while not self._stream.process(records)[1]:
             pass
-        for shard in self._stream.shards.values():
-            shard.forget_changes()
+        for state in self._stream.states.values():
+            state.spill()
 
-    def records(self, partition: int) -> Iterator[tuple[bytes, bytes | None]]:
-        """All that the partition is to hold, besides the checkpoints that it `keeps`."""
-        shard, live = self._stream.shards[partition], self._live.shards[partition]
-        shard.progress.offsets = live.progress.offsets
-        shard.progress.topic_ids = live.progress.topic_ids
-        for ticket, event in shard.waiting.events.items():
-            if as_served := live.waiting.events.get(ticket):
-                event.served = self._revised(event.served, as_served.served)
-        ends = [(*place, span.stop) for place, span in self._taken[partition].items()]
-        shard.history.unlearned.append({"rows": asdict(self._unwanted), "before": ends})
-        return shard.all_records()
-
-    def keeps(self, partition: int, record_key: bytes) -> bool:
-        kind, item = entries.split_name(record_key)
-        return kind == CHECKPOINT and int(item) in self._stream.shards[partition].history.numbers
+    def results(self) -> dict[int, Store]:
+        """All that each of the partitions that went back is to hold."""
+        for partition in self.needs:
+            state, live = self._stream.states[partition], self._live.states[partition]
+            state.progress.offsets = live.progress.offsets
+            state.progress.topic_ids = live.progress.topic_ids
+            for event_key, event in state.events.items():
+                if isinstance(event, WaitingEvent) and (served := live.events.waiting(event_key)):
+                    if (revised := self._revised(event.served, served.served)) is not event.served:
+                        event.served = revised
+                        state.events.touch(event_key)
+                        state.spill()
+                    live.events.trim()
+            ends = [(*place, span.stop) for place, span in self._taken[partition].items()]
+            state.history.unlearned.append({"rows": asdict(self._unwanted), "before": ends})
+            state.history.has_changed = True
+            state.flush()
+        return {partition: self._stream.states[partition].store for partition in self.needs}
 
     @cached_property
     def rows(self) -> tuple[int, int]:
         """That the models of the replayed partitions had learned, and that they have now."""
         before, after = (
-            sum(each.shards[p].models.rows_seen() for p in self.needs)
+            sum(_rows_seen(each.states[p]) for p in self.needs)
             for each in (self._live, self._stream)
         )
         return before, after
 
     def require_all_else_learned(self) -> None:
-        """A row that is gone can also spare another its eviction, and so its default label."""
+        """Another row may go with an unwanted one, as an event's default label does."""
         before, after = self.rows
         if before - after > 2 * self._rows_found and not self._live.settings.idle_timeout:
             raise DriftlineError(
@@ -143,22 +148,22 @@ class Rewind:
             return Revised(forecast, told)
         return Revised(forecast, as_served.told if as_served else audit.NOT_KEPT)
 
-    def _reader_of(self, place: TopicPartition) -> Shard:
+    def _reader_of(self, place: TopicPartition) -> PartitionState:
         is_label = place.topic == self._live.settings.label_topic
-        return self._live.shards[0 if is_label else place.partition]
+        return self._live.states[0 if is_label else place.partition]
 
     def _read_to(self, place: TopicPartition) -> int:
         return self._reader_of(place).offset(*place) or 0
 
-    def _plan(self, shard: Shard) -> None:
-        past, (start, end) = shard.history, self._unwanted.times
+    def _plan(self, state: PartitionState) -> None:
+        past, (start, end) = state.history, self._unwanted.times
         holding = (at for at, era in enumerate(past.eras) if era.may_hold(start, end))
         if past.before_eras.may_hold(start, end):
-            raise DriftlineError(self._no_way_back(shard))
+            raise DriftlineError(self._no_way_back(state))
         if (at := next(holding, None)) is None:
             return
-        era, partition = past.eras[at], shard.partition
-        self.needs[partition] = None if era.number == PRIOR else b"checkpoint/%d" % era.number
+        era, partition = past.eras[at], state.partition
+        self.needs[partition] = era.number
         self.since = min(era.spans[0][0], self.since or era.spans[0][0])
         firsts = past.firsts_since(at)
         self._taken[partition] = {p: range(first, past.ends[p]) for p, first in firsts.items()}
@@ -168,55 +173,74 @@ class Rewind:
         ]
         past.go_back(at)
 
-    def _no_way_back(self, shard: Shard) -> str:
+    def _no_way_back(self, state: PartitionState) -> str:
         cause = "was migrated, imported, partly reset or learned by an earlier version"
         remedy = "Go back to an export with `models import`"
-        if shard.history.eras:
-            remedy = f"It can unlearn from {as_time(shard.history.before_eras.spans[-1][1] + 1)}"
+        if state.history.eras:
+            remedy = f"It can unlearn from {as_time(state.history.before_eras.spans[-1][1] + 1)}"
         elif not self._live.settings.checkpoint_every:
             remedy += ", and set `checkpoint_every` for next time"
-        return f"partition {shard.partition} {cause}, and has no checkpoint that early. {remedy}"
+        return f"partition {state.partition} {cause}, and has no checkpoint that early. {remedy}"
 
-    def _sieve(
-        self, arrived: Record, record: Record, key: str | None, message: Any, home: Shard
+    def _filter(self, batch: Batch) -> Batch:
+        columns = batch.arrived, batch.records, batch.keys, batch.messages, batch.owners
+        batch.messages = [*map(self._what_is_left, *columns)]
+        return batch.where([message is not GONE for message in batch.messages])
+
+    def _what_is_left(
+        self, arrived: Record, record: Record, key: str | None, message: Any, owner: int
     ) -> Any:
-        """The message as its home is to have it now.
+        """The message as its partition is to have it now.
 
         One that it had and is not to learn is `SKIPPED`. So it still moves the clock, and no wait
         that has been reported as over begins again.
         """
         blueprint, place = self._stream.blueprint, TopicPartition(arrived.topic, arrived.partition)
+        if is_new := arrived.offset >= self._counted.get(place, 0):
+            self._counted[place] = arrived.offset + 1
         if arrived.offset >= self._read_to(place):
-            if type(message) is not Refused:
+            if is_new and type(message) is not Refused:
                 left = self._unwanted.taken_from(message, key, record.timestamp, blueprint)
                 self.unread += left is not message
             return GONE
-        is_copy = arrived is not record and routing.is_copy(arrived)
-        if is_copy or arrived.offset not in self._taken.get(home.partition, {}).get(place, ()):
+        is_copy = arrived is not record and route.is_copy(arrived)
+        if is_copy or arrived.offset not in self._taken.get(owner, {}).get(place, ()):
             return GONE
         if self._reader_of(place).history.has_skipped(place, arrived.offset):
             return GONE
         was_refused = (*place, record.offset, record.timestamp) in self._refused
         if type(message) is Refused or (arrived is record and was_refused):
             return SKIPPED
-        for unwanted, ends in self._earlier[home.partition]:
+        for unwanted, ends in self._earlier[owner]:
             if message is not GONE and arrived.offset < ends.get(place, 0):
                 message = unwanted.taken_from(message, key, record.timestamp, blueprint)
         if message is GONE:
             return SKIPPED
         left = self._unwanted.taken_from(message, key, record.timestamp, blueprint)
-        if arrived is not self._counted:  # It is offered again after a pause.
-            self._counted = arrived
+        if is_new:
             self.records_found += left is not message
             self.records_kept += left is message
             self._rows_found += _rows_in(message) - _rows_in(left)
-        if type(left) is HandOver and self._may_be_touched(key, home):
+        if type(left) is HandOver and self._may_be_touched(key, owner):
             return left._replace(served=AFRESH)  # The server's model may have had those rows.
         return SKIPPED if left is GONE else left
 
-    def _may_be_touched(self, key: str | None, home: Shard) -> bool:
-        removals = self._unwanted, *(unwanted for unwanted, _ in self._earlier[home.partition])
+    def _may_be_touched(self, key: str | None, owner: int) -> bool:
+        removals = self._unwanted, *(unwanted for unwanted, _ in self._earlier[owner])
         return any(each.may_touch(key, self._stream.blueprint) for each in removals)
+
+
+def _entries_at(number: int, live: PartitionState) -> Iterator[tuple[bytes, bytes]]:
+    """Those of a checkpoint, and those that the earlier checkpoints need."""
+    for name, value in checkpoints.as_at(number, live.store, live.history.numbers):
+        if name not in (HISTORY, SETTINGS):
+            yield name, value
+    yield from live.store.entries(SETTINGS)
+
+
+def _rows_seen(state: PartitionState) -> int:
+    arrays = (m.blueprint.program.arrays(m.state) for m, _ in state.models.copies())
+    return round(sum(float(each["rows_seen"]) for each in arrays))
 
 
 def _rows_in(message: Any) -> int:

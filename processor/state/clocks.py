@@ -4,32 +4,29 @@ It comes from the records, and the wall clock plays no part, so whatever times o
 same record however fast the input is read. A clock shows the latest time that it believes:
 
 - It believes a step forward that is in keeping with the stream's recent steps, its *pace*.
-- It *doubts* a record that is further ahead. Records that agree with the clock refute the doubted
+- A record that is further ahead is *pending*. Records that agree with the clock refute the pending
   ones. If instead those pile up, the stream has really been silent, and the clock *jumps*.
 - It ignores a record that is behind, unless most records since a jump show that to have been wrong.
   Then it goes on from its reading, at another distance from the records' times.
 
-So readings never run backwards. What was stamped during a doubt counts its age from the jump.
+So readings never run backwards. What was stamped while any were pending ages from the jump.
 """
 
 import math
 from bisect import bisect_right
-from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
 from statistics import median_low
-from typing import Generic, TypeVar, final
-
-Item = TypeVar("Item", bound=Hashable)
+from typing import final
 
 BORNE_OUT = 1000  # records, after which the time that a stream began with is never given up
 JITTER = 1000  # milliseconds by which any two clocks may differ
 
 _HOUR, _YEAR = 3_600_000, 365 * 86_400_000
 _FEWEST_STEPS, _MOST_STEPS = 5, 32  # that make a pace
-# Doubted records that prove any silence. Where 3 in 10 are wrong, such a run has a chance of 1e-12.
+# Pending records that prove any silence. Where 3 in 10 are wrong, such a run has a chance of 1e-12.
 _QUORUM = 24
 # In a fast stream one producer's batch is longer than that, so they must also last a while.
 _LONGEST_BATCH, _BATCH_TIME = 500, 2000
@@ -50,12 +47,12 @@ class Clock:
     now: int = 0
     skew: int | None = None  # from a record's time to a reading; None until it is told a time
     gap: int = -1  # what was stamped up to this reading is from before a very long silence
-    doubted: Sequence[Sequence[int]] | None = None  # each one's time, and the reading when it came
+    pending: Sequence[Sequence[int]] | None = None  # each one's time, and the reading when it came
     support: int = 0  # records that have agreed with it since the last jump
     last_weighed: Sequence[int] = ()  # a time and an offset
     steps: Sequence[int] = ()
     silences: Sequence[int] = ()  # the lengths of the last few, while they come often
-    jumps: Sequence[Sequence[int]] = ()  # the readings at the start of a doubt and at its end
+    jumps: Sequence[Sequence[int]] = ()  # the readings at the first pending record and at the jump
     nudges: int = 0  # since time last passed
     stalled_at: int | None = None  # the reading since which all records have been behind
     last_jump: int | None = None  # its length; None while the first times could be the wrong ones
@@ -65,8 +62,8 @@ class Clock:
     sightings: int = 0  # of that lead
 
     def __post_init__(self) -> None:
-        if isinstance(self.doubted, int):  # Format 2 doubted one record at most.
-            self.doubted = ((self.doubted, self.now),)
+        if isinstance(self.pending, int):  # Format 2 had one at most.
+            self.pending = ((self.pending, self.now),)
 
     def tick(self, time: int, offset: int, longest_jump: float, timeout: float = math.inf) -> int:
         """Take a record's time, and say how many earlier ones it shows to have been wrong.
@@ -80,7 +77,7 @@ class Clock:
             return 0
         self.last_weighed = [time, offset]
         ahead = time - self._time
-        if 0 <= ahead <= min(JITTER, longest_jump) and not self.doubted:
+        if 0 <= ahead <= min(JITTER, longest_jump) and not self.pending:
             self._agree(ahead)
             return 0
         tolerance = self._tolerance(longest_jump)
@@ -90,11 +87,11 @@ class Clock:
         if ahead <= tolerance:
             self._agree(ahead)
             return self._refute(time, tolerance)
-        if not self.doubted and ahead <= self._benefit_of_the_doubt(longest_jump, timeout):
+        if not self.pending and ahead <= self._early_tolerance(longest_jump, timeout):
             self._note_jump(ahead)
             self._agree(ahead)
         else:
-            self._doubt(time, tolerance)
+            self._defer(time, tolerance)
             while (silence := self._proven_silence()) is not None:
                 began = self._jump(silence, longest_jump)
                 self._restart_ages(began, min(timeout, longest_jump))
@@ -129,7 +126,7 @@ class Clock:
     def _tolerance(self, longest_jump: float = math.inf) -> float:
         return min(max(JITTER, _PACES * self._pace * self._has_pace), longest_jump)
 
-    def _benefit_of_the_doubt(self, longest_jump: float, timeout: float) -> float:
+    def _early_tolerance(self, longest_jump: float, timeout: float) -> float:
         """A handful of records have no pace, and one late record may be all that follows them."""
         if self._is_wary:
             return 0
@@ -137,7 +134,7 @@ class Clock:
         return min(likely, longest_jump)
 
     def _start(self, time: int) -> None:
-        self.skew, self.doubted, self.last_jump = self.now - time, None, None
+        self.skew, self.pending, self.last_jump = self.now - time, None, None
         self.steps = self.silences = self.behind = ()
         self.support = self.dissent = self.sightings = 0
 
@@ -153,29 +150,29 @@ class Clock:
             self.now, self.nudges = self.now + 1, self.nudges + 1
         return self.now
 
-    def _doubt(self, time: int, tolerance: float) -> None:
-        if not self.doubted or time - self.doubted[-1][0] > tolerance:
+    def _defer(self, time: int, tolerance: float) -> None:
+        if not self.pending or time - self.pending[-1][0] > tolerance:
             self._nudge()
-        self.doubted = (*(self.doubted or ()), (time, self.stalled_at or self.now))
+        self.pending = (*(self.pending or ()), (time, self.stalled_at or self.now))
         self.stalled_at = None
 
     def _refute(self, time: int, tolerance: float) -> int:
         """Only the older half, since this record may be a straggler from before a silence."""
-        if not (doubted := self.doubted):
+        if not (pending := self.pending):
             return 0
-        lead, half = doubted[-1][0] - time, (len(doubted) + 1) // 2
+        lead, half = pending[-1][0] - time, (len(pending) + 1) // 2
         if not self._is_known_lead(lead):
             self.lead, self.sightings = lead, 0
-        self.sightings += len(doubted) == 1
-        self.doubted = doubted[half:] or None
-        return sum(each - time > tolerance for each, _ in doubted[:half])
+        self.sightings += len(pending) == 1
+        self.pending = pending[half:] or None
+        return sum(each - time > tolerance for each, _ in pending[:half])
 
     def _is_known_lead(self, ahead: int) -> bool:
         return abs(ahead - self.lead) <= min(self.lead / 2, 8 * self._tolerance())
 
     def _proven_silence(self) -> int | None:
-        """It ends at an early one of the doubted times, which most of the others vouch for."""
-        times = sorted(time for time, _ in self.doubted or ())
+        """It ends at an early one of the pending times, which most of the others vouch for."""
+        times = sorted(time for time, _ in self.pending or ())
         if len(times) < 2 or not self._is_proven(times):
             return None
         later = times[len(times) // 4 :]
@@ -194,9 +191,9 @@ class Clock:
         return count >= _QUORUM and lasted >= _BATCH_TIME
 
     def _jump(self, ahead: int, longest_jump: float) -> int:
-        """The doubted records are weighed again from there. Gives the reading of the first."""
-        doubted, skew = self.doubted or (), self.skew or 0
-        times, began = sorted(time for time, _ in doubted), doubted[0][1]
+        """The pending records are weighed again from there. Gives the reading of the first."""
+        pending, skew = self.pending or (), self.skew or 0
+        times, began = sorted(time for time, _ in pending), pending[0][1]
         is_together = times[-1] - times[0] < max(self.lead / 2, 8 * self._tolerance())
         if self.sightings > 1 and self._is_known_lead(ahead) and is_together:
             self.skew, self.sightings = skew - ahead, 0  # That producer is alone now.
@@ -210,23 +207,23 @@ class Clock:
                 self.now += ahead
         self._note_jump(ahead)
         steps = [ahead]
-        if len(times) >= _QUORUM and times == [time for time, _ in doubted]:
+        if len(times) >= _QUORUM and times == [time for time, _ in pending]:
             # The stream may have slowed down for good.
             steps += [median_low(later - each for each, later in pairwise(times))] * _SAMPLE
         self.steps = (*self.steps, *filter(None, steps))[-_MOST_STEPS:]
-        self.doubted, self.nudges, tolerance = None, 0, self._tolerance(longest_jump)
-        for time, reading in doubted:
+        self.pending, self.nudges, tolerance = None, 0, self._tolerance(longest_jump)
+        for time, reading in pending:
             if (ahead := time - self._time) > tolerance:
-                self.doubted = (*(self.doubted or ()), (time, reading))
+                self.pending = (*(self.pending or ()), (time, reading))
             elif ahead >= 0:
                 self._agree(ahead)
         return began
 
-    def _began_wrong(self, ahead: int, doubted: int) -> bool:
+    def _began_wrong(self, ahead: int, pending: int) -> bool:
         """Whether its first times are outvoted, or are those of a clock that was never set."""
         if self.last_jump is not None or self.support >= BORNE_OUT:
             return False
-        is_outvoted = self._has_pace and self.support < doubted
+        is_outvoted = self._has_pace and self.support < pending
         return is_outvoted or abs(self._time) < _YEAR < ahead
 
     def _note_jump(self, length: int) -> None:
@@ -258,33 +255,7 @@ class Clock:
         lag = self._time - max(behind)
         is_one_clock = len(behind) == _SAMPLE and max(behind) - min(behind) < lag / 4
         if self.dissent > self.support and (is_one_clock or lag > longest_jump):
-            self.skew, self.doubted, self.stalled_at = self.now - max(behind), None, None
+            self.skew, self.pending, self.stalled_at = self.now - max(behind), None, None
             self.lead, self.sightings = self.last_jump or lag, min(self.support, 2)
             self.steps = [later - each for each, later in pairwise(sorted(set(behind)))]
             self.support, self.last_jump, self.dissent, self.behind = self.dissent, 0, 0, ()
-
-
-@final
-class Timeline(Generic[Item]):
-    """Things that time out, each by the clock of the source that brought it.
-
-    A clock never runs backwards, so each source's items are in the order they will be due.
-    """
-
-    def __init__(self) -> None:
-        self._since: dict[int, OrderedDict[Item, int]] = defaultdict(OrderedDict)
-
-    def add(self, item: Item, source: int, now: int) -> None:
-        self._since[source][item] = now
-
-    def since(self, item: Item, source: int) -> int:
-        return self._since[source][item]
-
-    def remove(self, item: Item, source: int) -> None:
-        del self._since[source][item]
-
-    def older_than(self, age: float, source: int, clock: Clock) -> Iterator[Item]:
-        """The caller removes each item before it asks for the next."""
-        since = self._since[source]
-        while since and clock.age(since[item := next(iter(since))]) > age:
-            yield item

@@ -1,23 +1,23 @@
-"""The last stage: from results to reports, predictions and dead letters, and counting them."""
+"""The last stage: from results to reports, predictions and dead letters."""
 
 import base64
-import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, final
 
 import numpy as np
 import orjson
 
-from filters.prequential import HALF_LIFE
 from processor.documents import Each, render
 from processor.engine import audit
+from processor.engine.agenda import Step
+from processor.engine.batch import Refused
 from processor.engine.health import Health
-from processor.engine.runner import Job, Results
+from processor.engine.statistics import Statistics
 from processor.learning.blueprint import Blueprint, with_ids
 from processor.learning.explanations import add_explanations
+from processor.learning.jobs import Job
+from processor.learning.runner import Results
 from processor.messages.parser import Examples
 from processor.messages.schemas import SCHEMA, DeadLetter, Prediction, Report, Source
 from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError
@@ -32,44 +32,6 @@ _MAX_DETAIL_LENGTH = 1000
 Emitted = tuple[Job, Output]
 
 
-@dataclass
-class Statistics:
-    """What a stream has done in this process, including work that was later rolled back."""
-
-    messages: int = 0  # read from the input topic
-    rows: int = 0  # learned from
-    predictions: int = 0  # rows answered
-    joined_rows: int = 0  # answered first and learned later, and so counted in both
-    forwarded: int = 0
-    handed_over: int = 0  # rows that a server has answered
-    dead_letters: Counter[str] = field(default_factory=Counter)  # by reason
-    label_timeouts: int = 0
-    evicted_events: int = 0  # that stopped waiting early, because too many were
-    expired_models: int = 0
-    skipped: int = 0  # deletes and their tombstones
-    duplicates: int = 0  # rows
-    rows_without_id: int = 0  # which `deduplicate` cannot know again
-    forgotten_ids: int = 0  # early, because too many were remembered
-    doubted_timestamps: int = 0
-
-    models: int = 0
-    max_models: int = 0  # over the partitions held here
-    waiting: int = 0  # for their labels
-    held: int = 0  # with their labels, until `learn_after`
-    early: int = 0  # labels that wait for their events
-    # The models' own recent loss, averaged over the latest messages.
-    recent_loss: float = math.nan
-    recent_baseline_loss: float = math.nan
-    health: Health | None = None
-
-    def note_losses(self, messages: int, loss: float, baseline_loss: float) -> None:
-        if math.isnan(self.recent_loss):
-            self.recent_loss, self.recent_baseline_loss = loss, baseline_loss
-        share = 1 - 0.5 ** (messages / HALF_LIFE)
-        self.recent_loss += share * (loss - self.recent_loss)
-        self.recent_baseline_loss += share * (baseline_loss - self.recent_baseline_loss)
-
-
 @final
 class Emitter:
     def __init__(self, settings: Settings, stream: str, blueprint: Blueprint) -> None:
@@ -78,22 +40,19 @@ class Emitter:
         self.statistics = Statistics(health=self._health)
         self._item_bytes = len(orjson.dumps(blueprint.parts.task.longest_prediction())) + 1
 
-    def emit(self, results: Results) -> Iterator[Emitted]:
-        self._health.watch(results.inputs, results.forecasts, results.fresh_rows)
-        self.statistics.joined_rows += len(results.inputs) - len(results.fresh_rows)
-        if results.learned:
-            yield from self._reports(results)
-        if results.answered:
-            yield from self._predictions(results)
-        for job in results.overflowed:
-            yield self._overflow(job, "learning from it")
+    def outputs(self, steps: Sequence[Step], calls: Iterable[Results]) -> list[Output]:
+        """In the order of the steps, given the results of their jobs."""
+        by_job: dict[Job, Output] = {}
+        for results in calls:
+            self._health.watch(results.inputs, results.forecasts, results.fresh_rows)
+            self.statistics.joined_rows += len(results.inputs) - len(results.fresh_rows)
+            by_job.update(self._reports(results) if results.learned else ())
+            by_job.update(self._predictions(results) if results.answered else ())
+            by_job.update(self._overflow(job, "learning from it") for job in results.overflowed)
+        found = (by_job.get(step) if isinstance(step, Job) else step for step in steps)
+        return [self._dead_letter(*s[:4]) if isinstance(s, Refused) else s for s in found if s]
 
-    def note_handed_over(self, rows: Sequence[Any], served: bytes | None) -> None:
-        self.statistics.handed_over += 1
-        if served:
-            self._health.watch(rows, np.frombuffer(served)[None], np.arange(1))
-
-    def dead_letter(
+    def _dead_letter(
         self, record: Record, key: str | None, why: RefusalError, is_cut: bool = False
     ) -> Output:
         self.statistics.dead_letters[why.reason.value] += 1
@@ -171,7 +130,7 @@ class Emitter:
                 add_explanations(answer, results.explanations[job])
 
         steps = self._blueprint.steps(results.served[[rows.start for rows in spans]])
-        step_of = dict(zip(results.answered, steps, strict=True))
+        step_of: dict[Job, int | None] = dict(zip(results.answered, steps, strict=True))
 
         def write(jobs: Sequence[Job], answers: list[Any]) -> list[bytes]:
             envelope = self._envelope_of("prediction", jobs)
@@ -193,7 +152,7 @@ class Emitter:
     def _overflow(self, job: Job, what: str) -> Emitted:
         detail = f"{what} would give numbers that are not finite; look for huge values"
         why = RefusalError(Reason.NON_FINITE_RESULT, detail)
-        return job, self.dead_letter(job.record, job.key, why)
+        return job, self._dead_letter(job.record, job.key, why)
 
     def _envelope_of(self, kind: str, jobs: Sequence[Job]) -> dict[str, Any]:
         return self._envelope(kind, [job.record for job in jobs], [job.key for job in jobs])

@@ -1,67 +1,34 @@
 """Featurize, forecast and learn: a poll's jobs in few calls, and each model's in order.
 
 A message's own size picks its kernel, and there is an open `CallPlan` for each. All the waiting
-jobs of a key are in one plan: before a job goes to another, that one is run.
+jobs of a model are in one plan: before a job goes to another, that one is run.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple, final
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from processor.engine.residents import Resident
 from processor.learning.blueprint import Blueprint, Memory
+from processor.learning.jobs import Job, Learn, LiveModel, Pending, Predict, Revised
 from processor.learning.kernel import FRESH, LEARN, PREDICT, Call, CallResult, Kernel
 from processor.learning.redo import RedoLog
-from processor.messages.parser import Inputs, Sent
+from processor.messages.parser import Inputs
 from processor.tasks.choice import decisions
 from producers.records import Record
-
-
-class Pending(NamedTuple):
-    """A forecast that an earlier job of the same poll is to make."""
-
-    job: "Job"
-    row: int
-
-
-class Revised(NamedTuple):
-    """A forecast that unlearning has made anew. The audit trail keeps what the caller was told."""
-
-    forecast: bytes
-    told: dict[str, Any]  # as `audit.as_served` gives it
-
-
-ServedEarlier = bytes | Pending | Revised | None
-
-
-@dataclass(slots=True, eq=False)
-class Job:
-    """One message for one model: to learn from if it has labels, else to answer."""
-
-    record: Record
-    key: str | None
-    model: Resident
-    inputs: Sequence[Inputs]
-    labels: list[float] | None
-    ids: list[Any] | None = None  # With labels, only a row whose event has waited has one.
-    served: Sequence[ServedEarlier] = ()  # by row, where labels came late
-    is_defaulted: bool = False  # whether its label is the `default_label`
-    repeats: Mapping[int, Any] | None = None  # by row, earlier answers that stand for its own
-    sent: Sequence[Sent] = ()  # by row, where they are to be explained
 
 
 class Results(NamedTuple):
     """What became of the jobs of one call."""
 
-    learned: list[Job]
+    learned: list[Learn]
     summaries: Float[np.ndarray, "learned summary"]
     memories: list[Memory]  # of each one's model, afterwards
     overflowed: list[Job]
-    answered: list[Job]
+    answered: list[Predict]
     served: Float[np.ndarray, "rows served"]  # the rows of those, end to end
     inputs: list[Inputs]  # the rows of all its jobs
     forecasts: Float[np.ndarray, "stored served"]  # for each of them, and then spare room
@@ -78,9 +45,9 @@ class CallPlan:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.jobs: list[Job] = []
+        self.jobs: list[Any] = []
         self.memories: list[Memory] = []  # by job
-        self.models: dict[Resident, int] = {}
+        self.models: dict[LiveModel, int] = {}
         self.table: list[int] = []  # four numbers a job, as `Call.jobs` has them
         self.inputs: list[Inputs] = []
         self.labels: list[float] = []
@@ -92,11 +59,11 @@ class CallPlan:
         if is_full or len(self.jobs) == self.kernel.max_jobs:
             return False
         index = models.setdefault(job.model, len(models))
-        self.table += (LEARN if job.labels else PREDICT, index, len(self.inputs), rows)
+        self.table += (LEARN if type(job) is Learn else PREDICT, index, len(self.inputs), rows)
         self.jobs.append(job)
         self.memories.append(memory)
         self.inputs += job.inputs
-        self.labels += job.labels or [0.0] * rows
+        self.labels += job.labels if type(job) is Learn else [0.0] * rows
         return True
 
 
@@ -118,24 +85,7 @@ class Runner:
             finished = [self._settle(plan, call, wait())]
         yield from finished
 
-    def learn_each(
-        self, state: Float[np.ndarray, " state"], x: Float[np.ndarray, "n width"], y: list[float]
-    ) -> Float[np.ndarray, " state"] | None:
-        """The state after a message for each row, or None if any of them overflows."""
-        kernel = self._blueprint.kernel(1)
-        for first in range(0, len(x), kernel.max_jobs):
-            call, rows = self._empty_call(kernel), slice(first, first + kernel.max_jobs)
-            count = len(x[rows])
-            call.jobs[:count] = (LEARN, 0, 0, 1)
-            call.jobs[:count, 2] = np.arange(count)
-            call.x[:count], call.y[:count] = x[rows], y[rows]
-            result = kernel.start(call, [state])()
-            if not result.summaries[:count, 0].all():
-                return None
-            state = result.states[0]
-        return state
-
-    def resolved(self, job: Job) -> Job:
+    def resolved(self, job: Learn) -> Learn:
         """A job that has run, with the forecasts themselves in the place of pending ones."""
         if not job.served:
             return job
@@ -150,26 +100,34 @@ class Runner:
         """Each must have been run before the next is asked for."""
         blueprint = self._blueprint
         plans: dict[Hashable, CallPlan] = {}
-        latest: dict[str | None, tuple[Hashable, CallPlan, bool, Sequence[Sent]]] = {}
+        latest: dict[LiveModel, tuple[Hashable, CallPlan, bool, bool]] = {}
+        asked: dict[Job, tuple[Hashable, CallPlan]] = {}
         for job in jobs:
-            size = blueprint.padded(len(job.inputs))
-            lane = (size, job.model) if blueprint.is_journaled else size  # which has a call alone
-            if job.key in latest:
+            model, learns, size = job.model, type(job) is Learn, blueprint.padded(len(job.inputs))
+            kind = (size, model) if blueprint.is_journaled else size  # which has a call alone
+            if model in latest:
                 # What a job adds to the memory counts for the next only once it has succeeded.
                 # An answer is explained after its call, so the model must learn no more in that.
-                its_lane, its_plan, adds_memory, is_explained = latest[job.key]
-                must_wait = its_lane != lane or adds_memory or (is_explained and job.labels)
-                if must_wait and plans.get(its_lane) is its_plan:
-                    yield plans.pop(its_lane)
-            memory = job.model.memory
-            if blueprint.has_memory and job.labels:
+                its_kind, its_plan, adds_memory, is_explained = latest[model]
+                must_wait = its_kind != kind or adds_memory or (is_explained and learns)
+                if must_wait and plans.get(its_kind) is its_plan:
+                    yield plans.pop(its_kind)
+            for served in job.served if type(job) is Learn else ():
+                # Another model may be making its forecast: the prior, or one that has expired.
+                if type(served) is Pending and (its := asked[served.job])[0] != kind:
+                    yield from [plans.pop(its[0])] if plans.get(its[0]) is its[1] else ()
+            memory = model.memory
+            if blueprint.has_memory and learns:
                 memory = blueprint.remember(memory, job.inputs)
-            if (plan := plans.get(lane)) is None or not plan.add(job, memory):
+            if (plan := plans.get(kind)) is None or not plan.add(job, memory):
                 if plan:
                     yield plan
-                plan = plans[lane] = CallPlan(blueprint.kernel(size))
+                plan = plans[kind] = CallPlan(blueprint.kernel(size))
                 plan.add(job, memory)
-            latest[job.key] = lane, plan, memory is not job.model.memory, job.sent
+            if not learns:
+                asked[job] = kind, plan
+            is_explained = type(job) is Predict and bool(job.sent)
+            latest[model] = kind, plan, memory is not model.memory, is_explained
         yield from plans.values()
 
     def _redo(self, plan: CallPlan) -> RedoLog | None:
@@ -205,7 +163,7 @@ class Runner:
     def _point_to_forecasts(self, plan: CallPlan, call: Call) -> None:
         first_rows = dict(zip(plan.jobs, plan.table[2::4], strict=True))
         for job in plan.jobs:
-            for row, served in enumerate(job.served, start=first_rows[job]):
+            for row, served in enumerate(job.served if type(job) is Learn else (), first_rows[job]):
                 if isinstance(served, Pending) and served.job in first_rows:
                     call.served_at[row] = first_rows[served.job] + served.row
                 elif served:
@@ -228,7 +186,7 @@ class Runner:
         served, first = result.served[np.flatnonzero(asked.repeat(rows))], 0
         for job in answered:
             self.forecasts[job] = served[first : (first := first + len(job.inputs))]
-            for row, earlier in job.repeats.items() if job.repeats else ():
+            for row, earlier in job.repeats.items():
                 self.forecasts[job][row] = np.frombuffer(self._bytes(earlier))
         overflowed = list(compress(plan.jobs, (~asked & ~kept).tolist()))
         summaries = result.summaries[np.flatnonzero(kept), 1:]
@@ -240,9 +198,9 @@ class Runner:
 
     def _explain(self, plan: CallPlan, call: Call) -> dict[Job, list[dict[str, Any]]]:
         explain, most = self._blueprint.explainer.explain, self._blueprint.settings.explain
-        explanations = {}
+        explanations: dict[Job, list[dict[str, Any]]] = {}
         for job, first in zip(plan.jobs, plan.table[2::4], strict=True):
-            if job.sent:
+            if type(job) is Predict and job.sent:
                 rows = call.x[first : first + len(job.inputs)], self.forecasts[job], job.inputs
                 explanations[job] = explain(job.model.state, *rows, job.sent, most)
         return explanations

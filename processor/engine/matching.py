@@ -1,0 +1,91 @@
+"""Matching the labels of one message with what is known of their ids. This changes nothing.
+
+a label ──┬─ its id was learned lately ──▶ a copy, to be counted
+          ├─ its event has not come ─────▶ an early label, to wait
+          ├─ its event waits no longer ──▶ a refusal of the whole message
+          └─ else ───────────────────────▶ a row to learn, with its event if one waits
+"""
+
+from typing import NamedTuple
+
+from processor.learning.blueprint import Blueprint
+from processor.messages.parser import Examples, Inputs
+from processor.refusals import Reason, RefusalError, quoted
+from processor.state.events import EventKey, Fate, Settled, WaitingEvent, event_keys, key_and_id
+from processor.state.partition import PartitionState
+
+_REFUSALS = {
+    None: (Reason.ORPHAN_LABEL, "no event with this id is waiting; see `early_label_timeout`"),
+    Fate.LABELLED: (Reason.DUPLICATE_LABEL, "it has had its label already"),
+    Fate.CAME_LABELLED: (Reason.DUPLICATE_LABEL, "it came with its label"),
+    Fate.TIMED_OUT: (Reason.LATE_LABEL, "it timed out; see `label_timeout`"),
+    Fate.DEFAULTED: (Reason.LATE_LABEL, "it timed out, and was learned with `default_label`"),
+    Fate.EVICTED: (Reason.LATE_LABEL, "it had no room to wait; see `max_waiting`"),
+    Fate.EVICTED_AND_DEFAULTED: (
+        Reason.LATE_LABEL,
+        "it had no room to wait, and was learned with `default_label`; see `max_waiting`",
+    ),
+}
+UNLEARNED = (Fate.TIMED_OUT, Fate.EVICTED)
+
+
+class Row(NamedTuple):
+    event_key: EventKey | None
+    inputs: Inputs
+    label: float
+    found: WaitingEvent | Settled | None
+
+
+class Matches(NamedTuple):
+    rows: list[Row]
+    early: dict[EventKey, tuple[float, Inputs]]  # each label, and its annotations
+    copies: int
+
+
+def match(blueprint: Blueprint, state: PartitionState, key: str | None, rows: Examples) -> Matches:
+    settings, matched, copies = blueprint.settings, [], 0
+    early: dict[EventKey, tuple[float, Inputs]] = {}
+    earlier: set[EventKey] = set()  # in this message
+    annotations, labels = rows.annotations or {}, rows.labels or ()
+    for at, event_key in enumerate(event_keys(key, rows.ids)):
+        inputs, label, said = rows.inputs[at], labels[at], annotations.get(at, ())
+        if event_key is None:
+            matched.append(Row(None, inputs or (), label, None))
+            continue
+        found, is_repeat = state.events.get(event_key), event_key in earlier
+        earlier.add(event_key)
+        has_early_label = not inputs and (event_key in early or state.early.get(event_key))
+        if settings.deduplicate and (is_repeat or has_early_label or state.seen.has(event_key)):
+            copies += 1
+        elif isinstance(found, WaitingEvent):
+            if is_repeat or found.label:
+                raise _refusal(event_key, *_REFUSALS[Fate.LABELLED])
+            inputs = (*found.inputs[: -len(said)], *said) if said else inputs
+            inputs = blueprint.completed(inputs, found.inputs) if inputs else found.inputs
+            matched.append(Row(event_key, inputs, label, found))
+        elif not (inputs or found) and state.early.timeouts.age:
+            if has_early_label:
+                cause = "a label is waiting for its event already"
+                raise _refusal(event_key, Reason.DUPLICATE_LABEL, cause)
+            early[event_key] = label, said
+        else:
+            fate = found.fate if found else None
+            fate = Fate.LABELLED if is_repeat and fate in UNLEARNED else fate
+            if not (inputs and _may_come_whole(fate, settings.default_label is not None)):
+                raise _refusal(event_key, *_REFUSALS[fate])
+            matched.append(Row(event_key, inputs, label, found))
+    return Matches(matched, early, copies)
+
+
+def _may_come_whole(fate: Fate | None, has_default: bool) -> bool:
+    """Whether a row with its own features and label is learned. Such rows may share an id.
+
+    Of events that had no room, those that are never reported teach nothing, so nor may the others.
+    """
+    return fate in (None, Fate.CAME_LABELLED, Fate.TIMED_OUT) or (
+        fate is Fate.EVICTED and not has_default
+    )
+
+
+def _refusal(event_key: EventKey, reason: Reason, cause: str) -> RefusalError:
+    return RefusalError(reason, f"id {quoted(key_and_id(event_key)[1])}: {cause}")

@@ -1,0 +1,121 @@
+"""The part of the join that moves stream time, and does what the timers that are due call for."""
+
+from collections.abc import Callable, Mapping
+from typing import final
+
+from processor.engine.agenda import Agenda
+from processor.engine.batch import Refused
+from processor.engine.statistics import Statistics
+from processor.learning.blueprint import Blueprint
+from processor.learning.jobs import Learn
+from processor.refusals import Reason, RefusalError, quoted
+from processor.state.events import EventKey, Fate, key_and_id
+from processor.state.partition import PartitionState
+from processor.store.timers import NO_CLOCK, Timers
+
+_FORGETTING = 1 / 32  # of the work of ending a wait, since it has no output
+
+_Action = tuple[Timers, Callable[[PartitionState, bytes], None], float]
+
+
+@final
+class Timeouts:
+    """For one poll."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        states: Mapping[int, PartitionState],
+        agenda: Agenda,
+        statistics: Statistics,
+    ) -> None:
+        self._settings, self._agenda, self._statistics = blueprint.settings, agenda, statistics
+        default = self._settings.default_label
+        self._default_labels = None if default is None else blueprint.parts.task.labels([default])
+        self._actions = {partition: self._actions_of(state) for partition, state in states.items()}
+
+    def advance(
+        self,
+        reader: PartitionState,
+        owner: PartitionState,
+        source: int,
+        time: int | None,
+        offset: int,
+    ) -> bool:
+        """Move the clocks on to a record's time. Says whether the record may now be taken."""
+        if not self._agenda.admits_a_record(owner):
+            return False
+        if reader is not owner:
+            reader.tick(source, time, offset)
+            if not self._fire(reader, source):
+                return False
+        self._statistics.doubted_timestamps += owner.tick(source, time, offset)
+        return self._fire(owner, source)
+
+    def _actions_of(self, state: PartitionState) -> list[_Action]:
+        """Each kind of timer that can be set, with what it calls for and the cost of that."""
+        actions: list[_Action] = [
+            (state.events.timeouts, self._end_wait, 1),
+            (state.events.held, self._end_wait, 1),
+            (state.early.timeouts, self._give_up, 1),
+            (state.events.fates, lambda state, item: state.events.put(item, None), _FORGETTING),
+            (state.seen.expiry, lambda state, item: state.seen.put(item, None), 1),
+            (state.models.idle, self._expire, _FORGETTING),
+        ]
+        return [each for each in actions if self._settings.longest_timeout or each[0].count]
+
+    def _fire(self, state: PartitionState, source: int) -> bool:
+        if not (actions := self._actions[state.partition]):
+            return True
+        clock = state.clocks[source]
+        for timers, act, cost in actions:
+            while timers.count and (item := timers.due(source, clock)) is not None:
+                if not self._agenda.admits(state, cost):
+                    return False
+                act(state, item)
+        self._agenda.earn_an_ending()
+        return not state.models.idle.count or self._expire_imports(state, source)
+
+    def _end_wait(self, state: PartitionState, event_key: EventKey) -> None:
+        """The event is learned with its held label, or else with any default."""
+        event, (key, _) = state.events.waiting(event_key), key_and_id(event_key)
+        assert event
+        record, labels, fate = event.source, self._default_labels, Fate.TIMED_OUT
+        now = state.clocks[event.clock].now
+        if event.label:
+            record, labels = event.label.source, [event.label.value]
+        self._statistics.label_timeouts += not event.label
+        if labels:
+            try:
+                model = state.models.for_learning(key, event.clock, now)
+                row = [event.inputs], [event.id], labels, [event.served]
+                self._agenda.add(Learn(record, key, model, *row, is_defaulted=not event.label))
+                fate = Fate.LABELLED if event.label else Fate.DEFAULTED
+            except RefusalError as why:
+                self._agenda.add(Refused(record, key, why))
+        state.events.settle(event_key, fate, event.clock, now)
+
+    def _give_up(self, state: PartitionState, event_key: EventKey) -> None:
+        label, (key, row_id) = state.early.get(event_key), key_and_id(event_key)
+        assert label
+        state.early.put(event_key, None)
+        detail = f"id {quoted(row_id)}: no event with this id came within `early_label_timeout`"
+        if self._settings.clock == "event" and self._settings.label_topic:
+            detail += "; to keep their place in a backlog, labels need a `label_time`"
+        why = RefusalError(Reason.ORPHAN_LABEL, detail)
+        self._agenda.add(Refused(label.record, key, why, label.is_cut))
+
+    def _expire(self, state: PartitionState, item: bytes) -> None:
+        state.models.put(item, None)
+        self._statistics.expired_models += 1
+
+    def _expire_imports(self, state: PartitionState, source: int) -> bool:
+        """They have had no label here, and so are idle from the first record after the import."""
+        idle, (its_source, since) = state.models.idle, state.progress.first_record or (None, 0)
+        while (item := idle.first(NO_CLOCK)) is not None and its_source == source:
+            if state.clocks[source].age(since) <= idle.age:
+                break
+            if not self._agenda.admits(state, _FORGETTING):
+                return False
+            self._expire(state, item)
+        return True

@@ -1,0 +1,1 @@
+"""What a stream remembers in each partition, as tables and timers in a store."""
