@@ -51,6 +51,23 @@ def when(condition: Bool[Array, ""], change: Callable[[Tree], Tree], tree: Tree)
     return lax.fori_loop(0, condition.astype(int), lambda _, old: change(old), tree)
 
 
+def over_rows(
+    step: Callable[[Tree, Any], Tree], tree: Tree, rows: Any, mask: Bool[Array, " n"]
+) -> Tree:
+    """`tree` after a `step` with each row of a pytree, up to the last one in the `mask`.
+
+    The padding that follows it costs nothing. A step must pass over any that comes before.
+    """
+    if len(mask) == 1:
+        return step(tree, jax.tree.map(lambda part: part[0], rows))
+
+    def with_row(index: Array, old: Tree) -> Tree:
+        return step(old, jax.tree.map(lambda part: at(part, index), rows))
+
+    end = jnp.where(mask, jnp.arange(1, len(mask) + 1), 0).max(initial=0)
+    return lax.fori_loop(0, end, with_row, tree)
+
+
 def chosen(condition: Bool[Array, "..."], if_true: Tree, if_false: Tree) -> Tree:
     """`jnp.where` on every array of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -56,7 +56,7 @@ class Scores(NamedTuple):
 
 
 class Added(NamedTuple):
-    """The rows of one message, as a totals takes them in."""
+    """The rows of one message, as the `Totals` take them in."""
 
     forecast: Any
     y: PerRow

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from filters.loops import chosen
+from filters.loops import chosen, when
+from filters.tuning.rounding import differ_by_float32, differ_by_float64, may_differ_by_rounding
 
 PerNumber = Float[Array, "*numbers"]
 
@@ -76,6 +77,7 @@ class Scales(NamedTuple):
 
         Of one that `stays`, only the size of the steps starts again.
         """
+        x = self._without_rounding(x)
         seen = self._stepped(x, settle)._settled(x, settle)
         gap = jnp.abs(seen.recent_step - seen.usual_step)
         jumped = (gap > _JUMP) & (gap**2 > 9 * seen.step_variance)
@@ -88,6 +90,16 @@ class Scales(NamedTuple):
             jnp.asarray(stays), seen._replace(changes=few, recent_step=seen.usual_step), again
         )
         return chosen(jnp.isnan(x), self, chosen(restarts, again, seen)), restarts
+
+    def _without_rounding(self, x: PerNumber) -> PerNumber:
+        """Until a number has varied, a value that differs from the last by rounding is the last."""
+
+        def without(x: PerNumber) -> PerNumber:
+            is_same = differ_by_float64(x, self.last) | differ_by_float32(x, self.last)
+            return jnp.where(is_near & is_same, self.last, x)
+
+        is_near = (self.rows > 0) & ~self.has_varied & may_differ_by_rounding(x, self.last)
+        return when(is_near.any(), without, x)
 
     def _stepped(self, x: PerNumber, settle: int) -> "Scales":
         changed = (self.rows > 0) & (jnp.abs(x - self.last) > _TINY + _ROUNDING * jnp.abs(x))

@@ -9,13 +9,13 @@ a shock, replaces the column's moments. The standard scores then mean what they 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from filters.arrays import Flag, Mask
-from filters.loops import chosen
-from filters.tuning.units import LARGEST, ROUNDING, Columns, Readings, Scaler, Units
+from filters.loops import chosen, over_rows
+from filters.tuning.rounding import ROUNDING
+from filters.tuning.units import LARGEST, Columns, Readings, Scaler, Units
 
 
 class Runs(NamedTuple):
@@ -61,12 +61,12 @@ class Jumps:
     def _observe(self, runs: Runs, scaler: Scaler, rows: Readings, mask: Mask, shock: Flag) -> Runs:
         """The runs after a message, given the scaler before it."""
 
-        def step(runs: Runs, row: Columns) -> tuple[Runs, None]:
+        def step(runs: Runs, row: Columns) -> Runs:
             # Zero is the same in all units, so like a gap it neither adds to a run nor ends it.
-            return chosen(jnp.abs(row) > 0, self._count(runs, scaler, row), runs), None
+            return chosen(jnp.abs(row) > 0, self._count(runs, scaler, row), runs)
 
         rows = jnp.where(mask[:, None], jnp.clip(rows, -LARGEST, LARGEST), 0.0)
-        runs, _ = step(runs, rows[0]) if len(rows) == 1 else jax.lax.scan(step, runs, rows)
+        runs = over_rows(step, runs, rows, mask)
         shocked = (runs.length > 0) & (shock | (runs.shocked > 0))
         return runs._replace(shocked=shocked.astype(float))
 

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, apply
-from filters.loops import chosen, when
+from filters.loops import chosen, over_rows, when
 from filters.tuning.units import Scaler
 
 _KEPT_APART = 4  # which are also the fewest that can be significant
@@ -120,15 +120,12 @@ class SpikeRule:
         Until spikes are believed, an error of up to the `expected` size is none: it was learned.
         """
 
-        def step(spikes: Spikes, row: tuple[Scalar, ...]) -> tuple[Spikes, None]:
-            return when(row[-1] > 0, lambda old: self._count(old, *row), spikes), None
+        def step(spikes: Spikes, row: tuple[Scalar, ...]) -> Spikes:
+            return when(row[-1] > 0, lambda old: self._count(old, *row), spikes)
 
         # Before its second message, a model may have had no idea of the label's size.
         rows = served.mean, served.std, expected, y, jnp.where(served.step > 1, weights, 0.0)
-        if len(y) == 1:
-            spikes, _ = step(spikes, tuple(part[0] for part in rows))
-        else:
-            spikes, _ = jax.lax.scan(step, spikes, rows)
+        spikes = over_rows(step, spikes, rows, rows[-1] > 0)
         return when(spikes.are_believed | (spikes.largest.error != 0).all(), self._decide, spikes)
 
     def reach(self, spikes: Spikes) -> Scalar:

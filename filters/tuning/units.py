@@ -8,20 +8,19 @@ rows come in, and `Units.change` says how, so that a belief can be carried along
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Mask, Scalar, apply
-from filters.loops import chosen, when
+from filters.loops import chosen, over_rows, when
 from filters.models import Rescaling
+from filters.tuning import rounding
 
 Columns = Float[Array, " columns"]
 Readings = Float[Array, "n columns"]
 
 LARGEST = 1e150  # its square is still finite
-ROUNDING, _SINGLE_ROUNDING = 2.0**-42, 2.0**-22  # 1,024 steps of a float64, and 2 of a float32
-_RESIDUE, _LEAST_HINT = 1e-9, 1e-12  # what rounding may leave in place of 0: at most, and usually
+_LEAST_HINT = 1e-12  # what rounding usually leaves in place of 0
 _FARTHEST_SCORE = 1e20
 
 
@@ -57,19 +56,18 @@ class RunningMoments:
     outlier: float = 30.0  # a lone value further out is not counted
     widest_extent: float = 100.0  # which a flag set once in 10,000 rows reaches
 
-    def observe(self, scaler: Scaler, rows: Readings, robust: bool) -> Scaler:
-        def step(scaler: Scaler, row: Columns) -> tuple[Scaler, None]:
-            gap = jnp.abs(row - scaler.mean)
-            is_near = (gap > 0) & (gap <= _SINGLE_ROUNDING * jnp.abs(scaler.mean) + 2 * _RESIDUE)
+    def observe(self, scaler: Scaler, rows: Readings, mask: Mask, robust: bool) -> Scaler:
+        def step(scaler: Scaler, row: Columns) -> Scaler:
+            is_near = rounding.may_differ_by_rounding(row, scaler.mean)
             may_be_rounding = (is_near & (scaler.variance == 0)).any()
             scaler, row = when(
                 may_be_rounding, lambda both: _without_rounding(*both, robust), (scaler, row)
             )
             after = self._screen(scaler, row) if robust else self._count(scaler, row, least=1.0)
-            return chosen(~jnp.isnan(row), after, scaler), None
+            return chosen(~jnp.isnan(row), after, scaler)
 
-        rows = jnp.clip(rows, -LARGEST, LARGEST)
-        return step(scaler, rows[0])[0] if len(rows) == 1 else jax.lax.scan(step, scaler, rows)[0]
+        rows = jnp.where(mask[:, None], jnp.clip(rows, -LARGEST, LARGEST), jnp.nan)
+        return over_rows(step, scaler, rows, mask)
 
     def _screen(self, scaler: Scaler, row: Columns) -> Scaler:
         seen, mean, variance, extreme, was_outlier, extent = scaler
@@ -99,39 +97,18 @@ class RunningMoments:
 def _without_rounding(scaler: Scaler, row: Columns, robust: bool) -> tuple[Scaler, Columns]:
     """In a column that has not yet varied, a value that differs only by rounding is the same.
 
-    Scaled up to a spread of 1, rounding would pass for a feature. A float32's is as large as some
-    real variation, so it is allowed just one other value: the `most_extreme`.
+    A float32's rounding is as large as some real variation, so it is allowed just one other value:
+    the `most_extreme`.
     """
     is_constant = (scaler.seen >= 1) & (scaler.variance == 0)
-    is_twin = is_constant & _differ_by_float32(row, scaler.mean)
+    is_twin = is_constant & rounding.differ_by_float32(row, scaler.mean)
     if not robust:  # Nothing else is kept there.
         is_first = is_twin & (scaler.most_extreme == 0)
         scaler = scaler._replace(most_extreme=jnp.where(is_first, row, scaler.most_extreme))
-    is_same = (is_constant & _differ_by_float64(row, scaler.mean)) | (
+    is_same = (is_constant & rounding.differ_by_float64(row, scaler.mean)) | (
         is_twin & (row == scaler.most_extreme)
     )
     return scaler, jnp.where(is_same, scaler.mean, row)
-
-
-def _differ_by_float64(a: Columns, b: Columns) -> Bool[Array, " columns"]:
-    """As 0.1 + 0.2 and 0.3 do, and their difference and 0: it is tiny, and has only a few bits."""
-    are_residues = jnp.stack(
-        [(jnp.abs(v) < _RESIDUE) & (jnp.frexp(v)[0] * 256 % 1 == 0) for v in (a, b)]
-    )
-    return are_residues.all(0) | ((jnp.abs(a - b) <= ROUNDING * jnp.abs(b)) & ~_are_exact(a, b))
-
-
-def _differ_by_float32(a: Columns, b: Columns) -> Bool[Array, " columns"]:
-    """One is the other as a float32, or they are float32s that all but touch."""
-    short_a, short_b = (jax.lax.reduce_precision(v, 8, 23) for v in (a, b))
-    touch = (short_a == a) & (short_b == b) & (jnp.abs(a - b) <= _SINGLE_ROUNDING * jnp.abs(b))
-    is_round = jax.lax.reduce_precision(short_a, 8, 14) == short_a  # as rounding seldom leaves it
-    return ((((short_a == b) | (short_b == a)) & ~is_round) | touch) & ~_are_exact(a, b)
-
-
-def _are_exact(a: Columns, b: Columns) -> Bool[Array, " columns"]:
-    """Whole numbers, such as seconds since 1970, mean every digit that a float64 can hold."""
-    return (a == jnp.round(a)) & (b == jnp.round(b)) & (jnp.abs(b) < 2.0**53)
 
 
 @dataclass(frozen=True)
@@ -148,7 +125,7 @@ class Units:
     moments: RunningMoments = RunningMoments()
 
     def observe(self, scaler: Scaler, rows: Readings, mask: Mask) -> Scaler:
-        return self.moments.observe(scaler, jnp.where(mask[:, None], rows, jnp.nan), self.robust)
+        return self.moments.observe(scaler, rows, mask, self.robust)
 
     def known(self, scaler: Scaler) -> Bool[Array, " columns"]:
         """Which columns have shown enough to be put in the model's units."""
@@ -160,7 +137,9 @@ class Units:
         shift = scaler.mean if self.centred else jnp.zeros_like(scaler.mean)
         # With no spread yet, the most extreme value is the only hint of the scale.
         gap = jnp.abs(scaler.most_extreme - scaler.mean)
-        is_hint = (gap > _SINGLE_ROUNDING * jnp.abs(scaler.mean) + _LEAST_HINT) & self.robust
+        is_hint = (
+            gap > rounding.SINGLE_ROUNDING * jnp.abs(scaler.mean) + _LEAST_HINT
+        ) & self.robust
         hint = jnp.where(is_hint, gap, 1.0)
         guess = hint / jnp.sqrt(jnp.maximum(scaler.seen, 1.0))
         return Rescaling(jnp.where(self.known(scaler), self._spread(scaler), guess), shift)
