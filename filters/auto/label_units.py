@@ -143,7 +143,7 @@ class LabelUnits(NamedTuple):
     def observe(self, y: Scalar, usual: Usual, step: Scalar) -> tuple["LabelUnits", Flag]:
         """These after the user's label `y`, and whether the model is to learn it.
 
-        A lone far label is let through, since it may be a rare claim.
+        A lone far label is let through, for the caller to judge: it may be a rare claim.
         """
         y = jnp.clip(y, -_LARGEST, _LARGEST)
         is_back = self.former.loss(y, usual) + _FAR_BETTER < self.learned.loss(y, usual)

@@ -38,6 +38,7 @@ _REACH_KEPT = 0.9995
 _NEAR_ZERO = 0.1  # means of the label, added before a logarithm is taken
 _SIGN_IS_KNOWN = 30  # labels
 _TEMPER = 0.3
+_SELDOM = 0.05  # the share of labels that differ from the one before
 _MOST_RELATIVE_WEIGHT = 30.0
 _SMOOTHING = 0.02  # the share of the class shares in any forecast from memory
 _SHARED_CURVATURE = 0.7  # of the sum over classes; a half would be exact for two
@@ -172,7 +173,14 @@ class Amounts(NamedTuple):
         return self.residual(outputs, mean)
 
     def loss(self, y: Outputs, means: Outputs, noise: Scalar) -> Float[Array, " forecasts"]:
-        """In nats, up to a constant, and tempered because errors are seldom normal."""
+        """In nats, up to a constant, and tempered because errors are seldom normal.
+
+        Where labels seldom change, the recent `noise` fades between the large ones and leaps with
+        each. They would count for less than the rest, and a forecast that ignores them would win.
+        """
+        least = _SELDOM / 2 * jnp.minimum(self.reach / self.unit, _LARGEST_SCORE) ** 2
+        is_sparse = self.scale.changes < _SELDOM * self.seen
+        noise = jnp.maximum(noise, jnp.where(is_sparse, least, 0.0))
         return _TEMPER * self.residual(y, means[:, 0]) ** 2 / (2 * noise + 1e-12)
 
     def slopes(

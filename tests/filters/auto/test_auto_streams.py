@@ -110,19 +110,36 @@ def test_the_former_units_come_back_at_once_after_a_long_burst(streams, rng):
     assert np.abs(y - forecast.mean)[2810:].mean() < 1.0
 
 
-def test_a_feature_that_is_constant_but_for_rounding_is_a_constant(streams, rng):
+@pytest.mark.parametrize("values", [[0.3, 0.1 + 0.2, 1 - 0.7], [19.99, float(np.float32(19.99))]])
+def test_a_feature_that_is_constant_but_for_rounding_is_a_constant(streams, rng, values):
     x, y = linear(rng, 1000)
-    x[:, 1] = 0.3
-    constant, _, _ = streams.run(streams.amounts, x, y)
-    x[:, 1] = rng.choice([0.3, 0.1 + 0.2, 1 - 0.7], 1000)
+    x[:, 1] = rng.choice(values, 1000)
     rounded, _, _ = streams.run(streams.amounts, x, y)
+    x[:, 1] = x[0, 1]
+    constant, _, _ = streams.run(streams.amounts, x, y)
     np.testing.assert_array_equal(rounded.mean, constant.mean)
+
+
+def test_what_rounding_leaves_of_zero_is_no_variation(streams, rng):
+    x, y = linear(rng, 1000)
+    x[:, 1] = rng.choice([0.0, 0.1 + 0.2 - 0.3], 1000)
+    *_, state = streams.run(streams.amounts, x, y)
+    assert state.scales.has_varied.tolist() == [True, False]
 
 
 def test_a_label_that_is_almost_always_zero_has_its_mean(streams, rng):
     y = (rng.random(6000) < 0.02) * rng.normal(1000, 100, 6000)
     forecast, _, _ = streams.run(streams.amounts, rng.normal(size=(6000, 2)), y)
     assert forecast.mean[3000:].mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_labels_that_are_large_once_in_two_hundred_rows_are_not_ignored(streams):
+    shares = []
+    for rng in map(np.random.default_rng, range(6)):
+        x, y = rng.normal(size=(8000, 2)), (rng.random(8000) < 0.005) * rng.normal(1000, 100, 8000)
+        shares.append(streams.run(streams.amounts, x, y)[0].mean[4000:].mean() / y.mean())
+    assert np.median(shares) == pytest.approx(1, rel=0.1)
+    assert min(shares) > 0.6  # The last has 875 zeros in a row, and takes long to live them down.
 
 
 def test_a_reversed_slope_is_reported_and_followed(streams, rng):
