@@ -8,12 +8,15 @@ so those are cached by the rows' content, the peers' code and their versions.
 
 import argparse
 import hashlib
+import io
 import tomllib
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import orjson
 from platformdirs import user_cache_path
 
 from benchmarks import peers
@@ -21,7 +24,7 @@ from processor import compute
 from processor.backtest.inference import AutoOptions, infer_problem
 from processor.backtest.problem import Problem
 from processor.backtest.table import TableSource, delayed
-from producers.tables import TableOptions, read_header
+from producers.tables import Table, TableOptions, read_header
 
 RECIPES = tomllib.loads(Path(__file__).with_name("tables.toml").read_text())
 SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet"}
@@ -85,14 +88,32 @@ def driftline(problem: Problem[TableSource], hidden: tuple[int, ...], delay: int
     from processor.backtest.run import Backtest  # after compute.configure()
 
     problem = delayed(problem, delay).with_keys(hidden=hidden or None)
-    evaluation = Backtest(problem).run(checkpoints=[WARM_UP_ROWS + delay])
-    early, final = evaluation.history[0], evaluation.scores
-    coverage = None
-    if not problem.classes and final.rows > early.rows:
-        covered = [scores.rows * scores.metrics["total"]["coverage"] for scores in (early, final)]
-        coverage = (covered[1] - covered[0]) / (final.rows - early.rows)
-    loss = evaluation.loss
-    return Outcome(final.metrics["total"][loss], final.baseline["total"][loss], coverage)
+    if problem.classes:
+        evaluation = Backtest(problem).run()
+        final, loss = evaluation.scores, evaluation.loss
+        return Outcome(final.metrics["total"][loss], final.baseline["total"][loss], None)
+    predictions = io.BytesIO()
+    Backtest(problem, predictions=predictions).run()
+    return scored_amounts(problem.source.table, predictions.getvalue(), delay)
+
+
+def scored_amounts(table: Table, predictions: bytes, delay: int) -> Outcome:
+    """Every row counts, as for the peers. Driftline's own scores leave out its first guesses."""
+    assert table.target is not None
+    served = {item["row"]: item for item in map(orjson.loads, predictions.splitlines())}
+    y, mean, lower, upper = np.array(
+        [
+            [label, *(served[number][part] for part in ("mean", "lower", "upper"))]
+            for numbers, (labels,) in table.numbered_chunks([table.target])
+            for number, label in zip(numbers, labels, strict=True)
+            if label is not None
+        ]
+    ).T
+    running_mean = y.cumsum() / np.arange(1, len(y) + 1)
+    naive = (np.append(np.zeros(1 + delay), each)[: len(y)] for each in (y, running_mean))
+    covered = ((lower <= y) & (y <= upper))[WARM_UP_ROWS:]
+    loss, *naive_losses = (float(np.abs(y - each).mean()) for each in (mean, *naive))
+    return Outcome(loss, min(naive_losses), float(covered.mean()) if len(covered) else None)
 
 
 def table_row(name: str, problem: Problem[TableSource], delay: int, cache: Path) -> list[str]:

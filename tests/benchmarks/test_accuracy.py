@@ -31,3 +31,15 @@ def test_the_linear_default_is_no_worse_than_the_linear_peers_on_phishing(proble
     assert accuracy.peer_losses(problem, 0, tmp_path / "cache") == theirs
     best = min(theirs[peer] for peer in peers.LINEAR_PEERS)
     assert accuracy.driftline(problem, (), 0).loss <= 1.01 * best < 0.28
+
+
+def test_amounts_are_scored_on_every_row_as_the_peers_are(tmp_path):
+    labels = [1000 + row % 2 + row / 1e6 for row in range(200)]
+    (tmp_path / "level.csv").write_text(
+        "x,y\n" + "".join(f"{row % 7 / 2},{y}\n" for row, y in enumerate(labels))
+    )
+    ((_, problem, _),) = accuracy.cases(tmp_path, only=None)
+    outcome = accuracy.driftline(problem, (), 0)
+    # The first forecasts are 0: one of the running mean's, and two of the model's.
+    assert outcome.naive == pytest.approx(1000 / 200 + 0.5, abs=0.05)
+    assert outcome.loss > 2 * 1000 / 200
