@@ -108,16 +108,34 @@ class Quantiles(eqx.Module):
         return jnp.round(jnp.where(quantiles > 0, quantiles, 0.0)) if self.whole else quantiles
 
     def learn(
-        self, errors: Errors, served: Any, y: ArrayLike, weights: ArrayLike | None = None
+        self,
+        errors: Errors,
+        served: Any,
+        y: ArrayLike,
+        weights: ArrayLike | None = None,
+        delay: ArrayLike = 0.0,
     ) -> Errors:
-        """Take in labels, with the forecast that they were `served`. Padding has the weight 0."""
+        """Take in labels, with the forecast that they were `served`. Padding has the weight 0.
+
+        `delay` is how many messages the model has learned since then: for all rows, or for each.
+        """
         y = checks.per_row("y", y, len(served.mean))
         weights, counted = checks.weights(weights, len(y))
         labels = checks.LabelRange(least=0.0) if self.whole else checks.LabelRange()
-        return self._learn(errors, served, *labels.screen(y, counted), weights)
+        return self._learn(
+            errors, served, *labels.screen(y, counted), weights, jnp.asarray(delay, float)
+        )
 
     @eqx.filter_jit
-    def _learn(self, errors: Errors, served: Any, y: Array, mask: Array, weights: Array) -> Errors:
+    def _learn(
+        self,
+        errors: Errors,
+        served: Any,
+        y: Array,
+        mask: Array,
+        weights: Array,
+        delay: Float[Array, "..."],
+    ) -> Errors:
         is_signed = jnp.maximum(errors.is_signed, (y < 0).any().astype(float))
         # The first negative label ends the logarithms, whose counts are then of no use.
         is_void = _has_logs(errors) & (is_signed > 0)
@@ -148,7 +166,9 @@ class Quantiles(eqx.Module):
             seen=errors.seen + rows,
             weight_sums=kept * errors.weight_sums + jnp.stack([weights.sum(), rows]),
         )
-        return after._replace(shortfall=_shortfall(errors, *span, weights / _mean_weight(after)))
+        # Late labels repeat one another's news, and to chase it would be to miss the other way.
+        weights /= _mean_weight(after) * jnp.sqrt(1 + delay)
+        return after._replace(shortfall=_shortfall(errors, *span, weights))
 
     def _table(
         self, errors: Errors, forecast: Any

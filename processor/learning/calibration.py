@@ -57,6 +57,7 @@ class Calibration:
         mask: Mask,
         informed: Mask,
         weights: PerRow | None,
+        delay: PerRow,
         starts_batch: Flag,
     ) -> Calibrated:
         weights = jnp.where(mask & informed, 1.0 if weights is None else weights, 0.0)
@@ -65,7 +66,7 @@ class Calibration:
             name: scored(kept * state.sums[name], level, served[name], y, mask, weights)
             for name, level in zip(self.names, self.quantiles.levels, strict=True)
         }
-        return Calibrated(self.quantiles.learn(state.errors, forecast, y, weights), sums)
+        return Calibrated(self.quantiles.learn(state.errors, forecast, y, weights, delay), sums)
 
 
 def means(sums: Float[np.ndarray, "*batch 4"]) -> dict[str, Float[np.ndarray, "*batch"]]:

@@ -206,7 +206,9 @@ class Program(ABC):
         )
         quantiles = state.quantiles
         if self.calibration and quantiles and served.quantiles is not None:
-            rows = forecast, served.quantiles, y, mask, informed, weights
+            # A forecast from an older format may have no step.
+            delay = jnp.where(served.step >= 0, jnp.maximum(state.step - served.step, 0.0), 0.0)
+            rows = forecast, served.quantiles, y, mask, informed, weights, delay
             quantiles = self.calibration.learn(quantiles, *rows, starts_batch=reported)
         return ModelState(
             learner=learned,

@@ -84,6 +84,19 @@ def test_they_follow_a_change_and_ignore_forecasts_that_knew_nothing():
     np.testing.assert_allclose(served[-1], 3 * stats.norm.ppf(LEVELS), atol=0.3)
 
 
+def test_late_labels_are_not_chased():
+    """Errors come in runs, and each run is over by the time its labels arrive."""
+    delay, forecast = 50, Told(*np.array([[0.0], [1.0], [100.0]]))
+    y = np.random.default_rng(6).normal(size=ROWS // delay).repeat(delay)
+
+    def step(errors, late):
+        errors = AMOUNTS.learn(errors, forecast, late[None], delay=delay)
+        return errors, AMOUNTS.forecast(errors, forecast)[0]
+
+    served = np.asarray(jax.lax.scan(step, AMOUNTS.init(), np.roll(y, delay))[1])
+    assert pinball(y, served).sum() < 1.05 * pinball(y, stats.norm.ppf(LEVELS)[None]).sum()
+
+
 def test_weights_undo_a_sampling():
     y = np.random.default_rng(4).normal(size=2 * ROWS)
     y = y[(y > 0) | (np.arange(2 * ROWS) % 3 == 0)][:ROWS]
