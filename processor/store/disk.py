@@ -121,8 +121,8 @@ class Disk:
 
     def _open(self) -> rocksdict.Rdict:
         if self.folder is None:
-            folder = tempfile.TemporaryDirectory(prefix="driftline-state-")
-            self.folder = Path(self._stack.enter_context(folder))
+            self.folder = Path(tempfile.mkdtemp(prefix="driftline-state-"))
+            self._stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
         self._database = database = rocksdict.Rdict(str(self.folder), _options())
         self._stack.callback(_close, database)
         return database
