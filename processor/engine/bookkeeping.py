@@ -1,12 +1,13 @@
 """Around the join: which records are new, which have been taken, and when a checkpoint is due."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import final
+from operator import is_, ne
+from typing import Any, final
 
 from processor.engine import hand_overs, route
 from processor.engine.batch import Batch
 from processor.engine.statistics import Statistics
+from processor.settings import StreamSettings
 from processor.state.partition import PartitionState
 from producers.records import Output, Record, TopicPartition
 
@@ -17,13 +18,14 @@ class Bookkeeping:
 
     def __init__(
         self,
+        settings: StreamSettings,
         states: Mapping[int, PartitionState],
         statistics: Statistics,
-        label_topic: str | None,
         repartition_topic: str,
     ) -> None:
         self._states, self._statistics = states, statistics
-        self._label_topic, self._repartition_topic = label_topic, repartition_topic
+        self._label_topic, self._repartition_topic = settings.label_topic, repartition_topic
+        self._has_checkpoints = bool(settings.checkpoint_every)
 
     def unread(self, records: Iterable[Record]) -> Iterator[Record]:
         """Not those that a restored state, or a poll that paused, has had already."""
@@ -37,7 +39,7 @@ class Bookkeeping:
     def until_checkpoint(self, batch: Batch) -> tuple[Batch, PartitionState | None]:
         """The records before the next checkpoint, and the state that is due for it."""
         end, due = len(batch), None
-        for state, places, records in self._taken_by_each(batch):
+        for state, places, records in self._taken_by_each(batch) if self._has_checkpoints else ():
             at = state.history.next_checkpoint(records)
             if at is not None and places[at] < end:
                 end, due = places[at], state
@@ -49,9 +51,10 @@ class Bookkeeping:
             self._reader_of(*place).skip_to(*place, end)
         for state, _, records in self._taken_by_each(batch):
             state.history.note_taken(records)
-        self._statistics.messages += sum(r.topic != self._repartition_topic for r in batch.arrived)
-        ways = zip(batch.readers, batch.owners, batch.messages, strict=True)
-        self._statistics.forwarded += sum(a != b or type(each) is Output for a, b, each in ways)
+        topics = [each.topic for each in batch.arrived]
+        self._statistics.messages += len(batch) - topics.count(self._repartition_topic)
+        self._statistics.forwarded += sum(map(ne, batch.readers, batch.owners))
+        self._statistics.forwarded += [*map(type, batch.messages)].count(Output)
 
     def _reader_of(self, topic: str, partition: int) -> PartitionState:
         return self._states[0 if topic == self._label_topic else partition]
@@ -60,20 +63,29 @@ class Bookkeeping:
         self, batch: Batch
     ) -> Iterator[tuple[PartitionState, list[int], list[Record]]]:
         """Each state's records with their places in the batch, as a replay would find them."""
-        places, records = defaultdict[int, list[int]](list), defaultdict[int, list[Record]](list)
+        records, owners = batch.records, batch.owners
+        if Output in map(type, batch.messages) or not all(map(is_, batch.arrived, records)):
+            records = self._as_replayed(batch)
+        for owner in dict.fromkeys(owners):
+            places = [at for at, its in enumerate(owners) if its == owner and records[at]]
+            if places:
+                yield self._states[owner], places, [records[at] for at in places]
+
+    def _as_replayed(self, batch: Batch) -> list[Any]:
+        """None for each that a replay can do without."""
+        found: list[Record | None] = []
+        has_had = set[int]()  # owners
         columns = batch.arrived, batch.records, batch.messages, batch.owners
-        for at, (arrived, record, message, owner) in enumerate(zip(*columns, strict=True)):
-            if type(message) is Output:
+        for arrived, record, message, owner in zip(*columns, strict=True):
+            if arrived is record or type(message) is Output or route.is_copy(arrived):
+                found.append(None if type(message) is Output else record)
                 continue
-            if arrived is not record and not route.is_copy(arrived):
-                place = TopicPartition(arrived.topic, arrived.partition)
-                has_had_any = place in self._states[owner].history.ends or any(
-                    each.topic == arrived.topic for each in reversed(records[owner])
-                )
-                # A second look can only find a hand-over. With none, a replay can do without it.
-                if hand_overs.first_refusal(arrived) and not has_had_any:
-                    continue
-                record = Record(*place, arrived.offset, record.timestamp, None, None)
-            places[owner].append(at)
-            records[owner].append(record)
-        return ((self._states[owner], places[owner], records[owner]) for owner in places)
+            place = TopicPartition(arrived.topic, arrived.partition)
+            has_had_any = place in self._states[owner].history.ends or owner in has_had
+            # A second look can only find a hand-over, so it needs one to have come.
+            if hand_overs.first_refusal(arrived) and not has_had_any:
+                found.append(None)
+            else:
+                has_had.add(owner)
+                found.append(Record(*place, arrived.offset, record.timestamp, None, None))
+        return found

@@ -1,6 +1,6 @@
 """The third stage: from plain values to checked rows, or to the labels of a label topic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, final
 
@@ -14,7 +14,7 @@ from processor.messages.parser import Examples, Inputs
 from processor.refusals import RefusalError
 from producers.records import Output, Record
 
-_DONE = (Refused, Output, HandOver)
+_DONE = {Examples, Refused, Output, HandOver}
 
 
 class Label(NamedTuple):
@@ -44,8 +44,16 @@ class Parse:
         self._decode, self._require_room = decode, require_room
 
     def __call__(self, batch: Batch) -> Batch:
-        columns = batch.arrived, batch.records, batch.keys, batch.messages
-        batch.messages = [*map(self._parsed, *columns)]
+        messages = batch.messages
+        for places in self._single_events(batch):
+            # Together they cost far less. If any is at fault, each is read alone below.
+            with suppress(RefusalError):
+                rows = self.rows([messages[at] for at in places]).one_by_one()
+                for at, row in zip(places, rows, strict=True):
+                    messages[at] = row
+        for at in [at for at, each in enumerate(messages) if type(each) not in _DONE]:
+            facts = batch.arrived[at], batch.records[at], batch.keys[at]
+            messages[at] = self._parsed(*facts, messages[at])
         return batch
 
     def rows(self, message: Any) -> Examples:
@@ -72,8 +80,17 @@ class Parse:
                 kafka_key = decoder.kafka_key(record.key, record.headers)
         return Labels(labels, kafka_key)
 
+    def _single_events(self, batch: Batch) -> Iterator[list[int]]:
+        """The places of those with a label, and of those with none."""
+        topic, target = self._settings.topic, self._settings.target
+        places: tuple[list[int], list[int]] = [], []
+        for at, (arrived, message) in enumerate(zip(batch.arrived, batch.messages, strict=True)):
+            if type(message) is dict and arrived.topic == topic and "X" not in message:
+                places[message.get(target) is None].append(at)
+        return filter(None, places)
+
     def _parsed(self, arrived: Record, record: Record, key: str | None, message: Any) -> Any:
-        if message is SKIPPED or type(message) in _DONE:
+        if message is SKIPPED:
             return message
         try:
             if record.topic == self._settings.label_topic:

@@ -78,9 +78,7 @@ class Stream:
         """The outputs, in the order of their causes, and whether they are all there are."""
         states, agenda, due = self.states, Agenda(self.blueprint), None
         join = Join(self.blueprint, states, agenda, self.statistics)
-        books = Bookkeeping(
-            states, self.statistics, self.settings.label_topic, self.repartition_topic
-        )
+        books = Bookkeeping(self.settings, states, self.statistics, self.repartition_topic)
         is_ready = all(map(join.learn_early_labels, states.values()))  # A pause may have left some.
         for batch in self.decode.batches(books.unread(records)) if is_ready else ():
             for stage in self.stages:

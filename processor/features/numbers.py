@@ -60,5 +60,7 @@ class Numbers(Packed):
         try:
             return list(starmap(self.row.pack, rows))
         except struct.error:
+            if len(rows) > 1:  # Most of them will be plain.
+                return [self.read([row])[0] for row in rows]
             reasons = repeat(Reason.INVALID_FEATURE)
-            return [self.row.pack(*map(finite_number, row, self.fields, reasons)) for row in rows]
+            return [self.row.pack(*map(finite_number, rows[0], self.fields, reasons))]

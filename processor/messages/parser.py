@@ -4,9 +4,9 @@ This knows the shapes of a message. What a field's value may be is for its `Feat
 label's for the `Task`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
+from itertools import compress, count, repeat
 from typing import Any, final
 
 from processor.parts import Feature, Parts
@@ -26,6 +26,17 @@ class Examples:
     ids: list[Any] | None
     annotations: Mapping[int, Inputs] | None = None  # what late labels say besides, by row
     sent: Sequence[Sent] = ()  # where they are to be explained
+
+    def one_by_one(self) -> Iterator["Examples"]:
+        """Each row as a message of its own."""
+        said = self.annotations or {}
+        return map(
+            Examples,
+            zip(self.inputs),
+            *(map(list, zip(each)) if each else repeat(None) for each in (self.labels, self.ids)),
+            ({0: said[at]} if at in said else None for at in count()) if said else repeat(None),
+            zip(self.sent) if self.sent else repeat(()),
+        )
 
 
 @final
@@ -120,7 +131,6 @@ class Parser:
         return None
 
     def _parse_events(self, events: list[dict[str, Any]], with_labels: bool) -> Examples:
-        # Most messages are one event, for which a comprehension costs more than its work.
         raw = [*map(dict.get, events, self._targets)]
         labels = self._labels(raw) if with_labels else None
         ids = None
@@ -156,12 +166,10 @@ class Parser:
         raise RefusalError(Reason.NO_FEATURES, detail + hint)
 
     def _inputs(self, events: list[dict[str, Any]], kinds: Sequence[Feature] = ()) -> list[Inputs]:
-        by_kind = []
-        for kind in kinds or self._features:
-            rows = []
-            for event in events:
-                rows.append([*map(event.get, kind.fields)])
-            by_kind.append(kind.read(rows))
+        by_kind = [
+            kind.read([[*map(event.get, kind.fields)] for event in events])
+            for kind in kinds or self._features
+        ]
         return list(zip(*by_kind, strict=True))
 
     def _labels(self, raw: list[Any]) -> list[float] | None:

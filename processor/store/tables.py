@@ -30,6 +30,7 @@ class Table(ABC, Generic[Value]):
 
     def __init__(self, store: Store, kind: bytes, capacity: int) -> None:
         self.store, self.kind, self._capacity = store, kind, capacity
+        self._overfull = capacity + capacity // 4 + 4
         self.count = store.counts[kind.decode()]
         self.changed: dict[bytes, None] = {}  # since the last flush
         self._cache: dict[bytes, Value | None] = {}
@@ -93,7 +94,7 @@ class Table(ABC, Generic[Value]):
 
     @property
     def is_overfull(self) -> bool:
-        return len(self._cache) > 1.25 * self._capacity + 4
+        return len(self._cache) > self._overfull
 
     def flush(self) -> None:
         """Stage what has changed."""
