@@ -11,6 +11,14 @@ from pathlib import Path
 from typing import Self
 
 DRIFTLINE = (sys.executable, "-m", "processor")
+RELEASE = "95b52a3"
+
+
+def released(release: str, folder: Path) -> list[str]:
+    """The `driftline` command of a commit of this repository, which is unpacked in the folder."""
+    archive = subprocess.check_output(["git", "archive", "--prefix=release/", release])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return ["env", f"PYTHONPATH={folder}/release", sys.executable, "-P", "-m", "processor"]
 
 
 class WorkerProcess(subprocess.Popen[bytes]):

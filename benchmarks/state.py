@@ -8,7 +8,7 @@ import random
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from confluent_kafka import Producer
 from kafka import KafkaAdminClient
 
 from benchmarks import workloads
-from benchmarks.fleet import WorkerProcess
+from benchmarks.fleet import DRIFTLINE, WorkerProcess
 from benchmarks.throughput import committed_offset
 from processor.local.broker import LocalBroker
 from producers.connection import Connection
@@ -38,13 +38,19 @@ app = typer.Typer()
 class Subject(ExitStack):
     """An application and its one worker. Times are the worker's CPU time, of all its threads."""
 
-    def __init__(self, connection: Connection, stream: dict[str, Any]) -> None:
+    def __init__(
+        self, connection: Connection, stream: dict[str, Any], command: Sequence[str] = DRIFTLINE
+    ) -> None:
         super().__init__()
         self._topic, self._sent = workloads.new_topic(connection), 0
-        application = workloads.application(connection, stream, self._topic, session_timeout=30)
+        application = workloads.application(
+            connection, stream, self._topic, command, session_timeout=30
+        )
         self._settings, self._fleet = self.enter_context(application)
         self._admin = self.enter_context(connect(connection, KafkaAdminClient))
-        self._producer = Producer({"bootstrap.servers": connection.bootstrap_servers})
+        self._producer = self.enter_context(
+            Producer({"bootstrap.servers": connection.bootstrap_servers})
+        )
         self._worker = self._start()
 
     @property

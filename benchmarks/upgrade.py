@@ -10,7 +10,6 @@ import itertools
 import random
 import secrets
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -27,7 +26,7 @@ import tomli_w
 import typer
 from kafka import KafkaProducer
 
-from benchmarks.fleet import Fleet, WorkerProcess
+from benchmarks.fleet import RELEASE, Fleet, WorkerProcess, released
 from processor.local.broker import LocalBroker
 from processor.settings import load_settings
 from processor.topics.reader import TopicReader
@@ -208,7 +207,7 @@ TRIALS: dict[Callable[[Trial, int], Counter[str]], tuple[str, ...]] = {
 
 
 def main(
-    release: str = "95b52a3",
+    release: str = RELEASE,
     workers: int = 3,
     only: str | None = None,
     bootstrap_servers: str | None = None,
@@ -220,9 +219,7 @@ def main(
         nullcontext(given) if given else LocalBroker() as broker,
         tempfile.TemporaryDirectory() as folder,
     ):
-        archive = subprocess.check_output(["git", "archive", "--prefix=release/", release])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        old = ["env", f"PYTHONPATH={folder}/release", sys.executable, "-P", "-m", "processor"]
+        old = released(release, Path(folder))
         for steps, faults in TRIALS.items():
             if only not in (None, steps.__name__):
                 continue

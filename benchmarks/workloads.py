@@ -3,7 +3,7 @@
 import itertools
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 import tomli_w
 from kafka import KafkaProducer
 
-from benchmarks.fleet import Fleet
+from benchmarks.fleet import DRIFTLINE, Fleet
 from processor.settings import Settings, load_settings
 from producers.connection import Connection
 from producers.messages import encode
@@ -73,7 +73,11 @@ def filled_topic(connection: Connection, workload: Workload, count: int) -> str:
 
 @contextmanager
 def application(
-    connection: Connection, stream: dict[str, Any], topic: str, **top_level: Any
+    connection: Connection,
+    stream: dict[str, Any],
+    topic: str,
+    command: Sequence[str] = DRIFTLINE,
+    **top_level: Any,
 ) -> Iterator[tuple[Settings, Fleet]]:
     """A new application, with nothing stored, whose one stream reads `topic`."""
     table = {
@@ -84,5 +88,5 @@ def application(
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "driftline.toml")
         config.write_text(tomli_w.dumps(table | top_level))
-        with Fleet(config) as fleet:
+        with Fleet(config, command) as fleet:
             yield load_settings(config), fleet

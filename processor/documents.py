@@ -7,6 +7,7 @@ is built for them all, by `model_construct`, with a column in the place of each 
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import repeat
+from types import NoneType
 from typing import Any, final
 
 import numpy as np
@@ -21,6 +22,9 @@ class Each:
     """A field with another value in each document. A NumPy array, by its rows, is one too."""
 
     def __init__(self, values: Sequence[Any]) -> None:
+        if type(first := values[0]) in (str, NoneType) and values.count(first) == len(values):
+            self.texts = [orjson.dumps(first)] * len(values)
+            return
         apart = [orjson.Fragment(_GAP)] * (2 * len(values) - 1)
         apart[::2] = values
         self.texts = orjson.dumps(apart)[1:-1].split(b"," + _GAP + b",")
@@ -33,8 +37,9 @@ def render(shape: BaseModel | dict[str, Any]) -> list[bytes]:
     def leave_gap(field: BaseModel | Each | np.ndarray) -> Any:
         if isinstance(field, BaseModel):
             return {alias: getattr(field, name) for name, alias in _aliases(type(field))}
+        is_matrix = isinstance(field, np.ndarray) and field.ndim > 1
         columns.append(field.texts if isinstance(field, Each) else _texts(field))
-        return orjson.Fragment(_GAP)
+        return orjson.Fragment(b"[%b]" % _GAP if is_matrix else _GAP)
 
     opening, *between = orjson.dumps(shape, default=leave_gap).split(_GAP)
     count = len(columns[0]) if columns else 1
@@ -50,6 +55,6 @@ def _aliases(document: type[BaseModel]) -> list[tuple[str, str]]:
 
 
 def _texts(array: np.ndarray) -> list[bytes]:
-    """The JSON of each number of a vector, or of each row of a matrix."""
-    inside = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
-    return inside.split(b",") if array.ndim == 1 else inside.replace(b"],", b"]\0").split(_GAP)
+    """The JSON of each number of a vector, or of each row of a matrix without its brackets."""
+    text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
+    return text[1:-1].split(b",") if array.ndim == 1 else text[2:-2].split(b"],[")

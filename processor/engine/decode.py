@@ -13,8 +13,8 @@ from processor.messages.decoder import SKIPPED, Decoder
 from processor.refusals import RefusalError
 from producers.records import Record
 
-# What follows a pause in the join is decoded again later, so a batch is small.
-_MOST_RECORDS, _MOST_BYTES = 512, 1 << 18
+# Small enough to stay in the processor's cache, and to be decoded again after a pause in the join.
+_MOST_RECORDS, _MOST_BYTES = 256, 1 << 15
 
 
 @final

@@ -50,7 +50,7 @@ class Timeouts:
             if not self._fire(reader, source):
                 return False
         self._statistics.doubted_timestamps += owner.tick(source, time, offset)
-        return self._fire(owner, source)
+        return not self._actions[owner.partition] or self._fire(owner, source)
 
     def _actions_of(self, state: PartitionState) -> list[_Action]:
         """Each kind of timer that can be set, with what it calls for and the cost of that."""
@@ -65,10 +65,8 @@ class Timeouts:
         return [each for each in actions if self._settings.longest_timeout or each[0].count]
 
     def _fire(self, state: PartitionState, source: int) -> bool:
-        if not (actions := self._actions[state.partition]):
-            return True
         clock = state.clocks[source]
-        for timers, act, cost in actions:
+        for timers, act, cost in self._actions[state.partition]:
             while timers.count and (item := timers.due(source, clock)) is not None:
                 if not self._agenda.admits(state, cost):
                     return False

@@ -62,6 +62,7 @@ class Clock:
     sightings: int = 0  # of that lead
 
     def __post_init__(self) -> None:
+        self.last_weighed = tuple(self.last_weighed)
         if isinstance(self.pending, int):  # Format 2 had one at most.
             self.pending = ((self.pending, self.now),)
 
@@ -73,11 +74,11 @@ class Clock:
         """
         if self.skew is None:
             self._start(time)
-        elif self.last_weighed == [time, offset]:
+        elif self.last_weighed == (time, offset):
             return 0
-        self.last_weighed = [time, offset]
-        ahead = time - self._time
-        if 0 <= ahead <= min(JITTER, longest_jump) and not self.pending:
+        self.last_weighed = time, offset
+        ahead = time - self.now + (self.skew or 0)
+        if 0 <= ahead <= JITTER and ahead <= longest_jump and not self.pending:
             self._agree(ahead)
             return 0
         tolerance = self._tolerance(longest_jump)
@@ -98,7 +99,9 @@ class Clock:
         return 0
 
     def age(self, since: int) -> float:
-        return self.now - self.counts_from(since) if since > self.gap else math.inf
+        if since <= self.gap:
+            return math.inf
+        return self.now - (self.counts_from(since) if self.jumps else since)
 
     def counts_from(self, since: int) -> int:
         """The reading from which the age counts of something that was stamped with this one."""

@@ -145,11 +145,14 @@ class Events(Table[WaitingEvent | Settled]):
     def settle(self, event_key: EventKey, fate: Fate, source: int, now: int) -> None:
         self.put(event_key, Settled(source, now, self.store.next_sequence(), fate))
 
+    def restore(self, item: bytes, value: WaitingEvent | Settled | None) -> None:
+        super().restore(item, value)
+        self.store.note_sequence(value.sequence if value else 0)
+
     def model_key(self, item: bytes) -> str | None:
         return key_and_id(item)[0]
 
     def index(self, item: bytes, value: WaitingEvent | Settled) -> None:
-        self.store.note_sequence(value.sequence)
         for timers in self._timers_of(value):
             timers.add(item, value.clock, value.since, value.sequence)
         if self._keys_by_id is not None:

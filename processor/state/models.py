@@ -74,14 +74,14 @@ class Models(Table[LiveModel]):
         return self.find(key) or self._prior
 
     def for_learning(self, key: str | None, source: int, now: int) -> LiveModel:
-        if (model := self.find(key)) is None:
+        item = item_of(key)
+        if (model := self.find(key) if self._is_journaled else self.get(item)) is None:
             self.require_room(key)
             prior = self._blueprint.program.prior, self._prior.memory
             model = self._add(key, *prior, (source, now))
         elif self._expires and model.active != (source, now):
-            self._last_active.put(item_of(key), (source, now, -1))
-        model.active = (source, now)
-        self.touch(item_of(key))
+            self._last_active.put(item, (source, now, -1))
+        model.active, self.changed[item] = (source, now), None
         return model
 
     def note_learned(self, job: Learn) -> None:
