@@ -109,11 +109,11 @@ class Engine:
             for key, value in state.changes()
         ]
 
-    def commit(self, ends: Offsets | None = None) -> None:
-        """Write the `changes` to the local stores, once the state topics have them up to `ends`."""
+    def commit(self, ends: Offsets | None = None, every: float = 0) -> None:
+        """`Store.commit` for each, once the state topics have the `changes`, up to `ends`."""
         for place, state in self._states():
-            if state.store.staged_bytes:
-                state.store.commit((ends or {}).get(place, 0))
+            if not state.store.is_written:
+                state.store.commit((ends or {}).get(place, 0), every)
 
     def pending_bytes(self) -> int:
         """About how much `changes` would return now."""

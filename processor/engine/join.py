@@ -10,7 +10,7 @@ nothing.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 from processor.engine import matching, picks
 from processor.engine.agenda import Agenda
@@ -55,15 +55,6 @@ class Join:
         self._blueprint, self._settings, self._states = blueprint, blueprint.settings, states
         self._agenda, self._statistics = agenda, statistics
         self._timeouts = Timeouts(blueprint, states, agenda, statistics)
-        self._by_type: dict[type, Callable[..., None]] = {
-            Examples: self._take_rows,
-            Labels: self._take_labels,
-            HandOver: self._take_hand_over,
-            SecondLook: self._take_second_look,
-            Refused: self._pass_on,
-            Output: self._pass_on,
-            type(SKIPPED): self._skip,
-        }
 
     def __call__(self, batch: Batch) -> Batch:
         """The records that it has taken: all, unless the agenda fills up first."""
@@ -75,7 +66,7 @@ class Join:
             if not self._timeouts.advance(states[reader], state, source, time, record.offset):
                 return batch.first(at)
             try:
-                self._by_type[type(message)](state, record, key, message, source)
+                self._TAKERS[type(message)](self, state, record, key, message, source)
             except RefusalError as why:
                 agenda.add(Refused(record, key, why, is_first_look=batch.arrived[at] is record))
             if state.met and not self.learn_early_labels(state):
@@ -147,6 +138,17 @@ class Join:
 
     def _skip(self, *_: Any) -> None:
         self._statistics.skipped += 1
+
+    # Bound methods would make a cycle, which keeps a whole poll in memory until a collection.
+    _TAKERS: ClassVar[dict[type, Callable[..., None]]] = {
+        Examples: _take_rows,
+        Labels: _take_labels,
+        HandOver: _take_hand_over,
+        SecondLook: _take_second_look,
+        Refused: _pass_on,
+        Output: _pass_on,
+        type(SKIPPED): _skip,
+    }
 
     def _predict(
         self, state: PartitionState, record: Record, key: str | None, rows: Examples, source: int

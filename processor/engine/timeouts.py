@@ -15,7 +15,7 @@ from processor.store.timers import NO_CLOCK, Timers
 
 _FORGETTING = 1 / 32  # of the work of ending a wait, since it has no output
 
-_Action = tuple[Timers, Callable[[PartitionState, bytes], None], float]
+_Action = tuple[Timers, Callable[["Timeouts", PartitionState, bytes], None], float]
 
 
 @final
@@ -55,12 +55,12 @@ class Timeouts:
     def _actions_of(self, state: PartitionState) -> list[_Action]:
         """Each kind of timer that can be set, with what it calls for and the cost of that."""
         actions: list[_Action] = [
-            (state.events.timeouts, self._end_wait, 1),
-            (state.events.held, self._end_wait, 1),
-            (state.early.timeouts, self._give_up, 1),
-            (state.events.fates, lambda state, item: state.events.put(item, None), _FORGETTING),
-            (state.seen.expiry, lambda state, item: state.seen.put(item, None), 1),
-            (state.models.idle, self._expire, _FORGETTING),
+            (state.events.timeouts, Timeouts._end_wait, 1),
+            (state.events.held, Timeouts._end_wait, 1),
+            (state.early.timeouts, Timeouts._give_up, 1),
+            (state.events.fates, lambda _, state, item: state.events.put(item, None), _FORGETTING),
+            (state.seen.expiry, lambda _, state, item: state.seen.put(item, None), 1),
+            (state.models.idle, Timeouts._expire, _FORGETTING),
         ]
         return [each for each in actions if self._settings.longest_timeout or each[0].count]
 
@@ -70,7 +70,7 @@ class Timeouts:
             while timers.count and (item := timers.due(source, clock)) is not None:
                 if not self._agenda.admits(state, cost):
                     return False
-                act(state, item)
+                act(self, state, item)
         self._agenda.earn_an_ending()
         return not state.models.idle.count or self._expire_imports(state, source)
 

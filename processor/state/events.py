@@ -75,7 +75,11 @@ class Settled(NamedTuple):
 
 def event_keys(key: str | None, ids: Iterable[Any] | None) -> list[Any]:
     """Each row's `EventKey`, or None if it has no id."""
-    return [None if each is None else orjson.dumps((key, spelling(each))) for each in ids or ()]
+    # What orjson returns keeps its buffer of kilobytes, so a key that is to last is a copy.
+    return [
+        None if each is None else bytes(memoryview(orjson.dumps((key, spelling(each)))))
+        for each in ids or ()
+    ]
 
 
 def key_and_id(event_key: EventKey) -> tuple[str | None, str]:

@@ -10,11 +10,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple, final
 
-import orjson
-
 from processor.settings import StreamSettings
 from processor.state.clocks import Clock
-from processor.state.events import EventKey, key_and_id
+from processor.state.events import EventKey, event_keys, key_and_id
 from processor.state.progress import Progress
 from processor.store import entries
 from processor.store.store import Store
@@ -97,7 +95,7 @@ class SeenIds(Table[list[SeenId]]):
     def decode(self, item: bytes, stored: bytes) -> list[SeenId]:
         """Format 2 gave an id no number."""
         return [
-            SeenId(orjson.dumps((key, event_id)), source, since, number[0] if number else 0)
+            SeenId(event_keys(key, [event_id])[0], source, since, number[0] if number else 0)
             for key, event_id, source, since, *number in entries.unpack(stored).facts["ids"]
         ]
 

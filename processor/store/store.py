@@ -53,7 +53,8 @@ class Store:
         self.counts = Counter[str](notes.get("counts"))  # for its tables and timers to keep
         self.era = 0  # the latest checkpoint, whose entries must be kept when they change
         self.on_commit: list[Callable[[], Iterable[Change]]] = []  # each gives its local changes
-        self.staged_bytes = 0
+        self.staged_bytes = 0  # since the last commit
+        self._unwritten_bytes, self._written_at = 0, time.monotonic()
         self._writes: int = notes.get("writes", 0)
         self._staged: dict[bytes, bytes | None] = {}
         self._unlogged: dict[bytes, None] = {}
@@ -97,8 +98,9 @@ class Store:
 
     def restore(self, name: bytes, value: bytes | None) -> None:
         """The same for what the changelog has already."""
+        self.staged_bytes += (size := _ENTRY_OVERHEAD + len(value or b""))
+        self._unwritten_bytes += size - len(self._staged.get(name) or b"")
         self._staged[name] = value
-        self.staged_bytes += _ENTRY_OVERHEAD + len(value or b"")
 
     def whole_entry(self, key: bytes | None, value: bytes | None) -> Change | None:
         """The entry that a record of the changelog completes, if any."""
@@ -118,8 +120,29 @@ class Store:
         names, self._unlogged = self._unlogged, {}
         return self.records((name, self._staged[name]) for name in names)
 
-    def commit(self, offset: int = 0) -> None:
-        """Write what is staged to disk. With that, it has the changelog up to this offset."""
+    @property
+    def is_written(self) -> bool:
+        return not self._staged
+
+    def commit(self, offset: int = 0, every: float = 0) -> None:
+        """With what is staged, it has the changelog up to this offset.
+
+        Unless that is much, the disk is written only `every` so many seconds, which spares it the
+        entries that change again meanwhile.
+        """
+        if offset >= max(self.offset, 1) and not self._chunker.awaits_parts:
+            self.offset, self.current_at = offset, time.time()
+        self._unlogged, self.staged_bytes = {}, 0
+        is_due = time.monotonic() >= self._written_at + every
+        if is_due or self._unwritten_bytes > self.most_staged_bytes:
+            self._write()
+
+    def spill(self, offset: int = 0) -> None:
+        """`commit` if much is staged, for a caller that has no transaction to wait for."""
+        if self.staged_bytes > self.most_staged_bytes:
+            self.commit(offset)
+
+    def _write(self) -> None:
         changes = self._staged
         for local_changes in self.on_commit:
             changes.update(local_changes())
@@ -131,19 +154,12 @@ class Store:
             self._parts_on_disk = dict(parts)
         if not self._writes:
             changes[_ORIGIN] = self._identity
-        if offset >= max(self.offset, 1) and not self._chunker.awaits_parts:
-            self.offset, self.current_at = offset, time.time()
         changes[_NOTES + b"%d" % self._writes] = None
         self._writes += 1
         notes = {"writes": self._writes, "offset": self.offset, "counts": self.counts}
         changes[_NOTES + b"%d" % self._writes] = orjson.dumps(notes | {"at": self.current_at})
         self.disk.write(changes.items())
-        self._staged, self._unlogged, self.staged_bytes = {}, {}, 0
-
-    def spill(self, offset: int = 0) -> None:
-        """`commit` if much is staged, for a caller that has no transaction to wait for."""
-        if self.staged_bytes > self.most_staged_bytes:
-            self.commit(offset)
+        self._staged, self._unwritten_bytes, self._written_at = {}, 0, time.monotonic()
 
     def _open(self, end: float, max_age: float) -> tuple[dict[str, Any], dict[bytes, int]]:
         """Each write deletes the last one's notes. So where any was lost, there are two, or no

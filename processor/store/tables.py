@@ -142,7 +142,7 @@ class Index(Table[Any]):
 
     @final
     def encode(self, item: bytes, value: Any) -> bytes:
-        return orjson.dumps(value)
+        return bytes(memoryview(orjson.dumps(value)))  # without orjson's spare kilobytes
 
     @final
     def decode(self, item: bytes, stored: bytes) -> Any:
@@ -153,5 +153,6 @@ class Index(Table[Any]):
         for item in changed:
             if (value := self._cache[item]) is None:
                 del self._cache[item]
-            yield entries.name_of(self.kind, item), None if value is None else orjson.dumps(value)
+            stored = None if value is None else self.encode(item, value)
+            yield entries.name_of(self.kind, item), stored
         yield from super()._local_changes()

@@ -30,6 +30,7 @@ class Pacing:
     top_up_poll: float = 0.01
     look_every: float = 0.5  # at where partitions end, while records wait for others
     backfill_pause: float = 5.0  # after which the sending of one is taken to be over
+    write_every: float = 5.0  # to the local stores
     records_between_sweeps: int = 20_000
     full_sweep_share: float = 0.02  # of the time
 

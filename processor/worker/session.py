@@ -198,11 +198,11 @@ class Session:
         for pipeline in self._pipelines:
             while pipeline.is_busy:
                 pipeline.wait(1)
-        is_unsaved = any(pipeline.has_uncommitted_work for pipeline in self._pipelines)
-        if (is_unsaved or self._worker.engine.journaled_topics) and self._consumer.holds(
-            assignment
-        ):
+        engine = self._worker.engine
+        if (self._is_unsaved() or engine.journaled_topics) and self._consumer.holds(assignment):
             commit(is_last=True)
+        if not self._is_unsaved():
+            engine.commit()
         self._monitor.purge(self._admin)
 
     def _poll(self, assignment: Assignment, intake: Intake) -> None:
@@ -255,7 +255,8 @@ class Session:
             firsts = self._write(writer, [*outputs, *changes], assignment, offsets)
         # Too low an offset, as where a zombie's records lie between, only means reading some twice.
         written = Counter((each.topic, each.partition) for each in changes)
-        engine.commit({place: first + written[place] for place, first in firsts.items()})
+        ends = {place: first + written[place] for place, first in firsts.items()}
+        engine.commit(ends, self._worker.pacing.write_every)
         ways_back = self._partitions.ways_back(streams)
         self._monitor.note_commit(_plain(offsets), ways_back, self._consumer.fetched_ends(offsets))
         self._status.update(engine.statistics())
@@ -303,6 +304,9 @@ class Session:
         return any(
             pipeline.backlog or pipeline.has_uncommitted_work for pipeline in self._free_pipelines()
         )
+
+    def _is_unsaved(self) -> bool:
+        return any(pipeline.has_uncommitted_work for pipeline in self._pipelines)
 
     def _is_full(self) -> bool:
         return any(pipeline.backlog.is_full for pipeline in self._free_pipelines())

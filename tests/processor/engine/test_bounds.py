@@ -1,11 +1,13 @@
 """No legal message takes memory without bound, and nothing is kept for a key that has gone."""
 
+import gc
 import io
 import itertools
 import json
 import math
 import re
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from processor.codecs.schemas import Schemas
 from processor.engine import Engine, Record
 from processor.engine.agenda import Agenda
 from processor.learning.blueprint import Blueprint
+from processor.learning.jobs import Job
 from processor.messages.decoder import Decoder
 from processor.refusals import Reason, RefusalError
 from processor.settings import parse_settings
@@ -210,3 +213,23 @@ def test_keys_that_have_gone_leave_nothing_behind(stream, monkeypatch):
     assert left[0][1] == 60 + len(
         ["settings", "progress", "history"]
     )  # and the fates of the latest ids
+
+
+def test_a_poll_leaves_no_job_for_the_garbage_collector():
+    driver = Driver(CLICKS, default_label=0)
+    driver.send({"id": 0, "price": 1}, {"id": 0, "y": 1})
+    gc.collect()
+    before = sum(isinstance(each, Job) for each in gc.get_objects())
+    driver.send({"id": 1, "price": 1}, {"id": 1, "y": 1})
+    assert sum(isinstance(each, Job) for each in gc.get_objects()) == before
+
+
+def test_a_waiting_event_in_the_cache_takes_about_what_the_cache_allows_for_it():
+    driver = Driver(CLICKS)
+    driver.send([{"id": f"warm {n}", "price": 1} for n in range(1000)])
+    tracemalloc.start()
+    driver.send([{"id": n, "price": 1} for n in range(1000)])
+    gc.collect()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held / 1000 < driver.state.events.entry_bytes + 800

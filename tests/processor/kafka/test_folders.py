@@ -46,9 +46,9 @@ def test_a_failure_between_kafkas_commit_and_the_stores_loses_nothing(
 ):
     commit = Store.commit
 
-    def commit_until_something_is_learned(store, offset):
+    def commit_until_something_is_learned(store, *arguments):
         if not app.reports()[8:]:
-            return commit(store, offset)
+            return commit(store, *arguments)
         raise DriftlineError("the disk is full")
 
     app.send(8)

@@ -1,5 +1,6 @@
 """The local store, against plain dictionaries and through damage to its folder."""
 
+import math
 import os
 import random
 import resource
@@ -68,6 +69,9 @@ def test_a_table_and_its_timers_are_a_sorted_dictionary(seed, tmp_path):
         elif luck < 0.87:
             table.flush()
             table.trim()
+        elif luck < 0.9:
+            table.flush()
+            table.store.commit(step, every=math.inf)
         elif luck < 0.98:
             table.flush()
             table.store.commit(step)
