@@ -26,7 +26,7 @@ from processor.local.broker import LocalBroker
 from producers.connection import Connection
 from producers.transport.connecting import connect
 
-FEW, TURNS, TURN = 10_000, 5, 60_000
+FEW, TURNS, TURN = 10_000, 5, 40_000
 PAYMENTS = {"task": "binary", "features": 4, "label_timeout": "60d", "default_label": 0}
 _PATIENCE = 7200
 
@@ -110,6 +110,8 @@ class Payments:
 
     def events(self, count: int) -> Iterator[Message]:
         """A hundred a message, to be quick."""
+        if not self._count:  # The prior's forecasts would compress too well.
+            yield None, orjson.dumps([row | {"y": int(row["x0"] > 1)} for row in self._rows[:100]])
         for _ in range(count // 100):
             yield None, orjson.dumps([self._event() for _ in range(100)])
 

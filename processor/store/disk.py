@@ -144,11 +144,13 @@ def _close(database: rocksdict.Rdict) -> None:
 def _options() -> rocksdict.Options:
     blocks = rocksdict.BlockBasedOptions()
     blocks.set_block_cache(rocksdict.Cache(_READ_CACHE_BYTES))
-    blocks.set_block_size(8 << 10)
+    blocks.set_block_size(4 << 10)
     blocks.set_bloom_filter(10, False)  # Most lookups are for a new id, and so find nothing.
     options = rocksdict.Options(raw_mode=True)
     options.set_block_based_table_factory(blocks)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    # As in Kafka Streams. Ids are scattered, and levels would rewrite each one many more times.
+    options.set_compaction_style(rocksdict.DBCompactionStyle.universal())
     options.set_write_buffer_size(32 << 20)
     options.set_write_buffer_manager(rocksdict.WriteBufferManager(_WRITE_BUFFER_BYTES, False))
     options.set_memtable_whole_key_filtering(True)
