@@ -15,8 +15,7 @@ from filelock import FileLock, Timeout
 
 from producers.errors import DriftlineError
 
-# For all the folders of a process together.
-_READ_CACHE_BYTES, _WRITE_BUFFER_BYTES = 32 << 20, 128 << 20
+_WRITE_BUFFER_BYTES = 128 << 20  # for all the folders of a process together
 
 
 class DamagedStoreError(DriftlineError):
@@ -143,7 +142,7 @@ def _close(database: rocksdict.Rdict) -> None:
 @cache
 def _options() -> rocksdict.Options:
     blocks = rocksdict.BlockBasedOptions()
-    blocks.set_block_cache(rocksdict.Cache(_READ_CACHE_BYTES))
+    blocks.disable_cache()  # The tables have theirs above, and the operating system its own below.
     blocks.set_block_size(4 << 10)
     blocks.set_bloom_filter(10, False)  # Most lookups are for a new id, and so find nothing.
     options = rocksdict.Options(raw_mode=True)
