@@ -30,6 +30,11 @@ class Each:
         self.texts = orjson.dumps(apart)[1:-1].split(b"," + _GAP + b",")
 
 
+def compact_json(value: Any) -> bytes:
+    """For values that are kept by the thousand: orjson's own hold on to a buffer of kilobytes."""
+    return bytes(memoryview(orjson.dumps(value)))
+
+
 def render(shape: BaseModel | dict[str, Any]) -> list[bytes]:
     """One document or more, as many as each varying field has values. NaN becomes null."""
     columns: list[list[bytes]] = []

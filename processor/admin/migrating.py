@@ -75,7 +75,7 @@ class Migrating:
             places = [TopicPartition(stream.settings.topic, number) for number in added]
             for place, first in admin.first_offsets(places).items():
                 if stream.states[place.partition].offset(*place) is None:
-                    stream.states[place.partition].skip_to(*place, first)
+                    stream.states[place.partition].advance_to(*place, first)
         everywhere = partitions_of(dict.fromkeys(self._topics, self._count))
         self._store.commit_edit(self._outputs(), dict.fromkeys(everywhere, 0) | self._ends)
 
@@ -92,7 +92,7 @@ class Migrating:
             return []
         self._ends |= ends
         for place, end in ends.items():
-            stream.states[place.partition].skip_to(*place, end)
+            stream.states[place.partition].advance_to(*place, end)
         unread.sort(key=lambda record: not hand_overs.is_hand_over(record))  # before their labels
         return [output for record in unread for output in self._move.forwarded(record)]
 

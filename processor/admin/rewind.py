@@ -95,10 +95,11 @@ class Rewind:
         return self._stream.decode.time_of(record) if is_by_event else record.timestamp
 
     def feed(self, records: list[Record]) -> None:
-        while not self._stream.process(records)[1]:
-            pass
-        for state in self._stream.states.values():
-            state.spill()
+        is_finished = False
+        while not is_finished:
+            _, is_finished = self._stream.process(records)
+            for state in self._stream.states.values():
+                state.spill()
 
     def results(self) -> dict[int, Store]:
         """All that each of the partitions that went back is to hold."""

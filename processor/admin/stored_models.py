@@ -13,8 +13,10 @@ from processor.learning.model import Model
 from processor.settings import Settings
 from processor.state import progress
 from processor.state.history import HISTORY, History
+from processor.state.journal import JOURNAL
 from processor.state.partition import models_first
 from processor.state.reader import ModelReader, models_in
+from processor.state.seen_ids import SEEN
 from processor.store import entries
 from processor.store.checkpoints import CHECKPOINT
 from processor.store.store import Change, Store
@@ -148,8 +150,21 @@ class StoredModels:
 
 
 def differences(old: Store, new: Store) -> Iterator[Change]:
-    yield from (each for each in models_first(new.entries) if old.get(each[0]) != each[1])
-    yield from ((name, None) for name, _ in old.entries() if new.get(name) is None)
+    """In an order after which a reader derives the same as one that never saw the old entries.
+
+    So seen ids, which may have moved between entries, are deleted before any is written. And a
+    model whose journal differs is written again with all of it.
+    """
+    relearned = set[str | None]()
+    for name, value in old.entries():
+        if (now := new.get(name)) != value:
+            kind, _ = entries.split_name(name)
+            relearned.update(models_in(name) if kind == JOURNAL else ())
+            if now is None or kind == SEEN:
+                yield name, None
+    for name, value in models_first(new.entries):
+        if old.get(name) != value or not relearned.isdisjoint(models_in(name)):
+            yield name, value
 
 
 def after_reset(name: bytes, value: bytes) -> bytes | None:

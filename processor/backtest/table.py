@@ -8,13 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, final
 
-import orjson
-
 from processor.backtest import labelled
 from processor.backtest.findings import logged_fields, review
 from processor.backtest.problem import Entry, Keys, Problem, Steps
 from processor.backtest.written import keys_of, plain_value
 from processor.codecs.schemas import Schemas
+from processor.documents import compact_json
 from processor.producing.feeding import feed_for_stream
 from processor.settings import Settings, StreamSettings, parse_settings
 from processor.topics.merge import Timer
@@ -63,7 +62,7 @@ class TableSource:
 
         def entry(row: int, key: str | None, event: dict[str, Any], probe: bool = False) -> Entry:
             kafka_key = key.encode() if key else None
-            record = Record(topic, 0, next(offsets), 0, kafka_key, orjson.dumps(event))
+            record = Record(topic, 0, next(offsets), 0, kafka_key, compact_json(event))
             return Entry(record, row, probe)
 
         for row, key, event in self._rows(stream):

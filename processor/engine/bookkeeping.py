@@ -48,7 +48,7 @@ class Bookkeeping:
     def note_taken(self, batch: Batch) -> None:
         ends = {(each.topic, each.partition): each.offset + 1 for each in batch.arrived}
         for place, end in ends.items():
-            self._reader_of(*place).skip_to(*place, end)
+            self._reader_of(*place).advance_to(*place, end)
         for state, _, records in self._taken_by_each(batch):
             state.history.note_taken(records)
         topics = [each.topic for each in batch.arrived]

@@ -18,7 +18,7 @@ from processor.engine.batch import Batch, Refused
 from processor.engine.hand_overs import AFRESH, HandOver, SecondLook
 from processor.engine.parse import Label, Labels
 from processor.engine.statistics import Statistics
-from processor.engine.timeouts import Timeouts
+from processor.engine.punctuator import Punctuator
 from processor.learning.blueprint import Blueprint
 from processor.learning.jobs import Learn, Pending, Predict, ServedEarlier
 from processor.messages.decoder import SKIPPED
@@ -54,7 +54,7 @@ class Join:
     ) -> None:
         self._blueprint, self._settings, self._states = blueprint, blueprint.settings, states
         self._agenda, self._statistics = agenda, statistics
-        self._timeouts = Timeouts(blueprint, states, agenda, statistics)
+        self._punctuator = Punctuator(blueprint, states, agenda, statistics)
 
     def __call__(self, batch: Batch) -> Batch:
         """The records that it has taken: all, unless the agenda fills up first."""
@@ -63,7 +63,7 @@ class Join:
         for at, (record, key, message, time, reader) in enumerate(zip(*columns, strict=True)):
             state, source = states[batch.owners[at]], source_of(record.partition)
             # What was due by this record's time happens first.
-            if not self._timeouts.advance(states[reader], state, source, time, record.offset):
+            if not self._punctuator.advance(states[reader], state, source, time, record.offset):
                 return batch.first(at)
             try:
                 self._TAKERS[type(message)](self, state, record, key, message, source)
@@ -129,7 +129,7 @@ class Join:
     ) -> None:
         """An event that has come by the topic since must not count, or timing would decide."""
         events = map(state.events.waiting, event_keys(key, look.rows.ids))
-        if all(not event or event.source.topic == record.topic for event in events):
+        if all(not event or event.record.topic == record.topic for event in events):
             raise look.first_refusal
         self._take_rows(state, record, key, look.rows, source)
 
@@ -203,12 +203,12 @@ class Join:
             picks.require_actions(state, key, rows, self._settings)
         inputs: Any = rows.inputs
         lesson: Any = inputs, None, rows.labels
-        if rows.ids and not (lesson := self._with_their_events(state, record, key, rows, source)):
+        if rows.ids and not (lesson := self._meet_their_events(state, record, key, rows, source)):
             return
         model = state.models.for_learning(key, source, state.clocks[source].now)
         self._agenda.add(Learn(record, key, model, *lesson))
 
-    def _with_their_events(
+    def _meet_their_events(
         self, state: PartitionState, record: Record, key: str | None, rows: Examples, source: int
     ) -> list[Any]:
         """The inputs, ids, labels and earlier forecasts of the rows that are to be learned now."""

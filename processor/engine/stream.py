@@ -3,7 +3,7 @@
     records ─▶ decode ─▶ route ─▶ parse ─▶ join ─▶ compute ─▶ emit
                └── a batch of messages ──┘  └── an agenda of jobs ──┘
 
-`Stream.process` has these stages in order. Each is a module, and none calls an earlier one.
+`Stream.process` has these stages in order. Each is a module.
 """
 
 from collections.abc import Callable, Iterable
@@ -84,12 +84,14 @@ class Stream:
             for stage in self.stages:
                 batch = stage(batch)
             batch, due = books.until_checkpoint(batch)
-            books.note_taken(join(batch))
+            taken = join(batch)
+            books.note_taken(taken)
             if agenda.is_full or due:
                 break
         steps = (
             hand_overs.second_looks(agenda.steps, self.route) if self._looks_twice else agenda.steps
         )
+        # This is lazy, so that one call's results are emitted while the next call runs.
         results = compute(self.blueprint, self.name, steps, states, self.route.partition_of)
         outputs = self._emitter.outputs(steps, results)
         if due and not agenda.is_full:

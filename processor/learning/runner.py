@@ -96,7 +96,7 @@ class Runner:
             return self.forecasts[served.job][served.row].tobytes()
         return served.forecast if isinstance(served, Revised) else served
 
-    def _plans(self, jobs: Iterable[Job]) -> Iterator[CallPlan]:
+    def _plans(self, jobs: Iterable[Any]) -> Iterator[CallPlan]:
         """Each must have been run before the next is asked for."""
         blueprint = self._blueprint
         plans: dict[Hashable, CallPlan] = {}
@@ -112,8 +112,8 @@ class Runner:
                 must_wait = its_kind != kind or adds_memory or (is_explained and learns)
                 if must_wait and plans.get(its_kind) is its_plan:
                     yield plans.pop(its_kind)
-            for served in job.served if type(job) is Learn else ():
-                # Another model may be making its forecast: the prior, or one that has expired.
+            for served in job.served if learns else job.repeats.values():
+                # Another model may be making that forecast: the prior, or one that has expired.
                 if type(served) is Pending and (its := asked[served.job])[0] != kind:
                     yield from [plans.pop(its[0])] if plans.get(its[0]) is its[1] else ()
             memory = model.memory

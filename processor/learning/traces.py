@@ -44,11 +44,11 @@ def kept(function: Callable[..., Any], *identity: Any) -> Callable[..., Any]:
             try:
                 trace = bytes(export.export(flat)(*leaves).serialize())
             except ValueError:  # The format has no place for some operations and containers.
-                return function(*arguments)
+                trace = b""  # which spares later runs the attempt
             # After an upgrade under a running process, there is no telling which code this was.
             if compute.sources() == store.sources:
                 _write(path, trace)
-        return export.deserialize(bytearray(trace)).call(*leaves)
+        return export.deserialize(bytearray(trace)).call(*leaves) if trace else function(*arguments)
 
     return call
 

@@ -11,7 +11,7 @@ keeps a row from being learned twice.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, final
@@ -20,6 +20,7 @@ import numpy as np
 import orjson
 from jaxtyping import Float
 
+from processor.documents import compact_json
 from processor.learning.blueprint import Blueprint
 from processor.learning.jobs import Job, Pending, Revised, ServedEarlier
 from processor.messages.parser import Inputs
@@ -51,7 +52,7 @@ class Fate(StrEnum):
 
 class HeldLabel(NamedTuple):
     value: float
-    source: Record  # without its value
+    record: Record  # without its value
 
 
 @dataclass(slots=True)
@@ -60,7 +61,7 @@ class WaitingEvent:
     since: int
     sequence: int
     id: Any  # as it was sent
-    source: Record  # without its value
+    record: Record  # without its value
     inputs: Inputs
     served: ServedEarlier
     label: HeldLabel | None = None
@@ -75,11 +76,7 @@ class Settled(NamedTuple):
 
 def event_keys(key: str | None, ids: Iterable[Any] | None) -> list[Any]:
     """Each row's `EventKey`, or None if it has no id."""
-    # What orjson returns keeps its buffer of kilobytes, so a key that is to last is a copy.
-    return [
-        None if each is None else bytes(memoryview(orjson.dumps((key, spelling(each)))))
-        for each in ids or ()
-    ]
+    return [None if each is None else compact_json((key, spelling(each))) for each in ids or ()]
 
 
 def key_and_id(event_key: EventKey) -> tuple[str | None, str]:
@@ -123,7 +120,7 @@ class Events(Table[WaitingEvent | Settled]):
     def fate(self, event_key: EventKey) -> Fate | None:
         return found.fate if type(found := self.get(event_key)) is Settled else None
 
-    def keys_with(self, event_id: str) -> Sequence[str | None]:
+    def keys_with(self, event_id: str) -> Collection[str | None]:
         """The models that have an event with this id, or its fate."""
         if self._keys_by_id is None:
             return (None,)
@@ -161,15 +158,18 @@ class Events(Table[WaitingEvent | Settled]):
             timers.add(item, value.clock, value.since, value.sequence)
         if self._keys_by_id is not None:
             key, event_id = key_and_id(item)
-            self._keys_by_id.put(event_id.encode(), [*self.keys_with(event_id), key])
+            keys = self._keys_by_id.get(event_id.encode()) or {}
+            keys[key] = None  # In place, since a date may be the id under every key.
+            self._keys_by_id.put(event_id.encode(), keys)
 
     def unindex(self, item: bytes, value: WaitingEvent | Settled) -> None:
         for timers in self._timers_of(value):
             timers.remove(item, value.clock, value.since, value.sequence)
         if self._keys_by_id is not None:
             key, event_id = key_and_id(item)
-            others = [each for each in self.keys_with(event_id) if each != key]
-            self._keys_by_id.put(event_id.encode(), others or None)
+            keys = self._keys_by_id.get(event_id.encode()) or {}
+            keys.pop(key, None)
+            self._keys_by_id.put(event_id.encode(), keys or None)
 
     def encode(self, item: bytes, value: WaitingEvent | Settled) -> bytes:
         facts: dict[str, Any] = {
@@ -182,12 +182,12 @@ class Events(Table[WaitingEvent | Settled]):
         served: Any = value.served
         if isinstance(served, Revised):
             served, facts["told"] = served
-        facts["source"] = value.source[:4]
+        facts["source"] = value.record[:4]
         facts |= dump_row(self._blueprint, value.inputs, served)
         if not isinstance(value.id, str):
             facts["id"] = value.id
         if value.label:
-            facts |= {"label": value.label.value, "label_source": value.label.source[:4]}
+            facts |= {"label": value.label.value, "label_source": value.label.record[:4]}
         return entries.pack(facts, served or b"")
 
     def decode(self, item: bytes, stored: bytes) -> WaitingEvent | Settled:

@@ -68,7 +68,7 @@ class PartitionState:
         """The next one to read."""
         return self.progress.offsets.get(self.place(topic, partition))
 
-    def skip_to(self, topic: str, partition: int, offset: int) -> None:
+    def advance_to(self, topic: str, partition: int, offset: int) -> None:
         self.progress.offsets[self.place(topic, partition)], self.progress.has_moved = offset, True
 
     def note_topics(self, ids: dict[str, str], remade: Container[str]) -> None:

@@ -19,6 +19,8 @@ from processor.store.store import Store
 from processor.store.tables import Index, Table
 from processor.store.timers import Timers
 
+SEEN = b"seen"
+
 
 class SeenId(NamedTuple):
     event_key: EventKey
@@ -32,10 +34,10 @@ class SeenIds(Table[list[SeenId]]):
     def __init__(
         self, store: Store, settings: StreamSettings, progress: Progress, shares: int
     ) -> None:
-        super().__init__(store, b"seen", capacity=0)
+        super().__init__(store, SEEN, capacity=0)
         self._progress = progress
         self._limit = math.ceil(most / shares) if (most := settings.max_seen_ids) else math.inf
-        self._most_in_an_entry = min(2000, self._limit / 100)
+        self._most_in_an_entry = math.ceil(min(2000, self._limit / 100))
         self.expiry = Timers(
             store, "seen", 1000 * settings.deduplicate if settings.deduplicate else -1
         )
@@ -52,14 +54,13 @@ class SeenIds(Table[list[SeenId]]):
         seen = SeenId(event_key, source, now, self._progress.seen_ids)
         self._ids.put(event_key, seen[1:])
         self._unlisted[source].append(seen)
-        if len(self._unlisted[source]) < self._most_in_an_entry:
+        if seen.number % self._most_in_an_entry:
             return 0
         self._list()
         forgotten = 0
-        for item in self.expiry.firsts() if self._limit < math.inf else ():
-            if (ids := self.get(item)) and ids[-1].number <= seen.number - self._limit:
-                self.put(item, None)
-                forgotten += len(ids)
+        while gone := self._past_the_limit():
+            forgotten += len(gone[1])
+            self.put(gone[0], None)
         return forgotten
 
     def add_entry(self, ids: list[SeenId]) -> None:
@@ -102,6 +103,12 @@ class SeenIds(Table[list[SeenId]]):
     def _counts(self, clocks: Mapping[int, Clock], source: int, since: int, number: int) -> bool:
         is_recent = source not in clocks or clocks[source].age(since) <= self.expiry.age
         return is_recent and number > self._progress.seen_ids - self._limit
+
+    def _past_the_limit(self) -> tuple[bytes, list[SeenId]] | None:
+        for item in self.expiry.firsts() if self._limit < math.inf else ():
+            if (ids := self.get(item)) and ids[-1].number <= self._progress.seen_ids - self._limit:
+                return item, ids
+        return None
 
     def _list(self) -> None:
         while self._unlisted:

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, final
 
 import orjson
 
+from processor.documents import compact_json
 from processor.store import entries
 from processor.store.store import LOCAL, Change, Store
 
@@ -142,7 +143,7 @@ class Index(Table[Any]):
 
     @final
     def encode(self, item: bytes, value: Any) -> bytes:
-        return bytes(memoryview(orjson.dumps(value)))  # without orjson's spare kilobytes
+        return compact_json(value)
 
     @final
     def decode(self, item: bytes, stored: bytes) -> Any:

@@ -71,7 +71,7 @@ class Partitions:
         """Take note of offsets that held no record, such as transaction markers."""
         for _, state, source in self._readers(streams):
             if positions[source] > (state.offset(*source) or 0):
-                state.skip_to(*source, positions[source])
+                state.advance_to(*source, positions[source])
 
     def group_offsets(self, streams: Container[str]) -> GroupOffsets:
         """How far each partition's slowest stream has come. The note says who read it.
@@ -167,7 +167,7 @@ class Partitions:
                 if stored is not None and offset > stored:
                     state.history.note_skipped(source, stored, offset)
                 if offset != stored:
-                    state.skip_to(*source, offset)
+                    state.advance_to(*source, offset)
                 self._status.lost_offsets.labels(stream).inc(lost)
 
     def _remade_topics(self, owned: StreamPartition) -> set[str]:

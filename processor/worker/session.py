@@ -171,7 +171,7 @@ class Session:
     def _work(
         self, assignment: Assignment, intake: Intake, writer: TransactionWriter, until_idle: bool
     ) -> None:
-        commit = partial(self._commit, assignment, intake, writer)
+        commit = partial(self._process_and_commit, assignment, intake, writer)
         # Storing where each partition starts makes `start = "latest"` mean the first start alone.
         commit()
         self._status.find_broker()
@@ -227,10 +227,10 @@ class Session:
         for pipeline in self._pipelines:
             pipeline.backlog.add(pipeline.merge.take())
         while self._has_work() and self._consumer.holds(assignment):
-            self._commit(assignment, intake, writer)
+            self._process_and_commit(assignment, intake, writer)
             self._await_pipelines(assignment)
 
-    def _commit(
+    def _process_and_commit(
         self,
         assignment: Assignment,
         intake: Intake,

@@ -220,3 +220,11 @@ def test_rare_large_rewards_add_up():
         return 1000 * (random.random() < 0.05) if action == "left" else random.normal(5, 1)
 
     assert played(sales, 60)[-10:].mean() > 0.9
+
+
+def test_an_id_that_the_prior_answered_gets_its_pick_again_from_the_new_model():
+    a, b, c, d = ({"id": name, "price": 1} for name in "abcd")
+    first, _, again, _ = Driver(OFFERS).send(
+        [a, b], {"price": 1, "action": "left", "y": 1}, a, [c, d]
+    )
+    assert again["predictions"] == first["predictions"][:1]

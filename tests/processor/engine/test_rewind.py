@@ -103,3 +103,33 @@ def test_each_row_of_a_batch_has_the_digests_of_its_own_values():
         {"shop": digest("a"), "buyer": digest("Doe"), "price": digest("1")},
         {"shop": digest("a"), "buyer": None, "price": digest("2")},
     ]
+
+
+@pytest.mark.parametrize("has_folder", [False, True])
+def test_the_other_rows_are_still_known_as_copies(has_folder, tmp_path):
+    driver = Driver(EXACT, deduplicate=1000, folder=tmp_path if has_folder else None)
+    rows, records = [{"id": n, "x0": n, "y": 1, "who": f"c{n}"} for n in range(10)], []
+    for row in rows:
+        records.append(driver.record(row))
+        driver.poll(records[-1:])
+        driver.commit()
+    unlearn(driver, records, "who", "c4")
+    assert [len(driver.send(row)) for row in rows] == [n == 4 for n in range(10)]
+
+
+def test_a_server_follows_where_only_the_end_of_a_journal_changes():
+    driver, records = Driver(SALES), []
+    for who in (["Roe"], ["Roe"], ["Roe", "Doe"]):
+        records += (some := [driver.record({"price": 1, "y": 5, "who": each}) for each in who])
+        driver.poll(some)
+        driver.commit()
+    replica, logged, old = driver.replica(), len(driver.state_log), driver.stored()
+    # What unlearning the last row leaves, if it goes back to a checkpoint with this snapshot.
+    other = Driver(SALES)
+    for record in records[:-1]:
+        other.poll([record])
+        other.commit()
+    driver.edit(old, other.stored())
+    replica.take(driver.state_log[logged:])
+    replica.publish()
+    assert replica.model(None).summary()["rows_seen"] == 3

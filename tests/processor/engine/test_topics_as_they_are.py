@@ -180,6 +180,14 @@ def test_the_ids_remembered_are_bounded():
     assert [len(driver.send(clean(1, 2, 3) | {"id": number})) for number in (2, 1, 0)] == [0, 0, 1]
 
 
+def test_they_are_bounded_however_few_come_between_commits():
+    driver = Driver(NAMED, deduplicate=60, max_seen_ids=300)
+    for number in range(600):
+        driver.send(clean(1, 2, 3) | {"id": number})
+        driver.commit()
+    assert (driver.statistics.forgotten_ids, driver.state.seen.count) == (300, 300)
+
+
 def test_a_refused_message_does_not_make_its_correction_a_copy():
     driver = Driver(NAMED, deduplicate=60)
     outputs = driver.send(clean("cheap", 2, 3) | {"id": 1}, clean(1, 2, 3) | {"id": 1})

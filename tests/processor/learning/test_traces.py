@@ -70,7 +70,7 @@ def test_a_folder_that_cannot_be_written_costs_only_the_tracing(folder):
 def test_results_that_cannot_be_stored_are_traced_each_time(folder):
     pair = namedtuple("Unknown", "first second")
     assert jax.jit(traces.kept(lambda x: pair(x, -x)))(2.0) == pair(2.0, -2.0)
-    assert not any(folder.iterdir())
+    assert jax.jit(traces.kept(lambda x: pair(x, -x)))(3.0) == pair(3.0, -3.0)
 
 
 def test_programs_of_one_shape_do_not_share_a_trace(folder):

@@ -15,11 +15,11 @@ from processor.store.timers import NO_CLOCK, Timers
 
 _FORGETTING = 1 / 32  # of the work of ending a wait, since it has no output
 
-_Action = tuple[Timers, Callable[["Timeouts", PartitionState, bytes], None], float]
+_Action = tuple[Timers, Callable[["Punctuator", PartitionState, bytes], None], float]
 
 
 @final
-class Timeouts:
+class Punctuator:
     """For one poll."""
 
     def __init__(
@@ -55,12 +55,12 @@ class Timeouts:
     def _actions_of(self, state: PartitionState) -> list[_Action]:
         """Each kind of timer that can be set, with what it calls for and the cost of that."""
         actions: list[_Action] = [
-            (state.events.timeouts, Timeouts._end_wait, 1),
-            (state.events.held, Timeouts._end_wait, 1),
-            (state.early.timeouts, Timeouts._give_up, 1),
+            (state.events.timeouts, Punctuator._end_wait, 1),
+            (state.events.held, Punctuator._end_wait, 1),
+            (state.early.timeouts, Punctuator._give_up, 1),
             (state.events.fates, lambda _, state, item: state.events.put(item, None), _FORGETTING),
             (state.seen.expiry, lambda _, state, item: state.seen.put(item, None), 1),
-            (state.models.idle, Timeouts._expire, _FORGETTING),
+            (state.models.idle, Punctuator._expire, _FORGETTING),
         ]
         return [each for each in actions if self._settings.longest_timeout or each[0].count]
 
@@ -78,10 +78,10 @@ class Timeouts:
         """The event is learned with its held label, or else with any default."""
         event, (key, _) = state.events.waiting(event_key), key_and_id(event_key)
         assert event
-        record, labels, fate = event.source, self._default_labels, Fate.TIMED_OUT
+        record, labels, fate = event.record, self._default_labels, Fate.TIMED_OUT
         now = state.clocks[event.clock].now
         if event.label:
-            record, labels = event.label.source, [event.label.value]
+            record, labels = event.label.record, [event.label.value]
         self._statistics.label_timeouts += not event.label
         if labels:
             try:
