@@ -17,8 +17,8 @@ from processor.engine.agenda import Agenda
 from processor.engine.batch import Batch, Refused
 from processor.engine.hand_overs import AFRESH, HandOver, SecondLook
 from processor.engine.parse import Label, Labels
-from processor.engine.statistics import Statistics
 from processor.engine.punctuator import Punctuator
+from processor.engine.statistics import Statistics
 from processor.learning.blueprint import Blueprint
 from processor.learning.jobs import Learn, Pending, Predict, ServedEarlier
 from processor.messages.decoder import SKIPPED
