@@ -61,7 +61,13 @@ def integrated_gradients(
     places, weights = np.polynomial.legendre.leggauss(_NODES)
     nodes = jnp.asarray((places + 1) / 2), jnp.asarray(weights / 2)
     slopes, _ = lax.scan(add_node, jnp.zeros_like(end), nodes)
-    return Attribution(measured(start), slopes * (end - start))
+    effects, (base, last) = slopes * (end - start), lax.map(measured, jnp.stack([start, end]))
+    # The rule is off where the path has a kink, such as a count's ceiling. In a linear model all
+    # effects are then off by one factor. Where they nearly cancel, that factor is unknown.
+    total, missed = effects.sum(), last - base - effects.sum()
+    return Attribution(
+        base, effects * (1 + jnp.nan_to_num(total * missed / (total**2 + missed**2)))
+    )
 
 
 def shapley_values(

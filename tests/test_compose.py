@@ -93,7 +93,8 @@ class OnThisMachine:
         return local_broker(properties=properties)
 
     def start(self, service):
-        assert "volumes" not in service  # After a clone under umask 077, only its owner reads one.
+        # No folder of the host's: after a clone under umask 077, only its owner could read it.
+        assert service["volumes"] == ["cache:/home/driftline/.cache"]
         environment = {name: self.translate(text) for name, text in service["environment"].items()}
         assert environment["DRIFTLINE_KAFKA__BOOTSTRAP_SERVERS"].startswith("127.0.0.1:")
         command = map(self.translate, service["command"])

@@ -23,7 +23,12 @@ def item_of(key: str | None) -> bytes:
 
 
 def cached_models(blueprint: Blueprint) -> int:
-    """How many fit in `CACHE_BYTES`. Few of a stream's models grow to their full size."""
+    """How many fit in `CACHE_BYTES`. Few of a stream's models grow to their full size.
+
+    One with a journal takes long to load, so there a user who has set a limit has them all cached.
+    """
+    if blueprint.is_journaled and blueprint.settings.max_models:
+        return blueprint.settings.max_models
     each = blueprint.model_bytes + blueprint.parts.estimator.growth_bytes // 4 + 500
     return CACHE_BYTES // each
 

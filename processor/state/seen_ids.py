@@ -74,7 +74,8 @@ class SeenIds(Table[list[SeenId]]):
 
     @property
     def pending_bytes(self) -> int:
-        return 100 * len(self._ids.changed)
+        lists = *self._unlisted.values(), *filter(None, map(self.get, self.changed))
+        return 100 * sum(map(len, lists))
 
     def flush(self) -> None:
         self._list()

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import json
+import math
 from collections import Counter, deque
 
 import numpy as np
@@ -183,8 +184,7 @@ class Driver:
                 if record.partition == partition:
                     state.restore(record.key, record.value)
             state.finish_restoring()
-            if self.folder:
-                store.commit(len(self.state_log))
+            store.commit(len(self.state_log), every=0 if self.folder else math.inf)
 
     def _append(self, topic, partition, *rest):
         self._offsets[topic, partition] += 1
