@@ -9,10 +9,10 @@ Its mean is the policy's value if either p or m is right. Each row is scored bef
 so the errors of the scores are uncorrelated, and their mean has the usual standard error.
 
 Before the first reward, m is a blind guess. Such a row counts for what was done and what it paid,
-but for no score that rests on m. A totals has the weight of those rows as `unscored`.
+but for no score that rests on m. The totals have the weight of those rows as `unscored`.
 
-With weights w, the standard error needs the sums of w², w²·score and w²·score². A totals has their
-`excess` over the same sums with w in place of w², which is 0 where every weight is 1.
+With weights w, the standard error needs the sums of w², w²·score and w²·score². The totals have
+their `excess` over the same sums with w in place of w², which is 0 where every weight is 1.
 """
 
 from collections.abc import Callable, Iterable
@@ -36,7 +36,7 @@ _ROUNDING = 1e-9  # of a difference of two sums, as a share of either
 class ChoiceScoreboard(Scoreboard):
     """The baseline picks evenly, and expects the mean reward.
 
-    After its `fields`, a totals sums each action's rows, its rewards and its probabilities.
+    After its `fields`, the totals sum each action's rows, its rewards and its probabilities.
     """
 
     actions: int = eqx.field(static=True)

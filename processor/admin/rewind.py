@@ -150,8 +150,7 @@ class Rewind:
         return Revised(forecast, as_served.told if as_served else audit.NOT_KEPT)
 
     def _reader_of(self, place: TopicPartition) -> PartitionState:
-        is_label = place.topic == self._live.settings.label_topic
-        return self._live.states[0 if is_label else place.partition]
+        return self._live.states[self._live.settings.reader_of(*place)]
 
     def _read_to(self, place: TopicPartition) -> int:
         return self._reader_of(place).offset(*place) or 0

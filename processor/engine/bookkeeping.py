@@ -1,7 +1,8 @@
 """Around the join: which records are new, which have been taken, and when a checkpoint is due."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from operator import is_, ne
+from operator import ne
 from typing import Any, final
 
 from processor.engine import hand_overs, route
@@ -24,8 +25,7 @@ class Bookkeeping:
         repartition_topic: str,
     ) -> None:
         self._states, self._statistics = states, statistics
-        self._label_topic, self._repartition_topic = settings.label_topic, repartition_topic
-        self._has_checkpoints = bool(settings.checkpoint_every)
+        self._settings, self._repartition_topic = settings, repartition_topic
 
     def unread(self, records: Iterable[Record]) -> Iterator[Record]:
         """Not those that a restored state, or a poll that paused, has had already."""
@@ -38,8 +38,10 @@ class Bookkeeping:
 
     def until_checkpoint(self, batch: Batch) -> tuple[Batch, PartitionState | None]:
         """The records before the next checkpoint, and the state that is due for it."""
+        if not self._settings.checkpoint_every:
+            return batch, None
         end, due = len(batch), None
-        for state, places, records in self._taken_by_each(batch) if self._has_checkpoints else ():
+        for state, places, records in self._taken_by_each(batch):
             at = state.history.next_checkpoint(records)
             if at is not None and places[at] < end:
                 end, due = places[at], state
@@ -57,19 +59,18 @@ class Bookkeeping:
         self._statistics.forwarded += [*map(type, batch.messages)].count(Output)
 
     def _reader_of(self, topic: str, partition: int) -> PartitionState:
-        return self._states[0 if topic == self._label_topic else partition]
+        return self._states[self._settings.reader_of(topic, partition)]
 
     def _taken_by_each(
         self, batch: Batch
     ) -> Iterator[tuple[PartitionState, list[int], list[Record]]]:
         """Each state's records with their places in the batch, as a replay would find them."""
-        records, owners = batch.records, batch.owners
-        if Output in map(type, batch.messages) or not all(map(is_, batch.arrived, records)):
-            records = self._as_replayed(batch)
-        for owner in dict.fromkeys(owners):
-            places = [at for at, its in enumerate(owners) if its == owner and records[at]]
-            if places:
-                yield self._states[owner], places, [records[at] for at in places]
+        records, by_owner = self._as_replayed(batch), defaultdict[int, list[int]](list)
+        for at, owner in enumerate(batch.owners):
+            if records[at]:
+                by_owner[owner].append(at)
+        for owner, places in by_owner.items():
+            yield self._states[owner], places, [records[at] for at in places]
 
     def _as_replayed(self, batch: Batch) -> list[Any]:
         """None for each that a replay can do without."""

@@ -47,10 +47,6 @@ class Decode:
     def decoder_of(self, record: Record) -> Decoder:
         return self._labels if record.topic == self._label_topic else self._events
 
-    def reader_of(self, arrived: Record) -> int:
-        """The first partition reads all of a label topic."""
-        return 0 if arrived.topic == self._label_topic else arrived.partition
-
     def time_of(self, arrived: Record) -> int | None:
         """When a record is from, by the stream's `clock`, so that partitions can be merged."""
         is_forwarded = arrived.topic == self._repartition_topic
@@ -66,7 +62,8 @@ class Decode:
 
     def _batch(self, arrived: list[Record]) -> Batch:
         records, keys, messages, times = map(list, zip(*map(self._decoded, arrived), strict=True))
-        readers = [*map(self.reader_of, arrived)]
+        reader_of = self._blueprint.settings.reader_of
+        readers = [reader_of(each.topic, each.partition) for each in arrived]
         return Batch(arrived, records, keys, messages, times, readers, owners=readers)
 
     def _hand_over(self, arrived: Record, record: Record) -> hand_overs.HandOver:

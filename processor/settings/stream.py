@@ -127,6 +127,10 @@ class _LateLabelKeys(keys.Keys):
         default = self.label_timeout if can_overtake else 0
         return (default if self.early_label_timeout is None else self.early_label_timeout) or 0
 
+    def reader_of(self, topic: str, partition: int) -> int:
+        """The state partition that has the offset. The first reads all of a label topic."""
+        return 0 if topic == self.label_topic else partition
+
     def source_of(self, partition: int) -> int:
         """The clock that an input partition moves. Two topics can only share one."""
         return 0 if self.label_topic else partition
@@ -163,14 +167,6 @@ class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputK
         """Those that tell of a label, and are no features."""
         kinds = self.parts().features.values()
         return tuple(name for kind in kinds if kind.is_annotation for name in kind.fields)
-
-    @property
-    def numeric_fields(self) -> tuple[str, ...]:
-        return tuple(name for name in self.fields if name not in self._kinds())
-
-    @property
-    def categorical_fields(self) -> tuple[str, ...]:
-        return tuple(name for name in self.fields if name in self.categorical)
 
     @property
     def topics(self) -> tuple[str, ...]:
