@@ -36,7 +36,7 @@ _COMING_AND_GOING = {
     "label_timeout": 20,
     "early_label_timeout": 10,
     "deduplicate": 30,
-    # The fates of this many ids are kept. At the default, a short run would not reach the bound.
+    # This many settled events are kept. At the default, a short run would not reach the bound.
     "max_waiting": 2000,
 }
 STREAMS: dict[str, dict[str, Any]] = {

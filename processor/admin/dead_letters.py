@@ -18,7 +18,7 @@ from producers.records import Offsets, Output, Record
 from producers.transport import Admin
 
 # These say what had become of an event. They are no fault of the message, or of the settings.
-OF_FATE = {Reason.ORPHAN_LABEL, Reason.LATE_LABEL, Reason.DUPLICATE_LABEL}
+OF_THE_JOIN = {Reason.ORPHAN_LABEL, Reason.LATE_LABEL, Reason.DUPLICATE_LABEL}
 
 
 class Message(NamedTuple):
@@ -87,7 +87,8 @@ class DeadLetters:
         refused = (
             letter.message
             for letter in self.letters()
-            if letter.fields["reason"] not in OF_FATE and letter.fields["value_base64"] is not None
+            if letter.fields["reason"] not in OF_THE_JOIN
+            and letter.fields["value_base64"] is not None
         )
         return {each[1:] for each in (*refused, *self.ledger) if each.stream == stream}
 

@@ -241,12 +241,12 @@ class Move:
             history.load(entries.unpack(old.history.entry()))
         elif state.models.count or state.events.timeouts.count:
             history.know_only(state.clocks.values())
-        for each in () if history.eras else self._olds.values():  # Its keys came from any.
-            eras = each.history.before_eras, *each.history.eras
-            history.before_eras.cover(span for era in eras for span in era.spans)
+        for each in () if history.epochs else self._olds.values():  # Its keys came from any.
+            epochs = each.history.before_epochs, *each.history.epochs
+            history.before_epochs.cover(span for epoch in epochs for span in epoch.spans)
         history.has_changed = True
         state.meet_early_labels()
-        if self.stream.settings.checkpoint_every and history.eras and history.ends:
+        if self.stream.settings.checkpoint_every and history.epochs and history.ends:
             state.take_checkpoint()
         state.flush()
 

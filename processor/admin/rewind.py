@@ -1,6 +1,6 @@
 """Unlearning: going back to before some records, and learning all but those again.
 
-Each partition goes back to the last of its own eras that began before them. One stream then holds
+Each partition goes back to the last of its own epochs that began before them. One stream then holds
 all the partitions, and is offered the input from the earliest place that any of them needs. It has
 one more stage than a worker's, which takes the unwanted rows out.
 """
@@ -158,14 +158,14 @@ class Rewind:
 
     def _plan(self, state: PartitionState) -> None:
         past, (start, end) = state.history, self._unwanted.times
-        holding = (at for at, era in enumerate(past.eras) if era.may_hold(start, end))
-        if past.before_eras.may_hold(start, end):
+        holding = (at for at, epoch in enumerate(past.epochs) if epoch.may_hold(start, end))
+        if past.before_epochs.may_hold(start, end):
             raise DriftlineError(self._no_way_back(state))
         if (at := next(holding, None)) is None:
             return
-        era, partition = past.eras[at], state.partition
-        self.needs[partition] = era.number
-        self.since = min(era.spans[0][0], self.since or era.spans[0][0])
+        epoch, partition = past.epochs[at], state.partition
+        self.needs[partition] = epoch.number
+        self.since = min(epoch.spans[0][0], self.since or epoch.spans[0][0])
         firsts = past.firsts_since(at)
         self._taken[partition] = {p: range(first, past.ends[p]) for p, first in firsts.items()}
         self._earlier[partition] = [
@@ -177,8 +177,8 @@ class Rewind:
     def _no_way_back(self, state: PartitionState) -> str:
         cause = "was migrated, imported, partly reset or learned by an earlier version"
         remedy = "Go back to an export with `models import`"
-        if state.history.eras:
-            remedy = f"It can unlearn from {as_time(state.history.before_eras.spans[-1][1] + 1)}"
+        if state.history.epochs:
+            remedy = f"It can unlearn from {as_time(state.history.before_epochs.spans[-1][1] + 1)}"
         elif not self._live.settings.checkpoint_every:
             remedy += ", and set `checkpoint_every` for next time"
         return f"partition {state.partition} {cause}, and has no checkpoint that early. {remedy}"

@@ -90,9 +90,9 @@ class TableSource:
         rows = self._rows(stream, wanted)
         if self.timing.is_in_time:
             return self._in_time(stream, rows, entry)
-        return self._in_turn(stream, rows, entry, wanted.probes)
+        return self._by_rows(stream, rows, entry, wanted.probes)
 
-    def _in_turn(
+    def _by_rows(
         self,
         stream: StreamSettings,
         rows: Iterable[_Row],
@@ -133,7 +133,7 @@ class TableSource:
             time, _, row, label = heapq.heappop(due)
             return entry(row, {stream.id_field: row.number, stream.target: label}, time)
 
-        for turn, row in enumerate(rows):
+        for position, row in enumerate(rows):
             step = []
             while due and due[0][0] < row.time:
                 step.append(next_label())
@@ -141,7 +141,7 @@ class TableSource:
             if row.key is not None and (label is not None or not self.has_actions):
                 step.append(entry(row, row.event | {stream.id_field: row.number}, row.time))
                 if label is not None and row.label_time >= row.time and spelling(label) != silent:
-                    heapq.heappush(due, (row.label_time, turn, row._replace(event={}), label))
+                    heapq.heappush(due, (row.label_time, position, row._replace(event={}), label))
             yield step
         while due:
             yield [next_label()]

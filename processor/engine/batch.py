@@ -16,7 +16,7 @@ class Refused(NamedTuple):
     key: str | None
     why: RefusalError
     is_cut: bool = False  # whether the record has only the start of its value
-    is_first_look: bool = False  # whether it came straight from the input, and found no event
+    is_first_try: bool = False  # whether it came straight from the input, and found no event
 
 
 @dataclass(slots=True)

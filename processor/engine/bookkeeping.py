@@ -83,7 +83,7 @@ class Bookkeeping:
                 continue
             place = TopicPartition(arrived.topic, arrived.partition)
             has_had_any = place in self._states[owner].history.ends or owner in has_had
-            # A second look can only find a hand-over, so it needs one to have come.
+            # A retry can only find a hand-over, so it needs one to have come.
             if hand_overs.first_refusal(arrived) and not has_had_any:
                 found.append(None)
             else:

@@ -23,7 +23,7 @@ class Engine:
 
     `partitions` gives each stream's partition count, and the caller then opens those it holds.
     Without it every stream has one partition, which is open and empty. The caller also sees to it
-    that `schemas` has what the records need. With `looks_twice` it feeds the repartition topic
+    that `schemas` has what the records need. With `retries_orphans` it feeds the repartition topic
     back in even for one worker, so that a label cannot overtake a hand-over.
 
     A caller that `has_changelog` takes the `changes` now and then, logs them, and says `commit`.
@@ -34,7 +34,7 @@ class Engine:
         settings: Settings,
         partitions: Mapping[str, int] | None = None,
         schemas: Schemas | None = None,
-        looks_twice: bool = False,
+        retries_orphans: bool = False,
         has_changelog: bool = False,
     ) -> None:
         schemas, self._has_changelog = Schemas() if schemas is None else schemas, has_changelog
@@ -42,7 +42,7 @@ class Engine:
         for name in settings.streams:
             try:
                 self.streams[name] = Stream(
-                    settings, name, partitions[name] if partitions else 1, schemas, looks_twice
+                    settings, name, partitions[name] if partitions else 1, schemas, retries_orphans
                 )
             except DriftlineError as error:
                 raise DriftlineError(f"streams.{name}: {error}") from None

@@ -5,7 +5,7 @@ and the forecast that it was served. The worker answers nothing: the event waits
 had served it.
 
 The label is sent later but on another topic, and so may be read first. Therefore a label that finds
-no event gets a *second look*: it goes round by the repartition topic, where it lands behind every
+no event gets a *retry*: it goes round by the repartition topic, where it lands behind every
 hand-over from before it was sent. It is an orphan only if it finds none of those.
 """
 
@@ -40,7 +40,7 @@ class HandOver(NamedTuple):
     mark: Sequence[Any] | None = None  # its server's name and its number there, if it has entities
 
 
-class SecondLook(NamedTuple):
+class Retry(NamedTuple):
     rows: Examples
     first_refusal: RefusalError
 
@@ -99,18 +99,18 @@ def unpack(blueprint: Blueprint, record: Record, partition: int, partitions: int
         raise RefusalError(Reason.INVALID_SHAPE, detail) from None
 
 
-def second_looks(steps: list[Any], routing: route.Route) -> list[Any]:
+def with_retries(steps: list[Any], routing: route.Route) -> list[Any]:
     """The same steps, but each label that has just found no event is sent round."""
     for at, step in enumerate(steps):
-        if type(step) is Refused and step.is_first_look and step.why.reason is Reason.ORPHAN_LABEL:
+        if type(step) is Refused and step.is_first_try and step.why.reason is Reason.ORPHAN_LABEL:
             with suppress(RefusalError):
                 sent = routing.forward(step.record, step.key)
-                note = route.SECOND_LOOK, str(step.why).encode()
+                note = route.RETRY, str(step.why).encode()
                 steps[at] = sent._replace(headers=[*sent.headers, note])
     return steps
 
 
 def first_refusal(forwarded: Record) -> RefusalError | None:
-    """What a label was told the first time, if this is its second look."""
-    detail: Any = dict(forwarded.headers).get(route.SECOND_LOOK)
+    """What a label was told the first time, if this is its retry."""
+    detail: Any = dict(forwarded.headers).get(route.RETRY)
     return detail and RefusalError(Reason.ORPHAN_LABEL, detail.decode(errors="replace"))

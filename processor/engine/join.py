@@ -17,8 +17,8 @@ from typing import Any, ClassVar, final
 from processor.engine import matching, picks
 from processor.engine.agenda import Agenda
 from processor.engine.batch import Batch, Refused
-from processor.engine.hand_overs import AFRESH, HandOver, SecondLook
-from processor.engine.lessons import Lessons, Ripe
+from processor.engine.hand_overs import AFRESH, HandOver, Retry
+from processor.engine.lessons import Lessons, ReadyRow
 from processor.engine.parse import Label, Labels
 from processor.engine.punctuator import Punctuator
 from processor.engine.statistics import Statistics
@@ -30,8 +30,8 @@ from processor.refusals import MAX_RECORD_BYTES, Reason, RefusalError, quoted
 from processor.state.early_labels import QUOTED_BYTES, EarlyLabel, start_of
 from processor.state.events import (
     EventKey,
-    Fate,
     HeldLabel,
+    Resolution,
     Settled,
     WaitingEvent,
     event_keys,
@@ -78,7 +78,7 @@ class Join:
             try:
                 self._TAKERS[type(message)](self, state, record, key, message, source)
             except RefusalError as why:
-                agenda.add(Refused(record, key, why, is_first_look=batch.arrived[at] is record))
+                agenda.add(Refused(record, key, why, is_first_try=batch.arrived[at] is record))
             if state.met and not self.learn_early_labels(state):
                 return batch.first(at + 1)
             if self._settings.period and not self.punctuator.close_periods(state, record, source):
@@ -140,14 +140,14 @@ class Join:
                 self._wait(state, record, key, event.row, source, [event.served])
         self._statistics.note_hand_over(event.row.inputs, event.served)
 
-    def _take_second_look(
-        self, state: PartitionState, record: Record, key: str | None, look: SecondLook, source: int
+    def _take_retry(
+        self, state: PartitionState, record: Record, key: str | None, retry: Retry, source: int
     ) -> None:
         """An event that has come by the topic since must not count, or timing would decide."""
-        events = map(state.events.waiting, event_keys(key, look.rows.ids))
+        events = map(state.events.waiting, event_keys(key, retry.rows.ids))
         if all(not event or event.record.topic == record.topic for event in events):
-            raise look.first_refusal
-        self._take_rows(state, record, key, look.rows, source)
+            raise retry.first_refusal
+        self._take_rows(state, record, key, retry.rows, source)
 
     def _pass_on(self, _: PartitionState, __: Record, ___: Any, outcome: Any, source: int) -> None:
         self._agenda.add(outcome)
@@ -160,7 +160,7 @@ class Join:
         Examples: _take_rows,
         Labels: _take_labels,
         HandOver: _take_hand_over,
-        SecondLook: _take_second_look,
+        Retry: _take_retry,
         Refused: _pass_on,
         Output: _pass_on,
         type(SKIPPED): _skip,
@@ -200,7 +200,9 @@ class Join:
         for row, event_key in enumerate(event_keys(key, ids)):
             found = event_key and events.get(event_key)
             is_new = not isinstance(found, WaitingEvent) and (
-                not found or settings.default_label is None or found.fate in matching.UNLEARNED
+                not found
+                or settings.default_label is None
+                or found.resolution in matching.UNLEARNED
             )
             if event_key is None:
                 continue
@@ -214,7 +216,7 @@ class Join:
                     )
             elif events.is_full:
                 # Which event goes must not depend on its label, as it would if the oldest went.
-                events.settle(event_key, Fate.EVICTED, source, now)
+                events.settle(event_key, Resolution.EVICTED, source, now)
                 self._statistics.evicted_events += 1
             else:
                 facts = source, now, state.store.next_sequence(), ids[row], origin
@@ -234,25 +236,27 @@ class Join:
             state.models.require_room(key)
             self._series.check(state, record, key, inputs, True)
         if rows.ids:
-            ripe = self._meet_their_events(state, record, key, rows, source)
+            ready = self._meet_their_events(state, record, key, rows, source)
         elif self._recall:
             state.models.require_room(key)
             rows_now = (
                 self._recall.labelled(state, record, key, source, r, None, False) for r in inputs
             )
-            ripe = [Ripe(None, row, label) for row, label in zip(rows_now, labels, strict=True)]
+            ready = [
+                ReadyRow(None, row, label) for row, label in zip(rows_now, labels, strict=True)
+            ]
         elif self._settings.label_timeout or self._series:
-            ripe = [Ripe(None, row, label) for row, label in zip(inputs, labels, strict=True)]
+            ready = [ReadyRow(None, row, label) for row, label in zip(inputs, labels, strict=True)]
         else:
             model = state.models.for_learning(key, source, state.clocks[source].now)
             self._agenda.add(Learn(record, key, model, inputs, None, labels))
             return
-        if ripe:
-            self._lessons.teach(state, record, key, source, ripe)
+        if ready:
+            self._lessons.teach(state, record, key, source, ready)
 
     def _meet_their_events(
         self, state: PartitionState, record: Record, key: str | None, rows: Examples, source: int
-    ) -> list[Ripe]:
+    ) -> list[ReadyRow]:
         """The rows that are to be learned now."""
         may_change = self._has_changing_rows and self._settings.is_change_log(record.topic)
         matched, early, copies = matching.match(self._blueprint, state, key, rows, may_change)
@@ -263,7 +267,7 @@ class Join:
             self._series.check(state, record, key, news, True)
 
         # Nothing is refused from here on.
-        settings, events, clock, ripe = self._settings, state.events, state.clocks[source], []
+        settings, events, clock, ready = self._settings, state.events, state.clocks[source], []
         self._statistics.duplicates += copies
         for event_key, said in early.items():
             start = start_of(record, QUOTED_BYTES // len(early))
@@ -277,7 +281,7 @@ class Join:
             )
         for its_key, inputs, label, found in matched:
             if isinstance(found, KnownRow):
-                ripe.append(Ripe(its_key, inputs, label, found))
+                ready.append(ReadyRow(its_key, inputs, label, found))
                 continue
             if settings.deduplicate and its_key:
                 self._statistics.forgotten_ids += state.seen.add(its_key, source, clock.now)
@@ -290,23 +294,23 @@ class Join:
                 if age <= events.held.age:
                     events.hold(its_key, found, inputs, HeldLabel(label, without_value(record)))
                 else:
-                    events.settle(its_key, Fate.LABELLED, source, clock.now)
-                    ripe.append(Ripe(its_key, inputs, label, found))
+                    events.settle(its_key, Resolution.LABELLED, source, clock.now)
+                    ready.append(ReadyRow(its_key, inputs, label, found))
                 continue
-            was_asked = isinstance(found, Settled) and found.fate in matching.UNLEARNED
+            was_asked = isinstance(found, Settled) and found.resolution in matching.UNLEARNED
             if self._recall:
                 inputs = self._recall.labelled(
                     state, record, key, source, inputs, its_key, was_asked
                 )
             if its_key and was_asked:
-                events.settle(its_key, Fate.LABELLED, source, clock.now)
+                events.settle(its_key, Resolution.LABELLED, source, clock.now)
             elif its_key and (
                 settings.default_label is not None or (self._recall and settings.label_timeout)
             ):
                 # Or it would be taught that default, or counted again, were it asked about later.
-                events.settle(its_key, Fate.CAME_LABELLED, source, clock.now)
-            ripe.append(Ripe(its_key, inputs, label))
-        return ripe
+                events.settle(its_key, Resolution.CAME_LABELLED, source, clock.now)
+            ready.append(ReadyRow(its_key, inputs, label))
+        return ready
 
     def _early_label_of(
         self, state: PartitionState, event_key: EventKey

@@ -7,7 +7,7 @@
                                                    └─ if it was quick ──later──▶ Score
 
 So a model sees each class as far along as the quickest, and scores see each as far as the slowest.
-`filters.delays` says at which ages. While that is still being found out, an event is looked at
+`filters.delays` says at which ages. While that is still being found out, an event is checked
 again from time to time.
 """
 
@@ -35,10 +35,10 @@ from producers.records import Record
 _NOWHERE = Record("", 0, 0, 0, None, None)
 # The lots of an event are multiples of these: when to act on it, and which class to presume.
 _WHEN, _WHICH = (5**0.5 - 1) / 2, 3**0.5
-_SHORTEST_LOOK = 1000  # milliseconds from one look to the next
+_SHORTEST_CHECK = 1000  # milliseconds from one check to the next
 
 
-class Ripe(NamedTuple):
+class ReadyRow(NamedTuple):
     """A row to be learned now, and what there was of it before."""
 
     event_key: EventKey | None
@@ -68,22 +68,22 @@ class Lessons:
         self, state: PartitionState, event_key: EventKey, key: str | None, event: WaitingEvent
     ) -> None:
         delays = state.delays.note_event(key, event)
-        event.look = self._next_look(state, delays, event, age=0)
+        event.next_check = self._next_check(state, delays, event, age=0)
         state.events.add(event_key, event)
 
-    def look(self, state: PartitionState, event_key: EventKey) -> None:
-        """At a silent event, whose label may be presumed by now."""
+    def check_silence(self, state: PartitionState, event_key: EventKey) -> None:
+        """Presume the label of a waiting event, if it has been silent for long enough."""
         event, (key, _) = state.events.waiting(event_key), key_and_id(event_key)
         assert event
-        age, look, label = state.clocks[event.clock].age(event.since), None, None
+        age, check, label = state.clocks[event.clock].age(event.since), None, None
         if delays := state.delays.of_event(key, event):
             if delays.law and self._age_to_presume(delays, event) <= age:
                 traits, lot = self._blueprint.traits(event.inputs), event.number * _WHICH % 1
                 label = delays.latest[delays.law.presumed_class(traits, age, lot)]
                 label = label if self._presume(state, key, event, label) else None
             else:
-                look = self._next_look(state, delays, event, age)
-        state.events.note_look(event_key, event, look, label)
+                check = self._next_check(state, delays, event, age)
+        state.events.note_check(event_key, event, check, label)
 
     def take_back(self, state: PartitionState, key: str | None, event: WaitingEvent) -> None:
         """Whatever has been presumed of it."""
@@ -96,7 +96,7 @@ class Lessons:
         record: Record,
         key: str | None,
         source: int,
-        rows: Sequence[Ripe],
+        rows: Sequence[ReadyRow],
         is_defaulted: bool = False,
     ) -> None:
         """One job, and so one report. If there is no room for its model, nothing has changed."""
@@ -206,7 +206,7 @@ class Lessons:
         )
         return max(age, self._learn_after)
 
-    def _next_look(
+    def _next_check(
         self, state: PartitionState, delays: ModelDelays, event: WaitingEvent, age: float
     ) -> int | None:
         """When its lot comes up or, if sooner, when it is older than any that the law has seen."""
@@ -215,7 +215,7 @@ class Lessons:
         due, law = self._age_to_presume(delays, event), delays.law
         if (horizon := law.horizon if law else delays.now) < self._timeout:
             growth = 17 / 16 if law and law.presumed else 2
-            due = min(due, max(horizon, age * growth, age + _SHORTEST_LOOK, self._learn_after))
+            due = min(due, max(horizon, age * growth, age + _SHORTEST_CHECK, self._learn_after))
         if due >= self._timeout:
             return None
         return state.clocks[event.clock].now - event.since + math.ceil(due - age)

@@ -12,23 +12,30 @@ from typing import Any, NamedTuple
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Examples, Inputs
 from processor.refusals import Reason, RefusalError, quoted
-from processor.state.events import EventKey, Fate, Settled, WaitingEvent, event_keys, key_and_id
+from processor.state.events import (
+    EventKey,
+    Resolution,
+    Settled,
+    WaitingEvent,
+    event_keys,
+    key_and_id,
+)
 from processor.state.known_rows import KnownRow
 from processor.state.partition import PartitionState
 
 _REFUSALS = {
     None: (Reason.ORPHAN_LABEL, "no event with this id is waiting; see `early_label_timeout`"),
-    Fate.LABELLED: (Reason.DUPLICATE_LABEL, "it has had its label already"),
-    Fate.CAME_LABELLED: (Reason.DUPLICATE_LABEL, "it came with its label"),
-    Fate.TIMED_OUT: (Reason.LATE_LABEL, "it timed out; see `label_timeout`"),
-    Fate.DEFAULTED: (Reason.LATE_LABEL, "it timed out, and was learned with `default_label`"),
-    Fate.EVICTED: (Reason.LATE_LABEL, "it had no room to wait; see `max_waiting`"),
-    Fate.EVICTED_AND_DEFAULTED: (
+    Resolution.LABELLED: (Reason.DUPLICATE_LABEL, "it has had its label already"),
+    Resolution.CAME_LABELLED: (Reason.DUPLICATE_LABEL, "it came with its label"),
+    Resolution.TIMED_OUT: (Reason.LATE_LABEL, "it timed out; see `label_timeout`"),
+    Resolution.DEFAULTED: (Reason.LATE_LABEL, "it timed out, and was learned with `default_label`"),
+    Resolution.EVICTED: (Reason.LATE_LABEL, "it had no room to wait; see `max_waiting`"),
+    Resolution.EVICTED_AND_DEFAULTED: (
         Reason.LATE_LABEL,
         "it had no room to wait, and was learned with `default_label`; see `max_waiting`",
     ),
 }
-UNLEARNED = (Fate.TIMED_OUT, Fate.EVICTED)
+UNLEARNED = (Resolution.TIMED_OUT, Resolution.EVICTED)
 
 
 class Row(NamedTuple):
@@ -75,7 +82,7 @@ def match(
             copies += 1
         elif isinstance(found, WaitingEvent):
             if is_repeat or found.label:
-                raise _refusal(event_key, *_REFUSALS[Fate.LABELLED])
+                raise _refusal(event_key, *_REFUSALS[Resolution.LABELLED])
             inputs = (*found.inputs[: -len(said)], *said) if said else inputs
             inputs = blueprint.completed(inputs, found.inputs) if inputs else found.inputs
             matched.append(Row(event_key, inputs, label, found))
@@ -85,10 +92,12 @@ def match(
                 raise _refusal(event_key, Reason.DUPLICATE_LABEL, cause)
             early[event_key] = label, said
         else:
-            fate = found.fate if found else None
-            fate = Fate.LABELLED if is_repeat and fate in UNLEARNED else fate
-            if not (inputs and _may_come_whole(fate, settings.default_label is not None)):
-                raise _refusal(event_key, *_REFUSALS[fate])
+            resolution = found.resolution if found else None
+            resolution = (
+                Resolution.LABELLED if is_repeat and resolution in UNLEARNED else resolution
+            )
+            if not (inputs and _may_come_whole(resolution, settings.default_label is not None)):
+                raise _refusal(event_key, *_REFUSALS[resolution])
             matched.append(Row(event_key, inputs, label, found))
     return Matches(matched, early, copies)
 
@@ -111,13 +120,13 @@ def _same_row(
     return (known, known.label) if is_same else None
 
 
-def _may_come_whole(fate: Fate | None, has_default: bool) -> bool:
+def _may_come_whole(resolution: Resolution | None, has_default: bool) -> bool:
     """Whether a row with its own features and label is learned. Such rows may share an id.
 
     Of events that had no room, those that are never reported teach nothing, so nor may the others.
     """
-    return fate in (None, Fate.CAME_LABELLED, Fate.TIMED_OUT) or (
-        fate is Fate.EVICTED and not has_default
+    return resolution in (None, Resolution.CAME_LABELLED, Resolution.TIMED_OUT) or (
+        resolution is Resolution.EVICTED and not has_default
     )
 
 

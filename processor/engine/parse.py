@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, final
 from processor.engine import hand_overs
 from processor.engine.batch import Batch, Refused
 from processor.engine.decode import Decode
-from processor.engine.hand_overs import HandOver, SecondLook
+from processor.engine.hand_overs import HandOver, Retry
 from processor.learning.blueprint import Blueprint
 from processor.messages.decoder import SKIPPED
 from processor.messages.parser import Examples, Inputs
@@ -99,4 +99,4 @@ class Parse:
         except RefusalError as why:
             return Refused(record, key, self._decode.decoder_of(record).explained(why, message))
         refusal = arrived is not record and hand_overs.first_refusal(arrived)
-        return SecondLook(rows, refusal) if refusal and rows.labels else rows
+        return Retry(rows, refusal) if refusal and rows.labels else rows

@@ -46,7 +46,7 @@ def require_actions(
         if event_key and (state.events.waiting(event_key) or state.seen.has(event_key)):
             continue
         if event_key and settings.label_timeout and not state.events.get(event_key):
-            # This reason earns a second look, in case a server's hand-over is still on its way.
+            # This reason earns a retry, in case a server's hand-over is still on its way.
             detail = f"id {quoted(key_and_id(event_key)[1])}: no event with this id is waiting"
             raise RefusalError(Reason.ORPHAN_LABEL, f"{detail}, and {cause}")
         raise RefusalError(Reason.INVALID_LABEL, cause)

@@ -7,11 +7,11 @@ from typing import Any, final
 
 from processor.engine.agenda import Agenda
 from processor.engine.batch import Refused
-from processor.engine.lessons import Lessons, Ripe
+from processor.engine.lessons import Lessons, ReadyRow
 from processor.engine.statistics import Statistics
 from processor.learning.blueprint import Blueprint
 from processor.refusals import Reason, RefusalError, quoted
-from processor.state.events import EventKey, Fate, key_and_id
+from processor.state.events import EventKey, Resolution, key_and_id
 from processor.state.partition import PartitionState
 from processor.store.tables import Table
 from processor.store.timers import NO_CLOCK, Timers
@@ -102,9 +102,13 @@ class Punctuator:
             (state.events.timeouts, Punctuator._end_wait, 1),
             (state.events.held, Punctuator._end_wait, 1),
             (state.rows.unscored, lambda own, *row: own._lessons.score(*row), _LESSON),
-            (state.events.looks, lambda own, *event: own._lessons.look(*event), _LESSON),
+            (state.events.checks, lambda own, *event: own._lessons.check_silence(*event), _LESSON),
             (state.early.timeouts, Punctuator._give_up, 1),
-            (state.events.fates, lambda _, state, item: state.events.put(item, None), _FORGETTING),
+            (
+                state.events.settled,
+                lambda _, state, item: state.events.put(item, None),
+                _FORGETTING,
+            ),
             (state.seen.expiry, lambda _, state, item: state.seen.put(item, None), 1),
             (state.models.idle, Punctuator._expire, _FORGETTING),
         ]
@@ -152,13 +156,17 @@ class Punctuator:
             self._statistics.label_timeouts += 1
             state.delays.note_end(key, event, None, math.inf)
         is_learned = labels and state.models.has_room_for(key)
-        fate = (Fate.LABELLED if event.label else Fate.DEFAULTED) if is_learned else Fate.TIMED_OUT
-        state.events.settle(event_key, fate, event.clock, now)
+        resolution = (
+            (Resolution.LABELLED if event.label else Resolution.DEFAULTED)
+            if is_learned
+            else Resolution.TIMED_OUT
+        )
+        state.events.settle(event_key, resolution, event.clock, now)
         if not labels:
             self._lessons.take_back(state, key, event)
             return
         try:
-            row = Ripe(event_key, event.inputs, labels[0], event)
+            row = ReadyRow(event_key, event.inputs, labels[0], event)
             self._lessons.teach(state, record, key, event.clock, [row], not event.label)
         except RefusalError as why:
             self._agenda.add(Refused(record, key, why))

@@ -9,7 +9,7 @@ id is only a question, and does not count.
 from collections.abc import Sequence
 from typing import Any, final
 
-from processor.features.history import YARDSTICKS, Event, History, Yardsticks, summaries
+from processor.features.history import POPULATION, Event, History, Population, summaries
 from processor.learning.blueprint import Blueprint
 from processor.messages.parser import Inputs
 from processor.state.events import EventKey, WaitingEvent
@@ -109,14 +109,14 @@ class Recall:
     ) -> None:
         """The model is taught `new` in the place of `old`, and so are the row's entities."""
         find, now = state.entities.finder(key), state.clocks[source].now
-        if new == old or (yardsticks := find(YARDSTICKS)) is None:
+        if new == old or (population := find(POPULATION)) is None:
             return
         change = self._history.outputs(new), self._history.outputs(old)
-        yardsticks.note_label(*change)
-        state.entities.keep(key, YARDSTICKS, yardsticks, source, now)
+        population.note_label(*change)
+        state.entities.keep(key, POPULATION, population, source, now)
         for item in filter(None, self._history.past_of(row).items):
             if summary := find(item):
-                summaries.note_label(summary, yardsticks.now, *change)
+                summaries.note_label(summary, population.now, *change)
                 state.entities.keep(key, item, summary, source, now)
 
     def _recalled(
@@ -127,9 +127,9 @@ class Recall:
 
     def _count(self, state: PartitionState, key: str | None, source: int, event: Event) -> None:
         find, now = state.entities.finder(key), state.clocks[source].now
-        yardsticks = find(YARDSTICKS) or Yardsticks()
-        yardsticks.note_event(event.time, event.numbers)
-        state.entities.keep(key, YARDSTICKS, yardsticks, source, now)
+        population = find(POPULATION) or Population()
+        population.note_event(event.time, event.numbers)
+        state.entities.keep(key, POPULATION, population, source, now)
         for item, bits in zip(event.items, event.bits, strict=True):
             if item:
                 summary = summaries.current(find(item), event.time)

@@ -22,7 +22,7 @@ from producers.records import Output, Record
 
 _ORIGIN = "driftline-origin"
 _REDRIVEN = ("driftline-redriven", b"1")
-SECOND_LOOK = "driftline-orphan"
+RETRY = "driftline-orphan"
 
 
 @final
@@ -108,4 +108,4 @@ def as_redriven(forwarded: Output) -> Output:
 def is_copy(arrived: Record) -> bool:
     """Whether a record of a repartition topic is one of the input, on its way to its model."""
     names = dict(arrived.headers)
-    return _ORIGIN in names and _REDRIVEN[0] not in names and SECOND_LOOK not in names
+    return _ORIGIN in names and _REDRIVEN[0] not in names and RETRY not in names

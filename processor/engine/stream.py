@@ -31,7 +31,7 @@ from producers.records import Output, Record
 
 @final
 class Stream:
-    """With `looks_twice`, a label that finds no event gets a second look (hand_overs.py)."""
+    """With `retries_orphans`, a label that finds no event gets a retry (hand_overs.py)."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Stream:
         name: str,
         partitions: int,
         schemas: Schemas,
-        looks_twice: bool = False,
+        retries_orphans: bool = False,
     ) -> None:
         self.name, self.settings = name, settings.streams[name]
         self.blueprint = blueprint = Blueprint(self.settings)
@@ -48,7 +48,7 @@ class Stream:
         self.topics = {*self.settings.topics, self.repartition_topic}
         self.key_partitions = key_partitions(self.settings, partitions)
         self.states: dict[int, PartitionState] = {}  # of the partitions that are open
-        self._emitter, self._looks_twice = Emitter(settings, name, blueprint), looks_twice
+        self._emitter, self._retries_orphans = Emitter(settings, name, blueprint), retries_orphans
         self.statistics = self._emitter.statistics
         self.decode = Decode(blueprint, schemas, self.repartition_topic, self.key_partitions)
         self.route = Route(self.repartition_topic, self.key_partitions, self.states)
@@ -125,8 +125,8 @@ class Stream:
         steps = agenda.steps
         if agenda.requests and self.blueprint.forecaster:
             look_ahead(self.blueprint.forecaster, agenda)
-        if self._looks_twice:
-            steps = hand_overs.second_looks(steps, self.route)
+        if self._retries_orphans:
+            steps = hand_overs.with_retries(steps, self.route)
         # This is lazy, so that one call's results are emitted while the next call runs.
         results = compute(self.blueprint, self.name, steps, self.states, self.route.partition_of)
         outputs = self._emitter.outputs(steps, map(self.watch, results))

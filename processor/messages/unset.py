@@ -95,7 +95,7 @@ class Unset:
         if default != 0 or event[name] != 0 or self._settings.unset_label == "learn":
             return
         if event.get(self._settings.target) is not None and not self._settings.unset_label:
-            raise _in_doubt(name, default, "a row that counts for nothing")
+            raise _ambiguous(name, default, "a row that counts for nothing")
         event[name] = None
 
     def _action(self, event: Event, name: str, default: Any) -> None:
@@ -106,7 +106,7 @@ class Unset:
         if is_action and (event.get(settings.propensity_field) or settings.unset_label == "learn"):
             return
         if is_action and not settings.unset_label:
-            raise _in_doubt(name, default, "that action")
+            raise _ambiguous(name, default, "that action")
         event[name] = None
 
     def _is_label(self, default: Any) -> bool:
@@ -139,7 +139,7 @@ class Unset:
         return TASKS[self._settings.task](self._settings)
 
 
-def _in_doubt(name: str, default: Any, meaning: str) -> RefusalError:
+def _ambiguous(name: str, default: Any, meaning: str) -> RefusalError:
     detail = (
         f"{name!r} is {quoted(default)}, which it also is when unset. {_PRESENCE}. If that always "
         f'means {meaning}, set `unset_label = "learn"`; if never, `unset_label = "missing"`'

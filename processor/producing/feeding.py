@@ -81,8 +81,10 @@ class Feed:
             yield "the rows go without labels, to get predictions; --target names a label column"
         elif table.target.gaps:
             count = f"{table.target.gaps:,} of {table.rows:,} rows"
-            fate = "are skipped" if self.is_for_label_topic else "get predictions and teach nothing"
-            yield f"{count} have no target; they {fate}"
+            effect = (
+                "are skipped" if self.is_for_label_topic else "get predictions and teach nothing"
+            )
+            yield f"{count} have no target; they {effect}"
         if table.key and table.key.gaps and not self.is_for_label_topic:
             yield f"{table.key.gaps:,} rows have no key; a keyed stream will refuse them"
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import secrets
 import threading
 import time
 from contextlib import closing
@@ -10,7 +9,7 @@ from typing import final
 
 from processor.serving.replica import Replica
 from processor.settings import Settings
-from processor.store.disk import DamagedStoreError, Disk
+from processor.store.disk import DamagedStoreError
 from processor.store.store import Store
 from processor.topics.reader import Reader
 from processor.topics.topology import partitions_of
@@ -100,12 +99,12 @@ class Follower:
     def _open_stores(self, admin: Admin, partitions: int, topic_id: str | None) -> None:
         ends = admin.high_watermarks(partitions_of({self._topic: partitions}))
         firsts = admin.first_offsets(ends)
-        identity = topic_id or secrets.token_hex(), self._replica.blueprint.shape
         self._stores = {
-            place: Store(
-                Disk(self._folder / f"server-{place.partition}"),
-                (identity, firsts[place]),
-                end,
+            place: Store.of_changelog(
+                self._folder / f"server-{place.partition}",
+                topic_id,
+                range(firsts[place], end),
+                self._replica.blueprint.shape,
                 self.longest_absence,
             )
             for place, end in ends.items()

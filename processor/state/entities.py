@@ -14,7 +14,7 @@ CACHED = 60_000  # of a stream, at about 2 kB each
 
 @final
 class Entities(Remembered):
-    """By a model's key and an item of `History`: a `Summary`, or the model's `Yardsticks`."""
+    """By a model's key and an item of `History`: a `Summary`, or the model's `Population`."""
 
     entry_bytes = 700
 

@@ -1,13 +1,13 @@
 """Events that were answered wait here until their label comes, or their time is up.
 
-    an unlabelled event with an id ──add──▶ waiting ──────────────settle──▶ its fate
+    an unlabelled event with an id ──add──▶ waiting ──────────────settle──▶ its resolution
                                                └───hold───▶ held ──┘
 
 A waiting event keeps its inputs and the forecast that it was served, so that its label is learned
 as one row and scored on what was really said. If the event is younger than `learn_after` the two
 are held together, so that rows are learned in the order of their events, and not of their labels.
-An event's fate is remembered for a while. It tells a late or duplicate label from an orphan, and
-keeps a row from being learned twice.
+An event's resolution is remembered for a while. It tells a late or duplicate label from an orphan,
+and keeps a row from being learned twice.
 """
 
 import math
@@ -34,14 +34,14 @@ from producers.values import spelling
 
 EVENT = b"event"
 CACHE_BYTES = 128 << 20  # for the events of a stream
-FATES_KEPT = 100_000  # at least, however old they are
+SETTLED_KEPT = 100_000  # at least, however old they are
 
 EventKey = bytes  # the JSON of a model's key and an event's id
 
 _LONG_AGO = -(2**62)
 
 
-class Fate(StrEnum):
+class Resolution(StrEnum):
     LABELLED = "labelled"
     CAME_LABELLED = "came labelled"  # and never waited
     TIMED_OUT = "timed out"
@@ -66,7 +66,7 @@ class WaitingEvent:
     served: ServedEarlier
     label: HeldLabel | None = None
     number: int = 0  # among its model's events
-    look: int | None = None  # how long after `since` its silence is next to be weighed
+    next_check: int | None = None  # how long after `since` its silence is next to be weighed
     taught: float | None = None  # the label that has been presumed
 
 
@@ -74,7 +74,7 @@ class Settled(NamedTuple):
     clock: int
     since: int
     sequence: int
-    fate: Fate
+    resolution: Resolution
 
 
 def event_key(key: str | None, name: str) -> EventKey:
@@ -104,17 +104,20 @@ class Events(Table[WaitingEvent | Settled]):
         self._blueprint, settings = blueprint, blueprint.settings
         self._own_clock = settings.source_of(partition)
         self._limit = math.ceil(settings.max_waiting / shares) if settings.max_waiting else math.inf
-        timeout, ripe_age = 1000 * (settings.label_timeout or math.inf), 1000 * settings.learn_after
+        timeout, release_age = (
+            1000 * (settings.label_timeout or math.inf),
+            1000 * settings.learn_after,
+        )
         # Of events with one timestamp, the labelled ones must not go ahead of the defaulted.
-        ripe_age += settings.default_label is not None and ripe_age == timeout
+        release_age += settings.default_label is not None and release_age == timeout
         self.timeouts = Timers(store, "waiting", timeout)
-        self.held = Timers(store, "held", math.ceil(ripe_age) - 1)
-        kept = math.ceil((settings.max_waiting or FATES_KEPT) / shares)
-        self.fates = Timers(store, "settled", timeout, kept)
+        self.held = Timers(store, "held", math.ceil(release_age) - 1)
+        kept = math.ceil((settings.max_waiting or SETTLED_KEPT) / shares)
+        self.settled = Timers(store, "settled", timeout, kept)
         # A label on its own topic may not know its key.
         finds_keys = settings.label_topic and settings.has_keys
         self._keys_by_id = Index(store, b"keys") if finds_keys else None
-        self.looks = Timers(store, "looks", 0)
+        self.checks = Timers(store, "looks", 0)
         self._counts = Index(store, b"waiting") if settings.has_keys else None  # by key
         self._unanswered: list[tuple[EventKey, Pending]] = []
 
@@ -132,11 +135,11 @@ class Events(Table[WaitingEvent | Settled]):
             return self.timeouts.count - self.held.count
         return self._counts.get((key or "").encode()) or 0
 
-    def fate(self, event_key: EventKey) -> Fate | None:
-        return found.fate if type(found := self.get(event_key)) is Settled else None
+    def resolution(self, event_key: EventKey) -> Resolution | None:
+        return found.resolution if type(found := self.get(event_key)) is Settled else None
 
     def keys_with(self, event_id: str) -> Collection[str | None]:
-        """The models that have an event with this id, or its fate."""
+        """The models that have an event with this id, or its resolution."""
         if self._keys_by_id is None:
             return (None,)
         return self._keys_by_id.get(event_id.encode()) or ()
@@ -156,20 +159,22 @@ class Events(Table[WaitingEvent | Settled]):
     def hold(
         self, event_key: EventKey, event: WaitingEvent, inputs: Inputs, label: HeldLabel
     ) -> None:
-        self.put(event_key, replace(event, inputs=inputs, label=label, look=None))
+        self.put(event_key, replace(event, inputs=inputs, label=label, next_check=None))
 
-    def note_look(
-        self, event_key: EventKey, event: WaitingEvent, look: int | None, taught: float | None
+    def note_check(
+        self, event_key: EventKey, event: WaitingEvent, check: int | None, taught: float | None
     ) -> None:
         """In place, which spares moving its other timers."""
-        self.looks.remove(event_key, event.clock, event.since + (event.look or 0), event.sequence)
-        if look is not None:
-            self.looks.add(event_key, event.clock, event.since + look, event.sequence)
-        event.look, event.taught = look, taught
+        self.checks.remove(
+            event_key, event.clock, event.since + (event.next_check or 0), event.sequence
+        )
+        if check is not None:
+            self.checks.add(event_key, event.clock, event.since + check, event.sequence)
+        event.next_check, event.taught = check, taught
         self.touch(event_key)
 
-    def settle(self, event_key: EventKey, fate: Fate, source: int, now: int) -> None:
-        self.put(event_key, Settled(source, now, self.store.next_sequence(), fate))
+    def settle(self, event_key: EventKey, resolution: Resolution, source: int, now: int) -> None:
+        self.put(event_key, Settled(source, now, self.store.next_sequence(), resolution))
 
     def restore(self, item: bytes, value: WaitingEvent | Settled | None) -> None:
         super().restore(item, value)
@@ -183,8 +188,8 @@ class Events(Table[WaitingEvent | Settled]):
             timers.add(item, value.clock, value.since, value.sequence)
         if type(value) is WaitingEvent:
             self._count(item, value, 1)
-            if value.look is not None:
-                self.looks.add(item, value.clock, value.since + value.look, value.sequence)
+            if value.next_check is not None:
+                self.checks.add(item, value.clock, value.since + value.next_check, value.sequence)
         if self._keys_by_id is not None:
             key, event_id = key_and_id(item)
             keys = self._keys_by_id.get(event_id.encode()) or {}
@@ -196,8 +201,10 @@ class Events(Table[WaitingEvent | Settled]):
             timers.remove(item, value.clock, value.since, value.sequence)
         if type(value) is WaitingEvent:
             self._count(item, value, -1)
-            if value.look is not None:
-                self.looks.remove(item, value.clock, value.since + value.look, value.sequence)
+            if value.next_check is not None:
+                self.checks.remove(
+                    item, value.clock, value.since + value.next_check, value.sequence
+                )
         if self._keys_by_id is not None:
             key, event_id = key_and_id(item)
             keys = self._keys_by_id.get(event_id.encode()) or {}
@@ -211,12 +218,12 @@ class Events(Table[WaitingEvent | Settled]):
             "since": value.since,
         }
         if isinstance(value, Settled):
-            return entries.pack(facts | {"fate": value.fate})
+            return entries.pack(facts | {"fate": value.resolution})
         served: Any = value.served
         if isinstance(served, Revised):
             served, facts["told"] = served
         facts |= {"source": value.record[:4], "number": value.number}
-        facts |= {"look": value.look, "taught": value.taught}
+        facts |= {"look": value.next_check, "taught": value.taught}
         facts |= dump_row(self._blueprint, value.inputs, served)
         if not isinstance(value.id, str):
             facts["id"] = value.id
@@ -229,7 +236,7 @@ class Events(Table[WaitingEvent | Settled]):
         source_of = blueprint.settings.source_of
         if "fate" in facts:
             stamp = source_of(facts.get("clock", self._own_clock)), facts.get("since", _LONG_AGO)
-            return Settled(*stamp, facts["sequence"], Fate(facts["fate"]))
+            return Settled(*stamp, facts["sequence"], Resolution(facts["fate"]))
         if its_format == 1 and facts["shape"] == blueprint.row_meaning:
             numbers = blueprint.parts.features.get("number")
             facts, served = format_1.event(facts, served, numbers.width if numbers else 0)
@@ -257,7 +264,7 @@ class Events(Table[WaitingEvent | Settled]):
 
     def _timers_of(self, value: WaitingEvent | Settled) -> Sequence[Timers]:
         if isinstance(value, Settled):
-            return (self.fates,)
+            return (self.settled,)
         return (self.timeouts, self.held) if value.label else (self.timeouts,)
 
 

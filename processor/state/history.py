@@ -1,9 +1,9 @@
 """What a partition has been given since when, for `models unlearn` to go back by.
 
-Its life is a row of *eras*. The first starts from the prior, unless models were imported, and each
-other from a checkpoint. An era notes the first record that was taken from each input partition, and
-the times that its records bore. That is enough to choose an era, to tell whether its input is still
-there, and to learn it again.
+Its life is a row of *epochs*. The first starts from the prior, unless models were imported, and
+each other from a checkpoint. An epoch notes the first record that was taken from each input
+partition, and the times that its records bore. That is enough to choose an epoch, to tell whether
+its input is still there, and to learn it again.
 """
 
 import math
@@ -21,17 +21,17 @@ from processor.store.entries import Entry
 from producers.records import Offsets, Record, TopicPartition
 
 HISTORY = b"history"
-PRIOR = 0  # the number of the era that needs no checkpoint
+PRIOR = 0  # the number of the epoch that needs no checkpoint
 
 _MOST_SPANS, _GAP = 16, 3_600_000
 
 
 @dataclass(slots=True)
-class Era:
+class Epoch:
     number: int
     period: int | None = None  # of length `checkpoint_every`, counted from 1970
     firsts: Offsets = field(default_factory=dict)
-    spans: list[list[int]] = field(default_factory=list)  # so that one wrong time spoils no era
+    spans: list[list[int]] = field(default_factory=list)  # so that one wrong time spoils no epoch
 
     def cover(self, spans: Iterable[list[int]]) -> None:
         merged: list[list[int]] = []
@@ -55,8 +55,8 @@ class Era:
 @final
 class History:
     def __init__(self, settings: StreamSettings) -> None:
-        self.eras = [Era(PRIOR)]
-        self.before_eras = Era(-1)  # the times of records that no era can go back for
+        self.epochs = [Epoch(PRIOR)]
+        self.before_epochs = Epoch(-1)  # the times of records that no epoch can go back for
         self.ends: Offsets = {}  # past the last record taken from each partition
         self.unlearned: list[dict[str, Any]] = []  # which no later replay may bring back
         self.skipped: list[tuple[str, int, int, int]] = []  # unread: topic, partition, from, to
@@ -70,19 +70,22 @@ class History:
     @property
     def numbers(self) -> set[int]:
         """Of the checkpoints to keep."""
-        return {era.number for era in self.eras} - {PRIOR}
+        return {epoch.number for epoch in self.epochs} - {PRIOR}
 
     @property
     def latest_checkpoint(self) -> int:
-        return self.eras[-1].number if self.eras else PRIOR
+        return self.epochs[-1].number if self.epochs else PRIOR
 
     def next_checkpoint(self, records: Sequence[Record]) -> int | None:
         """The position of the first of these before which one is due."""
         if not (self._most and records):
             return None
-        if not self.eras:
+        if not self.epochs:
             return 0
-        clock, period = copy(self._clock), self.eras[-1].period if self.eras[-1].firsts else None
+        clock, period = (
+            copy(self._clock),
+            self.epochs[-1].period if self.epochs[-1].firsts else None,
+        )
         if not clock.pending and all(each.timestamp // self._every == period for each in records):
             return None
         for at, record in enumerate(records):
@@ -91,51 +94,51 @@ class History:
                 return at
         return None
 
-    def begin_era(self) -> None:
+    def begin_epoch(self) -> None:
         self._number, self.has_changed = self._number + 1, True
-        self.eras.append(Era(self._number))
+        self.epochs.append(Epoch(self._number))
         self.keep_checkpoints(self._most)
 
     def note_taken(self, taken: Sequence[Record]) -> None:
         if not taken:
             return
-        era, self.has_changed = self.eras[-1] if self.eras else self.before_eras, True
+        epoch, self.has_changed = self.epochs[-1] if self.epochs else self.before_epochs, True
         periods = [self._period_after(record, self._clock) for record in taken if self._most]
-        if periods and (era.period is None or not era.firsts):
-            era.period = periods[0]
+        if periods and (epoch.period is None or not epoch.firsts):
+            epoch.period = periods[0]
         places = [*map(attrgetter("topic", "partition"), taken)]
         offsets, times = [each.offset for each in taken], [each.timestamp for each in taken]
         for place, last_offset in dict(zip(places, offsets, strict=True)).items():
             self.ends[TopicPartition(*place)] = last_offset + 1
-            if place not in era.firsts:
-                era.firsts[TopicPartition(*place)] = offsets[places.index(place)]
+            if place not in epoch.firsts:
+                epoch.firsts[TopicPartition(*place)] = offsets[places.index(place)]
         first, last = min(times), max(times)
-        era.cover([[first, last]] if last - first <= _GAP else [[t, t] for t in set(times)])
+        epoch.cover([[first, last]] if last - first <= _GAP else [[t, t] for t in set(times)])
 
     def firsts_since(self, at: int) -> Offsets:
-        """Where the input begins that the era at this position and all later ones have taken."""
-        return {p: first for era in self.eras[at:][::-1] for p, first in era.firsts.items()}
+        """Where the input begins that the epoch at this position and all later ones have taken."""
+        return {p: first for epoch in self.epochs[at:][::-1] for p, first in epoch.firsts.items()}
 
     def ways_back(self) -> list[Offsets]:
         """Where the input begins for each checkpoint, oldest first, and for a recent prior."""
-        return [self.firsts_since(at) for at in range(len(self.eras))[-self._most :]]
+        return [self.firsts_since(at) for at in range(len(self.epochs))[-self._most :]]
 
     def go_back(self, at: int) -> None:
-        self.eras[at:], self._clock = [Era(self.eras[at].number)], Clock()
+        self.epochs[at:], self._clock = [Epoch(self.epochs[at].number)], Clock()
         self.has_changed = True
 
     def forget(self) -> None:
         """The models are no longer just what the input made of them."""
-        self.before_eras.cover(span for era in self.eras for span in era.spans)
+        self.before_epochs.cover(span for epoch in self.epochs for span in epoch.spans)
         self.dropped += sorted(self.numbers)
-        self.eras, self.unlearned, self.has_changed = [], [], True
+        self.epochs, self.unlearned, self.has_changed = [], [], True
 
     @staticmethod
     def forgotten(entry: Entry) -> bytes:
         """The same for one that is stored."""
         facts = entry.facts
-        before = Era(-1, spans=facts["before_eras"])
-        before.cover(span for era in facts["eras"] for span in era["spans"])
+        before = Epoch(-1, spans=facts["before_eras"])
+        before.cover(span for epoch in facts["eras"] for span in epoch["spans"])
         emptied = {"format": entries.FORMAT, "eras": [], "unlearned": [], "dropped": []}
         return entries.pack(facts | emptied | {"before_eras": before.spans})
 
@@ -148,34 +151,36 @@ class History:
 
     def know_only(self, clocks: Iterable[Clock]) -> None:
         """For models that were stored with no history: they may have learned anything until now."""
-        self.eras = []
-        self.before_eras.cover([0, clock.now - (clock.skew or 0)] for clock in clocks)
+        self.epochs = []
+        self.before_epochs.cover([0, clock.now - (clock.skew or 0)] for clock in clocks)
 
     def load(self, entry: Entry) -> None:
         facts = entry.facts
-        self.eras = [Era(**era | {"firsts": _offsets(era["firsts"])}) for era in facts["eras"]]
+        self.epochs = [
+            Epoch(**epoch | {"firsts": _offsets(epoch["firsts"])}) for epoch in facts["eras"]
+        ]
         self.ends, self.unlearned = _offsets(facts.get("ends", ())), facts.get("unlearned", [])
         self.skipped = facts.get("skipped", [])
         self.dropped = facts.get("dropped", [])
-        self.before_eras = Era(-1, spans=facts.get("before_eras", []))
+        self.before_epochs = Epoch(-1, spans=facts.get("before_eras", []))
         self._number, self._clock = facts.get("number", PRIOR), Clock(*facts.get("clock", ()))
         self.keep_checkpoints(self._most)
 
     def keep_checkpoints(self, most: int) -> None:
-        """The oldest give way, and their input falls to the prior's era, if there is one."""
+        """The oldest give way, and their input falls to the prior's epoch, if there is one."""
         while len(self.numbers) > most:
-            has_prior, self.has_changed = self.eras[0].number == PRIOR, True
-            oldest = self.eras.pop(has_prior)
+            has_prior, self.has_changed = self.epochs[0].number == PRIOR, True
+            oldest = self.epochs.pop(has_prior)
             self.dropped.append(oldest.number)
-            earlier = self.eras[0] if has_prior else self.before_eras
+            earlier = self.epochs[0] if has_prior else self.before_epochs
             earlier.firsts = oldest.firsts | earlier.firsts
             earlier.cover(oldest.spans)
 
     def entry(self) -> bytes:
         self.has_changed = False
         facts = {
-            "eras": [asdict(era) | {"firsts": _listed(era.firsts)} for era in self.eras],
-            "before_eras": self.before_eras.spans,
+            "eras": [asdict(epoch) | {"firsts": _listed(epoch.firsts)} for epoch in self.epochs],
+            "before_eras": self.before_epochs.spans,
             "ends": _listed(self.ends),
             "unlearned": self.unlearned,
             "skipped": self.skipped,

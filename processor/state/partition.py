@@ -143,7 +143,7 @@ class PartitionState:
 
     def take_checkpoint(self) -> None:
         self.flush()
-        self.history.begin_era()
+        self.history.begin_epoch()
 
     def restore(self, key: bytes | None, value: bytes | None) -> None:
         """Take a record of the changelog."""
@@ -173,7 +173,7 @@ class PartitionState:
                 self.history.load(entries.unpack(history))
             elif self.models.count or self.events.timeouts.count:
                 self.history.know_only(self.clocks.values())
-            self.models.find(None)  # A shared model replays its journal now, and not in a turn.
+            self.models.find(None)  # A shared model replays its journal now, and not in a cycle.
         except entries.DAMAGE as error:
             raise self._unusable(f"what is stored cannot be used: {error}") from None
         self.progress.has_moved = bool(progress) and not self.has_what_was_logged
@@ -206,14 +206,14 @@ class PartitionState:
     def flush(self) -> None:
         """Stage all that has changed. No job may be under way."""
         store, progress = self.store, self.progress
-        store.era = self.history.latest_checkpoint
+        store.epoch = self.history.latest_checkpoint
         has_rows = any(table.changed for table in (self.models, self.events, *self.remembered))
         for table in self.tables.values():
             table.flush()
         self._delete_dropped_checkpoints()
         if self.history.has_changed:
             store.stage(HISTORY, self.history.entry(), is_versioned=False)
-        if has_rows:  # So that it is at the topic's end, for onlookers.
+        if has_rows:  # So that it is at the topic's end, for the dashboard.
             store.stage(SETTINGS, snapshots.settings_entry(self._blueprint), is_versioned=False)
         if progress.has_moved or store.unlogged:
             progress.has_moved, progress.has_met_labels = False, bool(self.met)

@@ -2,7 +2,7 @@
 
 The shape is those settings that give the arrays their meaning, less any at its default. So workers
 whose other settings differ, or that know of more settings, read one another's snapshots. Those
-other settings stand in an entry of their own, which only onlookers read.
+other settings stand in an entry of their own, which only the dashboard and `models` read.
 
 All small models of a stream have the same safetensors header, and the data after it is the model's
 flat state. So the library writes and checks a header once, and each snapshot is then one copy.
@@ -127,6 +127,6 @@ def _contents(stored_header: bytes, data_bytes: int, its_format: int) -> tuple[A
 
 @lru_cache(maxsize=64)
 def settings_entry(blueprint: Blueprint) -> bytes:
-    """For onlookers. It has the shape too, which a waiting event does not tell."""
+    """For the dashboard and `models`. It has the shape too, which a waiting event does not tell."""
     shape, settings = describe(blueprint).values()
     return entries.pack({"shape": shape}, settings.encode())

@@ -14,10 +14,12 @@ Beside the entries, the disk holds what is derived from them, such as timers. Th
 
 import heapq
 import math
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Any, final
 
 import orjson
@@ -51,7 +53,7 @@ class Store:
         self.offset: int = notes.get("offset", 0)  # of the next record in the changelog
         self.current_at: float = notes.get("at", 0)  # when it reached that
         self.counts = Counter[str](notes.get("counts"))  # for its tables and timers to keep
-        self.era = 0  # the latest checkpoint, whose entries must be kept when they change
+        self.epoch = 0  # the latest checkpoint, whose entries must be kept when they change
         self.on_commit: list[Callable[[], Iterable[Change]]] = []  # each gives its local changes
         self.staged_bytes = 0  # since the last commit
         self._unwritten_bytes, self._written_at = 0, time.monotonic()
@@ -59,6 +61,23 @@ class Store:
         self._staged: dict[bytes, bytes | None] = {}
         self._unlogged: dict[bytes, None] = {}
         self._chunker, self._parts_on_disk = entries.Chunker(dict(parts)), parts
+
+    @classmethod
+    def of_changelog(
+        cls,
+        folder: Path,
+        topic_id: str | None,
+        offsets: range,
+        layout: Any,
+        max_age: float = math.inf,
+    ) -> "Store":
+        """The copy in `folder`, if it is of this changelog and was indexed under this `layout`.
+
+        A changelog whose first offset has moved has lost records, which the copy may still have.
+        Brokers before 2.8 give a topic no id, so there no copy can be trusted.
+        """
+        identity = topic_id or secrets.token_hex(), offsets.start, layout
+        return cls(Disk(folder), identity, offsets.stop, max_age)
 
     def get(self, name: bytes) -> bytes | None:
         staged = self._staged
@@ -88,10 +107,10 @@ class Store:
 
     def stage(self, name: bytes, value: bytes | None, is_versioned: bool = True) -> None:
         """Write an entry, or delete it, with the next transaction."""
-        if self.era and is_versioned:
-            if (old := self.get(name)) and checkpoints.era_of(old) < self.era:
-                self.stage(checkpoints.kept_name(self.era, name), old, is_versioned=False)
-            value = value and checkpoints.stamped(value, self.era)
+        if self.epoch and is_versioned:
+            if (old := self.get(name)) and checkpoints.epoch_of(old) < self.epoch:
+                self.stage(checkpoints.kept_name(self.epoch, name), old, is_versioned=False)
+            value = value and checkpoints.stamped(value, self.epoch)
         self._unlogged.pop(name, None)
         self._unlogged[name] = None
         self.restore(name, value)

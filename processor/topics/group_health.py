@@ -1,4 +1,4 @@
-"""Whether a stream's workers are alive and keep up, as an onlooker can tell from their group.
+"""Whether a stream's workers are alive and keep up, as far as their consumer group shows.
 
 With each commit, a worker notes a `beat` beside the offset of each repartition partition.
 """

@@ -1,6 +1,5 @@
 """HTTP to a schema registry: signing in, TLS, proxies, and waiting when it is busy."""
 
-import base64
 import http.client
 import ssl
 import time
@@ -35,8 +34,7 @@ class RegistryClient:
             issue = partial(tokens.from_provider, grant, prefix="schema_registry.")
             self._token = tokens.Renewed(issue, self.timeout)
         elif secret:
-            pair = f"{settings.username}:{secret}".encode(errors="surrogateescape")
-            self._headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+            self._headers |= web.basic_authorization(settings.username or "", secret)
         self.signs_in = bool(self._token or secret)
 
     def ask(self, path: str, body: bytes | None, most_bytes: int) -> tuple[int, bytes]:

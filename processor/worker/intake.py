@@ -2,7 +2,7 @@
 
 Where several partitions feed one model, a record is taken only once each of the others has a newer
 one queued, or has been read to where it ended *after* that record was fetched. So each fetch is
-followed by a *look* at those ends.
+followed by a *check* of those ends.
 """
 
 import logging
@@ -29,13 +29,14 @@ log = logging.getLogger(__name__)
 class Intake:
     """For one assignment. It reads only a bounded way ahead, and pauses partitions past that.
 
-    `onlooker` asks for the ends. On the consumer's connection that would wait behind its fetch.
+    `ends_consumer` asks for the ends. On the consumer's connection that would wait behind its
+    fetch.
     """
 
     def __init__(
         self,
         consumer: GroupConsumer,
-        onlooker: Consumer,
+        ends_consumer: Consumer,
         pipelines: list[Pipeline],
         ends: Offsets,
         topology: Topology,
@@ -44,7 +45,7 @@ class Intake:
         pacing: Pacing,
     ) -> None:
         self._consumer, self._pipelines, self._registry = consumer, pipelines, registry
-        self._onlooker, self._status, self._pacing = onlooker, status, pacing
+        self._ends_consumer, self._status, self._pacing = ends_consumer, status, pacing
         self._patience = topology.settings.partition_wait
         self._forwarded, in_order = topology.repartition_topics, topology.read_in_order
         groups = {
@@ -54,7 +55,7 @@ class Intake:
         self._watched = {pipeline: group for pipeline, group in groups.items() if len(group) > 1}
         watched = set().union(*self._watched.values())
         self._ends = {p: ends[p] for p in ends if p in watched or p.topic in self._forwarded}
-        self._next_look = 0.0
+        self._next_check = 0.0
         self._blind = 0.0  # seconds for which it could not be learned where partitions end
         shares = max(1, sum(p.topic not in self._forwarded for p in ends))
         self._share = max(1000, pacing.max_records // 2 // shares), pacing.max_bytes // shares
@@ -68,7 +69,7 @@ class Intake:
         return bool(self._unfetched)
 
     def poll(self, seconds: float, is_current: Callable[[], bool]) -> bool:
-        """Says whether records await a look, which a quiet worker's poll of 0 `seconds` puts off.
+        """Says whether records await a check, which a quiet worker's poll of 0 `seconds` puts off.
 
         The group may rebalance within it, after which `is_current` is to say no.
         """
@@ -82,8 +83,8 @@ class Intake:
             self._pause_the_full()
         is_backlog = count >= self._share[0]
         is_quiet = not (is_backlog or any(pipeline.backlog for pipeline in self._pipelines))
-        due = [] if is_quiet and not seconds else self._due_for_a_look(is_backlog)
-        has_news = self._look_at_ends(due)
+        due = [] if is_quiet and not seconds else self._due_for_a_check(is_backlog)
+        has_news = self._check_ends(due)
         if has_news and self._fetch(self._pacing.top_up_poll, is_current) is None:
             return False
         self._release(self._behind(min(time.monotonic() - began, 1.0)))
@@ -102,13 +103,13 @@ class Intake:
         return records if is_current() and (not records or self._queue(records)) else None
 
     def _release(self, behind: set[TopicPartition]) -> None:
-        now, can_look = time.monotonic(), self._blind <= self._patience
+        now, can_check = time.monotonic(), self._blind <= self._patience
         for pipeline in self._pipelines:
             awaited = pipeline.backfill.awaited(
                 pipeline.merge, behind.isdisjoint(pipeline.partitions), now
             )
             if not pipeline.is_busy and not pipeline.backlog.is_full:
-                to_mark = can_look and pipeline in self._watched
+                to_mark = can_check and pipeline in self._watched
                 pipeline.backlog.add(pipeline.merge.take(behind | awaited, to_mark))
 
     def _queue(self, records: list[Record]) -> bool:
@@ -134,9 +135,9 @@ class Intake:
             if any(partition.topic in served for partition in pipeline.partitions):
                 self._watched[pipeline] = pipeline.partitions
 
-    def _due_for_a_look(self, is_backlog: bool) -> list[Pipeline]:
-        """Seldom before the last look's records have gone, or some partition might stay behind."""
-        is_due = time.monotonic() >= self._next_look
+    def _due_for_a_check(self, is_backlog: bool) -> list[Pipeline]:
+        """Seldom before the last check's records have gone, or some partition might stay behind."""
+        is_due = time.monotonic() >= self._next_check
         if self._blind:
             return list(self._watched) if is_due else []
         waiting = (pipeline for pipeline in self._watched if not pipeline.merge.is_empty)
@@ -146,18 +147,18 @@ class Intake:
             if is_due or is_backlog or not pipeline.merge.has_marked
         ]
 
-    def _look_at_ends(self, pipelines: list[Pipeline]) -> bool:
+    def _check_ends(self, pipelines: list[Pipeline]) -> bool:
         """Says whether there is more to fetch."""
         if not (
             asked := [partition for pipeline in pipelines for partition in self._watched[pipeline]]
         ):
             return False
-        interval = self._pacing.look_every
+        interval = self._pacing.check_ends_every
         try:
-            ends = self._onlooker.committed_ends(asked, interval)
+            ends = self._ends_consumer.committed_ends(asked, interval)
         except TransportError:
             self._blind += interval
-            self._next_look = time.monotonic() + 20 * interval * (self._blind > self._patience)
+            self._next_check = time.monotonic() + 20 * interval * (self._blind > self._patience)
             return False
         now, self._blind = time.monotonic(), 0.0
         for pipeline in pipelines:
@@ -167,8 +168,8 @@ class Intake:
             ):
                 pipeline.backfill.note_growth(now)
         self._ends |= ends
-        if now >= self._next_look:
-            self._next_look = now + interval
+        if now >= self._next_check:
+            self._next_check = now + interval
         return any(self._consumer.position(p, 0) < ends[p] for p in ends.keys() - self._paused)
 
     def _behind(self, waited: float) -> set[TopicPartition]:

@@ -22,13 +22,13 @@ class Pacing:
     max_bytes: int = 32 << 20
     work: float = 1.0  # after which a transaction takes no further slice
     overtime: float = 1.0  # after which the other pipelines go on without it
-    slow_turn: float = 4.0  # after which the log says so
+    slow_cycle: float = 4.0  # after which the log says so
     slowest_link: int = 100_000  # bytes a second; a transaction that needs more may be too large
     slice_seconds: float = 0.4
     first_slice: int = 8
     longest_poll: float = 0.1
     top_up_poll: float = 0.01
-    look_every: float = 0.5  # at where partitions end, while records wait for others
+    check_ends_every: float = 0.5  # where partitions end, while records wait for others
     backfill_pause: float = 5.0  # after which the sending of one is taken to be over
     write_every: float = 5.0  # to the local stores
     records_between_sweeps: int = 20_000
@@ -57,15 +57,15 @@ class Cadence:
     def __init__(self, commit_interval: float, pacing: Pacing) -> None:
         self._pacing = pacing
         self._commit_interval = self._interval = commit_interval
-        self._last_turn = float("-inf")
+        self._last_cycle = float("-inf")
 
     @property
     def seconds_until_due(self) -> float:
-        return max(0, self._last_turn + self._interval - time.monotonic())
+        return max(0, self._last_cycle + self._interval - time.monotonic())
 
-    def begin_turn(self) -> float:
+    def begin_cycle(self) -> float:
         """Says how long a pipeline may work for it."""
-        self._last_turn = time.monotonic()
+        self._last_cycle = time.monotonic()
         return max(self._interval, self._pacing.work)
 
     def stretch_for(self, snapshot_sizes: list[int]) -> None:

@@ -5,7 +5,6 @@ input offsets it goes on.
 """
 
 import logging
-import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
@@ -15,7 +14,6 @@ from typing import final
 
 from processor.engine import Engine
 from processor.state.partition import PartitionState, UnusableStateError
-from processor.store.disk import Disk
 from processor.store.store import Store
 from processor.topics.group_health import beat
 from processor.topics.reader import read_between
@@ -90,7 +88,7 @@ class Partitions:
         return {p: GroupOffset(min(readers[p].values()), notes[p]) for p in readers}
 
     def ways_back(self, streams: Container[str]) -> dict[TopicPartition, list[Offsets]]:
-        """By repartition partition, the input that `models unlearn` would need for each era."""
+        """By repartition partition, the input that `models unlearn` would need for each epoch."""
         topic_of = self._topology.settings.repartition_topic
         return {
             TopicPartition(topic_of(stream), number): state.history.ways_back()
@@ -113,7 +111,7 @@ class Partitions:
         ends, count = self._admin.high_watermarks(changelogs), 0
         firsts = self._admin.first_offsets(changelogs)
         for place, owned in changelogs.items():
-            self._open_store(owned, firsts[place], end=0 if afresh else ends[place])
+            self._open_store(owned, range(firsts[place], 0 if afresh else ends[place]))
             tick()
         states = {place: self._open[owned] for place, owned in changelogs.items()}
         starts = {place: state.store.offset for place, state in states.items()}
@@ -135,14 +133,12 @@ class Partitions:
             tick()
         return count + (self._load(unsound, tick, afresh=True) if unsound else 0)
 
-    def _open_store(self, owned: StreamPartition, first: int, end: int) -> None:
-        """A changelog whose `first` offset has moved has lost records, which a folder may have."""
+    def _open_store(self, owned: StreamPartition, offsets: range) -> None:
         topology, (stream, partition) = self._topology, owned
         self._engine.close(*owned)
-        # Brokers before 2.8 give a topic no id, so there no folder can be trusted.
-        topic_id = topology.ids.get(topology.state_of(owned).topic) or secrets.token_hex()
-        disk = Disk(topology.settings.state_folder(stream) / f"worker-{partition}")
-        store = Store(disk, (topic_id, first, self._engine.streams[stream].layout), end)
+        folder = topology.settings.state_folder(stream) / f"worker-{partition}"
+        topic_id = topology.ids.get(topology.state_of(owned).topic)
+        store = Store.of_changelog(folder, topic_id, offsets, self._engine.streams[stream].layout)
         self._open[owned] = self._engine.open(stream, partition, store)
 
     def _place(

@@ -1,9 +1,9 @@
 """Streams that share no topic need not wait for one another.
 
 A *pipeline* is the streams of some topics, with their records in order, like a sub-topology of
-Kafka Streams. Pipelines take turns at the engine, each on a thread of its own, and one transaction
-holds the turns of all. A turn that a slow message or a compilation drags out is left to run, and
-goes into whichever transaction follows its end.
+Kafka Streams. In each commit cycle they feed the engine one after another, each on a thread of its
+own, and one transaction holds the work of all. A cycle that a slow message or a compilation drags
+out is left to run, and goes into whichever transaction follows its end.
 """
 
 import logging
@@ -48,32 +48,32 @@ class Pipeline:
             topology.settings.partition_wait,
         )
         self._thread = ThreadPoolExecutor(1, "pipeline")
-        self._turn: Future[list[Output]] | None = None
+        self._cycle: Future[list[Output]] | None = None
         self._pacing, self._began, self._warn_after = pacing, 0.0, math.inf
 
     @property
     def is_busy(self) -> bool:
         """While it is, nothing else may touch its backlog or its streams."""
-        return self._turn is not None and not self._turn.done()
+        return self._cycle is not None and not self._cycle.done()
 
     @property
     def has_uncommitted_work(self) -> bool:
-        return self._turn is not None
+        return self._cycle is not None
 
     def first_offsets(self) -> Offsets:
         """Of each partition that has records which the engine has not had."""
         return self.merge.first_offsets() | self.backlog.first_offsets()
 
-    def take_turn(self, seconds: float) -> None:
-        """Work for about this long, unless an earlier turn has yet to be collected."""
-        if self._turn is None and self.backlog:
-            self._began, self._warn_after = time.monotonic(), seconds + self._pacing.slow_turn
-            self._turn = self._thread.submit(self.backlog.feed, self.engine, seconds)
+    def run_cycle(self, seconds: float) -> None:
+        """Work for about this long, unless an earlier cycle has yet to be collected."""
+        if self._cycle is None and self.backlog:
+            self._began, self._warn_after = time.monotonic(), seconds + self._pacing.slow_cycle
+            self._cycle = self._thread.submit(self.backlog.feed, self.engine, seconds)
             self.wait(seconds + self._pacing.overtime)
 
     def wait(self, seconds: float) -> None:
-        """For the turn to end. If it is slow, say so, ever more rarely."""
-        wait([self._turn] if self._turn else [], seconds)
+        """For the cycle to end. If it is slow, say so, ever more rarely."""
+        wait([self._cycle] if self._cycle else [], seconds)
         if self.is_busy and (spent := time.monotonic() - self._began) > self._warn_after:
             self._warn_after *= 4
             records = self.backlog.at_work
@@ -84,9 +84,9 @@ class Pipeline:
             )
 
     def collect(self) -> list[Output]:
-        """The outputs of a turn that has ended."""
-        turn, self._turn = self._turn, None
-        return turn.result() if turn else []
+        """The outputs of a cycle that has ended."""
+        cycle, self._cycle = self._cycle, None
+        return cycle.result() if cycle else []
 
     def close(self) -> None:
         self._thread.shutdown()

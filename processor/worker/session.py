@@ -3,7 +3,7 @@
 A session joins the group, restores its state and works in cycles: poll, learn, begin, send, flush,
 check every send, add the input offsets, commit, and only then write the local stores. The group can
 only rebalance within a poll. The models hold no uncommitted work across one, but for a pipeline
-whose turn has dragged on, so a rebalance costs nothing for the other partitions that stay.
+whose cycle has dragged on, so a rebalance costs nothing for the other partitions that stay.
 """
 
 import gc
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Belongings:
+class WorkerContext:
     """What a worker keeps from one session to the next."""
 
     id: str
@@ -55,7 +55,7 @@ class _InterruptedError(Exception):
 
 @final
 class Session:
-    def __init__(self, worker: Belongings, topology: Topology, admin: Admin) -> None:
+    def __init__(self, worker: WorkerContext, topology: Topology, admin: Admin) -> None:
         self._worker, self._status, self._stopping = worker, worker.status, worker.stopping
         self._topology, self._admin = topology, admin
         settings, timeouts = topology.settings, worker.timeouts
@@ -88,12 +88,14 @@ class Session:
             stack.callback(self._monitor.end)
             self._monitor.start()
             try:
-                onlooker = stack.enter_context(closing(Consumer(self._admin.connection)))
+                ends_consumer = stack.enter_context(closing(Consumer(self._admin.connection)))
                 assignment = self._join()
                 # After the join, so that a namesake learns why it has been fenced.
                 timeout = self._worker.transaction_timeout
                 writer = TransactionWriter(self._admin.connection, self._worker.id, timeout)
-                self._serve(assignment, stack.enter_context(closing(writer)), onlooker, until_idle)
+                self._serve(
+                    assignment, stack.enter_context(closing(writer)), ends_consumer, until_idle
+                )
             except errors.TransportError:
                 self._consumer.refuse_namesake(self._admin)
                 raise
@@ -102,12 +104,14 @@ class Session:
         self,
         assignment: Assignment,
         writer: TransactionWriter,
-        onlooker: Consumer,
+        ends_consumer: Consumer,
         until_idle: bool,
     ) -> None:
         while not self._stopping.is_set():
             try:
-                self._work(assignment, self._take_over(assignment, onlooker), writer, until_idle)
+                self._work(
+                    assignment, self._take_over(assignment, ends_consumer), writer, until_idle
+                )
             except _InterruptedError:
                 pass
             except errors.OffsetOutOfRangeError:
@@ -122,7 +126,7 @@ class Session:
         self._tick()
         return self._consumer.join(self._tick, self._worker.timeouts.join)
 
-    def _take_over(self, assignment: Assignment, onlooker: Consumer) -> Intake:
+    def _take_over(self, assignment: Assignment, ends_consumer: Consumer) -> Intake:
         worker, topology, tick = self._worker, self._topology, partial(self._hold, assignment)
         self._status.phase = Phase.RESTORING
         worker.agreement.require(assignment.member_id, self._consumer.members(assignment, tick))
@@ -131,7 +135,7 @@ class Session:
         abort_orphans(self._admin, topology.settings)
 
         self._await_pipelines(assignment)
-        # The records of a turn that was not committed are read again, so its models must go.
+        # The records of a cycle that was not committed are read again, so its models must go.
         spoiled = {
             name
             for pipeline in self._pipelines
@@ -159,7 +163,7 @@ class Session:
         log.info("Working on %s.", names or "nothing: every partition has another worker")
         return Intake(
             self._consumer,
-            onlooker,
+            ends_consumer,
             self._pipelines,
             ends,
             topology,
@@ -211,13 +215,13 @@ class Session:
         self._stopping.wait(min(self._seconds_until_due(), pacing.longest_poll))
         for pipeline in self._pipelines:
             pipeline.wait(0)
-        awaits_look = intake.poll(0, is_current)
+        awaits_check = intake.poll(0, is_current)
         if intake.is_held_back:
             self._consumer.keep_alive()
             self._stopping.wait(self._worker.timeouts.retry_after)
         elif is_current() and not self._is_full():
             # What the client fetched ahead is as old as the last commit, so ask for newer.
-            is_pressed = awaits_look or self._has_work()
+            is_pressed = awaits_check or self._has_work()
             intake.poll(pacing.top_up_poll if is_pressed else pacing.longest_poll, is_current)
 
     def _finish_what_was_read(
@@ -238,9 +242,9 @@ class Session:
         is_last: bool = False,
     ) -> None:
         # Learning may compile, which can take longer than a transaction may. So it comes first.
-        seconds = self._cadence.begin_turn()
+        seconds = self._cadence.begin_cycle()
         for pipeline in () if is_last else self._pipelines:
-            pipeline.take_turn(seconds)
+            pipeline.run_cycle(seconds)
         if not (pipelines := self._free_pipelines()):
             return
         streams = [name for pipeline in pipelines for name in pipeline.streams]

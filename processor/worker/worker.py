@@ -17,7 +17,7 @@ from processor.topics.topology import TopicsChangedError, Topology, former_strea
 from processor.worker.agreement import Agreement
 from processor.worker.namesake import name_stays_taken
 from processor.worker.pacing import Pacing, Timeouts
-from processor.worker.session import Belongings, Session
+from processor.worker.session import Session, WorkerContext
 from processor.worker.status import Phase, Status
 from producers import errors
 from producers.transport import Access, Admin
@@ -65,20 +65,20 @@ class Worker:
         first = self._prepare_topics()
         counts = {name: first.partitions[stream.topic] for name, stream in settings.streams.items()}
         engine = Engine(
-            settings, counts, self._registry.schemas, looks_twice=True, has_changelog=True
+            settings, counts, self._registry.schemas, retries_orphans=True, has_changelog=True
         )
         engine.warm_up()  # The group would wait for a member that compiles.
         # A poll makes thousands of objects that all die together, so frequent sweeps find nothing.
         gc.freeze()
         gc.set_threshold(50_000, 10, 10)
         own = self.id, engine, self._registry, Agreement(settings), self.status, self.stopping
-        belongings = Belongings(*own, self.pacing, self.timeouts, settings.transaction_timeout)
+        context = WorkerContext(*own, self.pacing, self.timeouts, settings.transaction_timeout)
         topology: Topology | None = first
         while not self.stopping.is_set():
             try:
                 with closing(Admin(settings.kafka)) as admin:
                     topology = topology or first.again(admin)
-                    Session(belongings, topology, admin).run(until_idle)
+                    Session(context, topology, admin).run(until_idle)
             except TopicsChangedError as news:
                 log.info("%s", news)
                 topology = None

@@ -259,12 +259,12 @@ class Survey:
             if decimal not in (None, mark):
                 raise self._error(f"has {example}, which does not fit --decimal", "Correct either")
             return mark
-        doubts = [self._examples[look] for look in AMBIGUOUS if self._looks[look]]
-        if decimal or not doubts:
+        ambiguous = [self._examples[look] for look in AMBIGUOUS if self._looks[look]]
+        if decimal or not ambiguous:
             return decimal or "."
         if len(presumed) != 1:
             raise self._error(
-                f"has {doubts[0]}, whose mark may be a decimal mark or may separate thousands",
+                f"has {ambiguous[0]}, whose mark may be a decimal mark or may separate thousands",
                 "Name the decimal mark: --decimal . or --decimal ,",
             )
         return min(presumed)

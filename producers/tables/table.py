@@ -282,7 +282,7 @@ def _place_of(chunk: Chunk, text: pa.StringArray, raw: str) -> str:
 def _as_time(
     column: Column, filled: Iterable[tuple[str, Callable[[], str]]], order: str | None
 ) -> Column:
-    orders, doubt = {order} if order else set(times.ORDERS), None
+    orders, ambiguous = {order} if order else set(times.ORDERS), None
     for cell, place in filled:
         orders.intersection_update(times.orders_of(cell))
         if not (orders and times.iso(cell, min(orders))):
@@ -296,13 +296,13 @@ def _as_time(
                 f"column {column.name!r} has {cell[:60]!r} on {place()}, {fault}. "
                 "Correct it, or use --missing if it marks a gap, or --exclude"
             )
-        if not doubt and len(orders) > 1 and times.depends_on_order(cell):
-            doubt = f"{cell[:60]!r} on {place()}"
-    if doubt and len(orders) > 1:
+        if not ambiguous and len(orders) > 1 and times.depends_on_order(cell):
+            ambiguous = f"{cell[:60]!r} on {place()}"
+    if ambiguous and len(orders) > 1:
         choices = " or ".join(f"--dates {each}" for each in sorted(orders))
         raise DriftlineError(
-            f"column {column.name!r} has {doubt}, and no date that shows which number is the day. "
-            f"Name the order of day, month and year: {choices}"
+            f"column {column.name!r} has {ambiguous}, and no date that shows which number is the "
+            f"day. Name the order of day, month and year: {choices}"
         )
     return replace(column, kind=Kind.TIME, date_order=min(orders))
 

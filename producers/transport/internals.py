@@ -216,7 +216,8 @@ class MendedProducer(KafkaProducer):
 
         `send` takes about as long as learning from a small message, most of it in checks that are
         the same for a whole partition and in a future for each record. So only the first record of
-        a batch goes through it. The rest are appended to that batch, and share that record's fate.
+        a batch goes through it. The rest are appended to that batch, and share that record's
+        future.
         """
         # The client would split a batch that is refused as too large; no future would follow half.
         self._sender._can_split = lambda *_: False

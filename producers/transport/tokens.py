@@ -4,7 +4,6 @@ A broker asks for one on each new connection, and on an old one shortly before i
 Every failure here is an `UnreachableError`, which a running worker waits out. None quotes a token.
 """
 
-import base64
 import http.client
 import logging
 import math
@@ -105,9 +104,8 @@ def from_file(path: Path, prefix: str = "sasl_") -> str:
 def from_provider(grant: Grant, timeout: float, prefix: str = "sasl_") -> Issued:
     """By the grant of client credentials, RFC 6749, section 4.4. The settings have that prefix."""
     url, scope, pair = grant.url, grant.scope, (grant.client, grant.secret)
-    login = ":".join(quote_plus(each, errors="surrogateescape") for each in pair)
+    headers = web.basic_authorization(*(quote_plus(s, errors="surrogateescape") for s in pair))
     form = {"grant_type": "client_credentials"} | ({"scope": scope} if scope else {})
-    headers = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
     request = Request(url, urlencode(form).encode(), headers | {"Accept": "application/json"})
     try:
         with web.opener(web.trusting(grant.authorities)).open(request, timeout=timeout) as response:

@@ -1,5 +1,6 @@
 """TLS for brokers, registries and token providers alike, and HTTP for the last two."""
 
+import base64
 import ssl
 import urllib.request
 from collections.abc import Iterator
@@ -41,6 +42,11 @@ def opener(context: ssl.SSLContext) -> urllib.request.OpenerDirector:
     director.add_handler(urllib.request.HTTPHandler())
     director.add_handler(urllib.request.HTTPSHandler(context=context))
     return director
+
+
+def basic_authorization(user: str, password: str) -> dict[str, str]:
+    pair = f"{user}:{password}".encode(errors="surrogateescape")
+    return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
 
 
 @contextmanager

@@ -56,13 +56,13 @@ class Driver:
         stream,
         partitions=1,
         apart=False,
-        looks_twice=False,
+        retries_orphans=False,
         schemas=None,
         folder=None,
         **changes,
     ):
         self.stream, self.partitions, self._apart = stream | changes, partitions, apart
-        self.state_log, self._looks_twice, self._schemas = [], looks_twice, schemas
+        self.state_log, self._retries_orphans, self._schemas = [], retries_orphans, schemas
         self._offsets, self.folder, self.engines = Counter(), folder, []
         self._start()
 
@@ -171,7 +171,7 @@ class Driver:
         for engine, partition in itertools.product(self.engines, range(self.partitions)):
             engine.close("s", partition)
         self.engines = [
-            Engine(settings, {"s": self.partitions}, self._schemas, self._looks_twice, True)
+            Engine(settings, {"s": self.partitions}, self._schemas, self._retries_orphans, True)
             for _ in range(workers)
         ]
         self.engine = self.engines[0]

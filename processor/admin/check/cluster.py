@@ -126,15 +126,17 @@ class Cluster:
     def _input(self, topic: str, partitions: int | None) -> Iterator[Finding]:
         if topic in self.partitions:
             yield self._described(topic)
-        elif (fate := self._absent(topic, partitions, {})).level is not Level.OK:
-            yield fate
+        elif (finding := self._absent(topic, partitions, {})).level is not Level.OK:
+            yield finding
         else:
             others = set(self.admin.topics()) - self._topics.keys()
             others = {each for each in others if not each.startswith(f"{self._settings.name}.")}
             similar = difflib.get_close_matches(topic, others, n=1, cutoff=0.8)
             advice = f"Did you mean {similar[0]!r}?" if similar else "Check its spelling"
             is_meant = partitions and not similar
-            yield fate if is_meant else Finding(Level.WARNING, f"{fate.text}, empty. {advice}")
+            yield (
+                finding if is_meant else Finding(Level.WARNING, f"{finding.text}, empty. {advice}")
+            )
 
     def _own(
         self, topic: str, partitions: int | None, required: dict[str, str], stream: str = ""

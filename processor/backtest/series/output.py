@@ -76,9 +76,9 @@ def write(tables: Iterable[pa.Table], path: Path | None, stdout: IO[bytes]) -> N
 
 
 def _write_csv(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
-    for turn, table in enumerate(tables):
+    for position, table in enumerate(tables):
         writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        writer.writerows([map(_inert, table.column_names)] * (not turn))
+        writer.writerows([map(_inert, table.column_names)] * (not position))
         writer.writerows(zip(*map(_cells, table.columns), strict=True))
         file.write(text.getvalue().encode())
 

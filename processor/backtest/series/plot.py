@@ -23,8 +23,8 @@ MOST_FANS = 6
 
 def keeping_largest(found: Iterable[Forecast], kept: list[Any]) -> Iterator[Forecast]:
     """The same forecasts. `kept` ends up with those to draw, each after its rank."""
-    for turn, forecast in enumerate(found):
-        heapq.heappush(kept, (abs(forecast.numbers[-1, 1, 0]), -turn, forecast))
+    for position, forecast in enumerate(found):
+        heapq.heappush(kept, (abs(forecast.numbers[-1, 1, 0]), -position, forecast))
         if len(kept) > MOST_FANS:
             heapq.heappop(kept)
         yield forecast

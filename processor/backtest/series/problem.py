@@ -168,13 +168,13 @@ class _Survey:
         self.moments = Counter[datetime]()
         self.gaps, self.negatives, self.unplaced = Counter[float](), 0, length
         latest: dict[Any, datetime] = {}
-        for turn, (key, _, label, moment, name) in enumerate(rows):
+        for position, (key, _, label, moment, name) in enumerate(rows):
             self.unplaced -= 1
             if label is None:
                 continue
             self.moments[moment] += 1
             self.negatives += label < 0
-            if turn < _MOST_GAPS or not self.gaps:
+            if position < _MOST_GAPS or not self.gaps:
                 earlier, latest[key, name] = latest.get((key, name)), moment
                 if earlier and moment != earlier:
                     self.gaps[_between(earlier, moment, moment.fold)] += 1

@@ -20,13 +20,13 @@ from pydantic import Field, field_validator
 from processor import keys
 from processor.features.categories import is_gap, text_of
 from processor.features.history import summaries
-from processor.features.history.summaries import EVENT_SPANS, LABEL_SPANS, Summary, Yardsticks
+from processor.features.history.summaries import EVENT_SPANS, LABEL_SPANS, Population, Summary
 from processor.features.times import Moments
 from processor.parts import Feature
 from producers.values import category, spelling
 
-YARDSTICKS = ""  # the item of those, beside the entities'
-Find = Callable[[str], Any]  # from an item to its `Summary` or the `Yardsticks`, or None
+POPULATION = ""  # the item of its summary, beside the entities'
+Find = Callable[[str], Any]  # from an item to its `Summary` or the `Population`, or None
 
 _MOST_ENTITIES, _MOST_NUMBERS, _MOST_CLASSES = 8, 6, 8
 
@@ -137,17 +137,17 @@ class History(Feature):
         self, inputs: Sequence[Any], time: float | None, find: Find
     ) -> tuple[tuple[Any, ...], Event]:
         """The row with its columns, and its event. `time` serves where the stream has no `time`."""
-        yardsticks = find(YARDSTICKS) or Yardsticks()
+        population = find(POPULATION) or Population()
         items, own, _ = inputs[self._at]
         time = own if self._time or own is not None else time
-        event = self.event_of(inputs, yardsticks.now if time is None else time)
+        event = self.event_of(inputs, population.now if time is None else time)
         columns: list[float] = []
         outputs, now = len(self.classes) or 1, event.time
         for item, bits, others in zip(items, event.bits, self._others, strict=True):
             summary = summaries.current(find(item) if item else None, now)
             columns += summaries.event_columns(summary, now)
-            columns += summaries.number_columns(summary, now, event.numbers, yardsticks)
-            columns += summaries.label_columns(summary, now, yardsticks, outputs, self._are_classes)
+            columns += summaries.number_columns(summary, now, event.numbers, population)
+            columns += summaries.label_columns(summary, now, population, outputs, self._are_classes)
             if others:
                 columns.append(math.sqrt((bits & ~summary.seen).bit_count()) * bool(summary.events))
         return self.with_past(inputs, Past(items, now, self._row.pack(*columns))), event
@@ -199,8 +199,8 @@ class History(Feature):
         )
 
     def carried_summary(self, old: "History", item: str, value: Any) -> Any:
-        """A `Summary` or the `Yardsticks` from under other settings. None if its entity is gone."""
-        if item != YARDSTICKS and item.rpartition(":")[0] not in self.entities:
+        """A `Summary` or the `Population` from under other settings. None if its entity is gone."""
+        if item != POPULATION and item.rpartition(":")[0] not in self.entities:
             return None
 
         def by_number(values: Sequence[Any], none: Any) -> list[Any]:
@@ -209,7 +209,7 @@ class History(Feature):
         def by_class(values: Sequence[Any], none: Any) -> list[Any]:
             return _by_name(values, old.classes or [""], self.classes or [""], none)
 
-        if isinstance(value, Yardsticks):
+        if isinstance(value, Population):
             rows = value.outputs[0][0] if value.outputs else 0
             outputs = by_class(value.outputs, (rows, 0.0, 0.0))
             return replace(value, numbers=by_number(value.numbers, (0, 0.0, 0.0)), outputs=outputs)
@@ -262,4 +262,4 @@ def fields_of(settings: Any) -> list[str]:
     return list(dict.fromkeys(field for each in parts for field in each))
 
 
-__all__ = ["YARDSTICKS", "Event", "Find", "History", "Past", "Summary", "Yardsticks", "fields_of"]
+__all__ = ["POPULATION", "Event", "Find", "History", "Past", "Population", "Summary", "fields_of"]

@@ -1,8 +1,8 @@
 """An entity's past in a few dozen numbers, and the columns that a model reads from them.
 
 Counts and sums over windows would need a list of events. Sums that fade by half in a set time do
-the same job in a fixed space. One more summary, of all of a model's rows, gives the yardsticks: how
-far each number usually varies, and the usual label.
+the same job in a fixed space. One more summary, of all of a model's rows, is that of the
+population: how far each number usually varies, and the usual label.
 
 Each column is of about unit size, so a model needs no scale for it. A scale would settle on the
 first rows, when no entity has a past yet.
@@ -24,7 +24,7 @@ _EVENT_RATES, _LABEL_RATES = (
     [-math.log(2) / span for span in spans.values()] for spans in (EVENT_SPANS, LABEL_SPANS)
 )
 _RECENT, _USUAL = list(EVENT_SPANS).index("day"), -1
-_YARDSTICK_ROWS = 20_000
+_POPULATION_ROWS = 20_000
 _SEEN_BITS = 256
 
 exp, log, log1p = math.exp, math.log, math.log1p
@@ -49,7 +49,7 @@ class Summary:
 
 
 @dataclass(slots=True)
-class Yardsticks:
+class Population:
     """Running moments over a model's recent rows: a count, a mean and a variance of each."""
 
     now: float = 0.0  # the time of its latest event
@@ -78,14 +78,14 @@ class Yardsticks:
             ]
 
 
-def dump(value: Summary | Yardsticks) -> dict[str, Any]:
+def dump(value: Summary | Population) -> dict[str, Any]:
     facts = {name: getattr(value, name) for name in value.__slots__}
     return facts | {"seen": f"{value.seen:x}"} if isinstance(value, Summary) else facts
 
 
 def load(facts: Mapping[str, Any]) -> Any:
     if "seen" not in facts:
-        return Yardsticks(*map(facts.__getitem__, Yardsticks.__slots__))
+        return Population(*map(facts.__getitem__, Population.__slots__))
     summary = Summary(*map(facts.__getitem__, Summary.__slots__))
     summary.seen = int(facts["seen"], 16)
     return summary
@@ -97,7 +97,7 @@ def _with_values(
     after: list[Sequence[float]] = []
     for old, value in zip(moments or [(0, 0.0, 0.0)] * len(values), values, strict=True):
         if value == value:
-            rows, gap = min(old[0] + 1, _YARDSTICK_ROWS), value - old[1]
+            rows, gap = min(old[0] + 1, _POPULATION_ROWS), value - old[1]
             old = rows, old[1] + gap / rows, (1 - 1 / rows) * (old[2] + gap * gap / rows)
         after.append(old)
     return after
@@ -166,35 +166,35 @@ def event_columns(summary: Summary, time: float) -> list[float]:
 
 
 def number_columns(
-    summary: Summary, time: float, numbers: Sequence[float], yardsticks: Yardsticks
+    summary: Summary, time: float, numbers: Sequence[float], population: Population
 ) -> list[float]:
     """Each number against the entity's usual, and then the first one's recent values."""
-    if not (summary.usual and yardsticks.numbers):
+    if not (summary.usual and population.numbers):
         return [0.0] * (len(numbers) + bool(numbers))
     columns = [
         _in_spreads(value - mean, variance) if weight and value == value else 0.0
         for value, (weight, mean), (_, _, variance) in zip(
-            numbers, summary.usual, yardsticks.numbers, strict=True
+            numbers, summary.usual, population.numbers, strict=True
         )
     ]
     weight = summary.recent[0] * exp(_EVENT_RATES[_RECENT] * max(time - summary.last, 0.0))
     rise = (summary.recent[1] - summary.usual[0][1]) * weight / (weight + 0.5)
-    return [*columns, _in_spreads(rise, yardsticks.numbers[0][2])]
+    return [*columns, _in_spreads(rise, population.numbers[0][2])]
 
 
 def label_columns(
-    summary: Summary, time: float, yardsticks: Yardsticks, outputs: int, are_shares: bool
+    summary: Summary, time: float, population: Population, outputs: int, are_shares: bool
 ) -> list[float]:
     """The fading mean of its labels, drawn by one row towards that of all, against that of all.
     With several outputs it is for the longest span. With one it is for each, and is followed by
     the latest label, and by that times how long the labels have stayed so."""
-    if not (summary.labels and yardsticks.outputs):
+    if not (summary.labels and population.outputs):
         return [0.0] * (len(_LABEL_RATES) + 2 if outputs == 1 else outputs)
     gap, columns = max(time - summary.labelled, 0.0), []
     spans = slice(None if outputs == 1 else -1, None)
     for (count, *sums), rate in zip(summary.labels[spans], _LABEL_RATES[spans], strict=True):
         kept = exp(rate * gap)
-        for total, (rows, mean, variance) in zip(sums, yardsticks.outputs, strict=True):
+        for total, (rows, mean, variance) in zip(sums, population.outputs, strict=True):
             if are_shares:
                 usual = (max(rows * mean, 0.0) + 0.5) / (rows + 1)
                 odds = (kept * max(total, 0.0) / usual + 1) / (
@@ -208,7 +208,7 @@ def label_columns(
                     )
                 )
     if outputs == 1:
-        _, mean, variance = yardsticks.outputs[0]
+        _, mean, variance = population.outputs[0]
         latest = summary.latest[0] if summary.latest else mean
         columns.append(2 * (latest - mean) if are_shares else _in_spreads(latest - mean, variance))
         columns.append(columns[-1] * log1p(max(time - summary.changed, 0.0) / _DAY) / 2)

@@ -212,7 +212,7 @@ def test_keys_that_have_gone_leave_nothing_behind(stream, monkeypatch):
     assert left[1] == left[0]
     assert left[0][1] == 60 + len(
         ["settings", "progress", "history"]
-    )  # and the fates of the latest ids
+    )  # and the resolutions of the latest ids
 
 
 def test_a_poll_leaves_no_job_for_the_garbage_collector():

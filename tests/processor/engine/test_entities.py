@@ -278,7 +278,7 @@ def test_an_idle_entity_is_forgotten():
     driver.send(payment(0, "idle", "closed"), time=START)
     for week in range(1, 64):
         driver.send(payment(week), time=START + week * 7 * DAY)
-    assert driver.state.entities.count == len(["yardsticks", "card", "merchant"])
+    assert driver.state.entities.count == len(["population", "card", "merchant"])
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_a_keyed_model_starts_small_and_grows_at_the_same_row_live_and_in_a_repl
     assert small.summary()["step"] == 1  # The copy was not used up.
 
 
-def test_an_onlooker_sees_what_the_journal_adds(driver):
+def test_a_reader_of_the_state_sees_what_the_journal_adds(driver):
     for first in (1, 6):
         report = driver.send(*map(sale, range(first, first + 5)))[-1]
         driver.commit()

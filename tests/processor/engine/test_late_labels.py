@@ -163,8 +163,10 @@ def test_at_the_limit_a_new_event_is_answered_and_does_not_wait():
     assert outcomes([kept, again]) == ["report"] * 2
 
 
-def test_a_commit_writes_only_the_events_that_changed_and_old_fates_are_forgotten(monkeypatch):
-    monkeypatch.setattr(events, "FATES_KEPT", 50)
+def test_a_commit_writes_only_the_events_that_changed_and_old_resolutions_are_forgotten(
+    monkeypatch,
+):
+    monkeypatch.setattr(events, "SETTLED_KEPT", 50)
     driver = Driver(CLICKS)
     driver.send(*(event(n) for n in range(500)))
     driver.commit()

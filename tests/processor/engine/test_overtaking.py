@@ -23,7 +23,7 @@ def test_unless_it_is_told_not_to():
 
 
 def test_a_backlog_of_labels_whose_producer_has_a_slower_clock_than_the_server():
-    driver = Driver(CLICKS, looks_twice=True)
+    driver = Driver(CLICKS, retries_orphans=True)
     replica = driver.replica()
 
     def served(n):

@@ -55,6 +55,6 @@ def test_it_is_full_by_count_or_by_size():
 def test_only_large_snapshots_make_commits_rarer(monkeypatch, sizes, interval):
     Costly(monkeypatch)
     cadence = Cadence(0.1, Pacing())
-    cadence.begin_turn()
+    cadence.begin_cycle()
     cadence.stretch_for(sizes)
     assert cadence.seconds_until_due == pytest.approx(interval, rel=0.01)

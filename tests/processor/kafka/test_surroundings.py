@@ -126,7 +126,7 @@ def test_a_failed_write_names_its_topic(app):
 def slow_stream(app, monkeypatch):
     """Beside "s", a stream whose first message takes until the event that this gives is set."""
     app.configure(streams={"s": {}, "slow": {"topic": f"{app.name}-slow", "partitions": 1}})
-    app.pacing = Pacing(work=0.1, overtime=0.1, slow_turn=0.1)
+    app.pacing = Pacing(work=0.1, overtime=0.1, slow_cycle=0.1)
     app.prepare()
     process, may_finish = Stream.process, threading.Event()
 

@@ -162,7 +162,7 @@ def test_which_model_a_request_is_for(keys, message, given, outcome):
 @both_models
 @pytest.mark.parametrize("is_overtaken", [False, True])
 def test_a_label_is_scored_on_what_the_server_said(stream, event, is_overtaken):
-    driver = Driver(stream, looks_twice=True)
+    driver = Driver(stream, retries_orphans=True)
     replica = driver.replica()
     driver.send(*map(event, range(3)))
     follow(replica, driver.commit())
@@ -189,8 +189,8 @@ def test_events_that_were_served_move_the_clock_and_get_the_default_label():
     assert (driver.statistics.handed_over, driver.statistics.waiting) == (2, 1)
 
 
-def test_a_second_look_is_for_hand_overs_alone_and_moves_no_clock():
-    driver = Driver(CLICKS, looks_twice=True)
+def test_a_retry_is_for_hand_overs_alone_and_moves_no_clock():
+    driver = Driver(CLICKS, retries_orphans=True)
     overtaken = driver.send({"id": 1, "y": 1}, {"id": 1, "price": 1})
     assert outcomes(overtaken) == ["prediction", "orphan_label"]
     assert overtaken[1] == Driver(CLICKS).one({"id": 1, "y": 1})
@@ -212,7 +212,7 @@ def test_a_hand_over_under_other_settings_is_a_dead_letter(theirs, cause):
 
 @pytest.mark.parametrize("way", ["in order", "overtaken", "named", "without its forecast"])
 def test_each_request_has_a_draw_of_its_own_and_its_reward_goes_to_that_pick(way):
-    driver = Driver(OFFERS, looks_twice=True)
+    driver = Driver(OFFERS, retries_orphans=True)
     replica, rewards = driver.replica(), {"left": [], "right": []}
     replies = [ask(replica, {"id": n, "price": 1}) for n in range(40)]
     for n, reply in enumerate(replies):

@@ -105,7 +105,7 @@ def main(servers, folder):
             for place, end in consumer.end_offsets(partitions(consumer, *topics)).items():
                 while (consumer.committed(place) or 0) < end:
                     time.sleep(0.5)
-        time.sleep(20)  # for the labels that get a second look
+        time.sleep(20)  # for the labels that get a retry
 
     def read(topic):
         options = {"isolation_level": "read_committed", "consumer_timeout_ms": 3000}

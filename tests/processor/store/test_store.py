@@ -86,8 +86,8 @@ def test_a_table_and_its_timers_are_a_sorted_dictionary(seed, tmp_path):
 
 def test_a_checkpoint_keeps_each_changed_entry_once_and_no_other():
     chance, store, live, then = random.Random(0), Store(), {}, {}
-    for era in range(1, 5):
-        store.era, then[era], before = era, dict(live), dict(store.entries())
+    for epoch in range(1, 5):
+        store.epoch, then[epoch], before = epoch, dict(live), dict(store.entries())
         for _ in range(60):
             name, number = (
                 b"entry/%d" % chance.randrange(100),
@@ -95,12 +95,12 @@ def test_a_checkpoint_keeps_each_changed_entry_once_and_no_other():
             )
             store.stage(name, number and entries.pack({"number": number}))
             live = {k: v for k, v in (live | {name: number}).items() if v}
-        changed = {name for name in then[era] if live.get(name) != then[era][name]}
+        changed = {name for name in then[epoch] if live.get(name) != then[epoch][name]}
         kept = {n for n, _ in store.entries(b"checkpoint") if n not in before}
-        assert kept == {checkpoints.kept_name(era, name) for name in changed}
+        assert kept == {checkpoints.kept_name(epoch, name) for name in changed}
         store.commit()
-    for era, expected in then.items():
-        found = checkpoints.as_at(era, store, retained=())
+    for epoch, expected in then.items():
+        found = checkpoints.as_at(epoch, store, retained=())
         assert {name: entries.unpack(v).facts["number"] for name, v in found} == expected
 
 
