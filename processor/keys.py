@@ -3,6 +3,8 @@
 Each part of a stream declares its own keys, as a subclass of `Keys`. A key annotated with `SHAPE`
 decides what a stored model's numbers mean, so a model cannot outlive a change to it. Snapshots
 leave out a key that has its default, so a default never changes.
+
+The docstring under a key is its entry in the manual, which `make docs` writes.
 """
 
 import re
@@ -21,7 +23,9 @@ SHAPE = object()
 class Keys(BaseModel):
     """Some keys of the settings file. Unknown ones are refused, and values are never echoed."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, use_attribute_docstrings=True
+    )
 
 
 def one_of(choices: str) -> WrapValidator:

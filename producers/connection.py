@@ -63,11 +63,11 @@ class Connection(BaseModel):
     sasl_username: str | None = None
     """Whom to sign in as. With `sasl_token_url`, the client id."""
     sasl_password: SecretStr | None = None
-    """Or the client secret. Best given as `DRIFTLINE_KAFKA__SASL_PASSWORD`."""
+    """The password, or the client secret."""
     sasl_token_url: str | None = None
     """For OAUTHBEARER, the token endpoint of an OIDC provider."""
     sasl_scope: str | None = None
-    """The scopes to ask that for, with spaces between."""
+    """The scopes to ask that provider for, with spaces between."""
     sasl_token_file: Path | None = None
     """For OAUTHBEARER, a file in which something else keeps a fresh token."""
     sasl_extensions: str | None = None
@@ -75,7 +75,7 @@ class Connection(BaseModel):
     sasl_service_name: str | None = None
     """For GSSAPI, the first part of the brokers' principals, unless it is `kafka`."""
     replication_factor: int | None = Field(default=None, ge=1, le=32767)
-    """Of the topics Driftline creates; else the broker's own."""
+    """The copies of each topic that Driftline creates. By default the broker decides."""
     connect_timeout: Annotated[float, BeforeValidator(durations.seconds)] = Field(
         default=10.0, gt=0, le=3600
     )

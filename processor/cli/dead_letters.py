@@ -38,7 +38,7 @@ def list_letters(
     stream: AnyStream = None,
     reason: OnlyReason = None,
     last: Annotated[int, typer.Option(min=0, help="How many of the latest to show.")] = 10,
-    as_json: Annotated[bool, typer.Option("--json", help="All, as lines of JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all as JSON lines.")] = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """Count the dead letters by their reason, and show the latest."""
@@ -88,7 +88,7 @@ def redrive(
     yes: Yes = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
-    """Send those that today's settings accept to the workers, each once."""
+    """Send the dead letters that today's settings accept to the workers, each once."""
     settings = load_settings(config, bootstrap_servers)
     settings = settings.only(stream) if stream else settings
     from processor.admin.redrive import Redrive

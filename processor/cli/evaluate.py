@@ -60,7 +60,7 @@ def evaluate(
     ] = None,
     task: Annotated[
         str | None,
-        typer.Option(metavar="|".join(TASKS), help="Default: told by the target's values."),
+        typer.Option(metavar="|".join(TASKS), help="What to predict (default: inferred)."),
     ] = None,
     model: Annotated[
         str | None,
@@ -69,14 +69,18 @@ def evaluate(
     text: Annotated[list[str] | None, _for_auto("A,B", "These columns hold free text.")] = None,
     series: Annotated[list[str] | None, _for_auto("A,B", "These columns name a series.")] = None,
     entities: Annotated[
-        list[str] | None, _for_auto("A,B,A+B", "These recur, and each gets a history.")
+        list[str] | None, _for_auto("A,B,A+B", "Give each value a history. A+B combines two.")
     ] = None,
-    timezone: Annotated[str | None, _for_auto("ZONE", "Of the calendar (default: UTC).")] = None,
-    holidays: Annotated[str | None, _for_auto("COUNTRY", "A code, such as US or DE.")] = None,
-    action: Annotated[str | None, _for_choice("The action that was taken.")] = None,
-    propensity: Annotated[str | None, _for_choice("The chance with which it was.")] = None,
+    timezone: Annotated[
+        str | None, _for_auto("ZONE", "The time zone, such as Europe/Berlin.")
+    ] = None,
+    holidays: Annotated[
+        str | None, _for_auto("COUNTRY", "Learn these holidays, such as US or DE.")
+    ] = None,
+    action: Annotated[str | None, _for_choice("The column of the action that was taken.")] = None,
+    propensity: Annotated[str | None, _for_choice("The column of that action's chance.")] = None,
     weight: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="How many rows each row counts as.")
+        str | None, typer.Option(metavar="COLUMN", help="The column of the rows' weights.")
     ] = None,
     hidden: Annotated[
         list[str] | None,
@@ -88,21 +92,21 @@ def evaluate(
     ] = None,
     config: Annotated[
         Path | None,
-        typer.Option(metavar="TOML", help="Try these settings, in place of inferring some."),
+        typer.Option(metavar="TOML", help="Use these settings, and infer none."),
     ] = None,
     stream: StreamOfConfig = None,
     label_time: Annotated[
-        str | None, _for_late("COL", "When each label became known. Empty is never.")
+        str | None, _for_late("COL", "When each label became known. Empty means never.")
     ] = None,
     delay: Annotated[
         str | None, _for_late("7d|ROWS", "Each label comes this much later, or this many rows.")
     ] = None,
     label_timeout: Annotated[
         str | None,
-        _for_late("DURATION", "How long events wait, such as 60d (default: by the delays)."),
+        _for_late("DURATION", "How long events wait (default: twice the longest delay)."),
     ] = None,
     default_label: Annotated[
-        str | None, _for_late("VALUE", "For an event whose label does not come by then.")
+        str | None, _for_late("VALUE", "The label of an event that has had none by then.")
     ] = None,
     by: Annotated[
         str | None, typer.Option(metavar="1w|COL", help="Also score each period, or each value.")
@@ -114,13 +118,15 @@ def evaluate(
         int, typer.Option(metavar="ROWS", min=0, help="Learn this many rows before scoring any.")
     ] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    plot: Annotated[Path | None, output_option("PNG", "Draw the scores over time.")] = None,
+    plot: Annotated[
+        Path | None, output_option("PNG", "Draw the scores, as PNG, SVG or PDF.")
+    ] = None,
     write_config: Annotated[Path | None, output_option("TOML", "Write settings for `run`.")] = None,
     export: Annotated[
         Path | None, output_option("FILE", "Save the model, for `models import`.")
     ] = None,
     predictions: Annotated[
-        Path | None, output_option("JSONL", "Write what each row was served.")
+        Path | None, output_option("JSONL", "Write each row's prediction as a line of JSON.")
     ] = None,
     explain: Annotated[
         int | None,

@@ -42,23 +42,24 @@ def forecast(
         list[str] | None, typer.Option(metavar="A,B", help="These columns name a series.")
     ] = None,
     task: Annotated[
-        str | None, typer.Option(metavar="regression|count", help="Default: told by the values.")
+        str | None,
+        typer.Option(metavar="regression|count", help="What to predict (default: inferred)."),
     ] = None,
     quantiles: Annotated[
         list[str] | None, typer.Option(metavar="0.5,0.9", help="Also forecast these quantiles.")
     ] = None,
     timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="Of the calendar (default: UTC).")
+        str | None, typer.Option(metavar="ZONE", help="The time zone, such as Europe/Berlin.")
     ] = None,
     holidays: Annotated[
-        str | None, typer.Option(metavar="COUNTRY", help="A code, such as US or DE.")
+        str | None, typer.Option(metavar="COUNTRY", help="Learn these holidays, such as US or DE.")
     ] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="TOML", help="Use these settings, and infer none.")
     ] = None,
     stream: StreamOfConfig = None,
     output: Annotated[
-        Path | None, output_option("FILE", "CSV, or .parquet (default: print CSV).")
+        Path | None, output_option("FILE", "Write CSV or .parquet here (default: print).")
     ] = None,
     plot: Annotated[Path | None, output_option("PNG", "Draw the largest series.")] = None,
     write_config: Annotated[Path | None, output_option("TOML", "Write settings for `run`.")] = None,

@@ -8,11 +8,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from processor.cli.options import Config
 from processor.settings import load_settings
 
 
 def replay(
-    config: Annotated[Path, typer.Argument(help="The settings file.")],
+    config: Config,
     stream: Annotated[str, typer.Argument(help="Which of its streams gets the lines.")],
     file: Annotated[
         typer.FileBinaryRead,
@@ -49,7 +50,7 @@ def replay(
 def schema(
     message: Annotated[
         Literal["input", "report", "prediction", "forecast", "dead_letter"] | None,
-        typer.Argument(help="Left out, all are printed in one object."),
+        typer.Argument(help="input, report, prediction, forecast or dead_letter (default: all)."),
     ] = None,
 ) -> None:
     """Print the JSON Schema of a message."""

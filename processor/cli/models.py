@@ -30,14 +30,14 @@ OnlyKeys = Annotated[
 
 
 def _time(flag: str, meaning: str) -> Any:
-    return typer.Option(flag, metavar="TIME", help=f"{meaning} ISO 8601, by default in UTC.")
+    return typer.Option(flag, metavar="TIME", help=f"{meaning} (ISO 8601, UTC by default).")
 
 
 @models.command("list")
 def list_models(
     config: Config,
     stream: Annotated[str | None, typer.Argument(help="By default, all streams.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="A line of JSON for each.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print lines of JSON.")] = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
     """List the stored models, with how much each has learned and its recent loss."""
@@ -97,7 +97,7 @@ def import_models(
     ] = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
-    """Warm-start a stream from a file, or roll it back. Its workers must be stopped."""
+    """Store a file's models in place of those with the same keys. Stop the workers first."""
     from processor.store.exports import read_models
 
     settings, found = load_settings(config, bootstrap_servers), read_models(file)
@@ -117,7 +117,7 @@ def reset(
     yes: Yes = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
-    """Discard a stream's models, and keep its place in the input. Its workers must be stopped."""
+    """Discard a stream's models and waiting events, but not its offsets. Stop the workers first."""
     with _store(load_settings(config, bootstrap_servers), stream) as store:
         what = f"{len(keys)} model(s)" if keys else "every model"
         confirm(f"Discard {what} of stream {stream!r}?", yes)
@@ -155,10 +155,13 @@ def migrate(
 def unlearn(
     config: Config,
     stream: StreamName,
-    start: Annotated[str | None, _time("--from", "The time of the first record.")] = None,
-    end: Annotated[str | None, _time("--to", "The time before which they end.")] = None,
+    start: Annotated[str | None, _time("--from", "Records from this Kafka timestamp on")] = None,
+    end: Annotated[str | None, _time("--to", "Records before this one")] = None,
     where: Annotated[
-        str | None, typer.Option(metavar="FIELD=VALUE", help="Only the rows that have this value.")
+        str | None,
+        typer.Option(
+            metavar="FIELD=VALUE", help="Only rows with this value. `key` is Kafka's key."
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     yes: Yes = False,

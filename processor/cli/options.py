@@ -64,22 +64,22 @@ READING = [
     _reading(
         "categorical", list[str], "A,B", "These columns hold categories, even if they look numeric."
     ),
-    _reading("key", str, "COL", "This column says which model a row belongs to."),
+    _reading("key", str, "COL", "Learn one model for each value of this column."),
     _reading("time", str, "COL", "This column says when a row is for, and orders the rows."),
     option(
         "keep_order",
         bool,
         False,
         "--keep-order",
-        help="Take the rows as they stand, and not by their time or shuffled.",
+        help="Take the rows in the file's order.",
         rich_help_panel=_READING,
     ),
-    _reading("dates", str, "dmy|mdy|ymd", "The order in its dates, where the file leaves it open."),
+    _reading("dates", str, "dmy|mdy|ymd", "The order of day, month and year, if it is unclear."),
     _reading(
         "missing", list[str], "VALUE", "This marks a missing value, such as -999. Repeatable."
     ),
-    _reading("decimal", str, "MARK", "'.' or ',', where the file leaves it open."),
-    _reading("encoding", str, "NAME", "Where it is not Unicode, such as cp1252."),
+    _reading("decimal", str, "MARK", "The decimal mark, '.' or ',', if it is unclear."),
+    _reading("encoding", str, "NAME", "The encoding, such as cp1252, if it is not Unicode."),
     _reading("columns", list[str], "A,B", "Name the columns of a file with no header."),
 ]
 
@@ -91,11 +91,11 @@ def _of_series(name: str, kind: Any, metavar: str, description: str) -> inspect.
 
 OF_SERIES = [
     _of_series("horizon", int, "N", "Forecast this many periods ahead."),
-    _of_series("period", str, "1h|1d|1w|1mo", "The step of a series (default: told by the times)."),
+    _of_series("period", str, "1h|1d|1w|1mo", "The step of a series (default: inferred)."),
     _of_series(
-        "aggregate", str, "sum|mean|last", "Of a period's rows (default: counts are summed)."
+        "aggregate", str, "sum|mean|last", "How to combine a period's rows (default: inferred)."
     ),
-    _of_series("gaps", str, "zero|missing", "A period with no row (default: zero for counts)."),
+    _of_series("gaps", str, "zero|missing", "What a period with no row means."),
 ]
 
 
@@ -110,20 +110,22 @@ def _of_topic(
 OF_A_TOPIC = [
     _of_topic("topic", "NAME", "Read this topic in place of a file. Nothing on Kafka is changed."),
     _of_topic("bootstrap_servers", "HOST:PORT", "Kafka's address, which wins over the settings."),
-    _of_topic("schema_registry", "URL", "For a format or a key from a registry."),
-    _of_topic("limit", "RECORDS", "Stop after the oldest so many.", int, min=1),
+    _of_topic("schema_registry", "URL", "The schema registry's address."),
+    _of_topic("limit", "RECORDS", "Read only this many of the oldest records.", int, min=1),
     _of_topic("format", "NAME", f"One of {', '.join(CODECS)} (default: json)."),
-    _of_topic("root", "PATH", "The event inside an envelope, such as payload.after."),
+    _of_topic("root", "PATH", "The event's path in an envelope, such as payload.after."),
     option(
-        "keyed", bool, False, "--keyed", help="A model for each Kafka key.", rich_help_panel=_TOPIC
+        "keyed", bool, False, "--keyed", help="One model per Kafka key.", rich_help_panel=_TOPIC
     ),
     _of_topic("key_format", "NAME", "string (the default), long, int, or a registry's format."),
-    _of_topic("id_field", "FIELD", "By which a late label finds its event (default: id)."),
+    _of_topic("id_field", "FIELD", "The field that names an event (default: id)."),
     _of_topic("label_topic", "NAME", "The labels come on this topic."),
-    _of_topic("label_root", "PATH", "For that topic, if it differs. '' is no envelope."),
-    _of_topic("label_id_field", "FIELD", "For that topic, if it differs."),
-    _of_topic("label_format", "NAME", "For that topic, if it differs."),
-    _of_topic("unset_label", "learn|missing", "Where an unset target arrives as its default."),
+    _of_topic("label_root", "PATH", "That topic's --root. '' means no envelope."),
+    _of_topic("label_id_field", "FIELD", "That topic's --id-field."),
+    _of_topic("label_format", "NAME", "That topic's --format."),
+    _of_topic(
+        "unset_label", "learn|missing", "How to take a target that has its schema's default."
+    ),
 ]
 
 

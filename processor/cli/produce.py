@@ -111,7 +111,7 @@ def file(
     bootstrap_servers: BootstrapServers = None,
     **reading: Any,
 ) -> None:
-    """A table file, as named events. It is checked from end to end before anything is sent."""
+    """Send a table's rows as events. The whole file is checked before anything is sent."""
     from processor.producing.encoding import Encoder
     from processor.producing.feeding import choose_stream, feed_for_stream, plain_feed
 

@@ -77,7 +77,7 @@ def offers(
     seed: Annotated[int, typer.Option(min=0, help="Seed of the random numbers.")] = 0,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
-    """Visitors to a shop, for examples/offers.toml. It reads each pick, and sends its reward."""
+    """Play the shop of examples/offers.toml: send visitors, read each pick, send its reward."""
     from processor.topics.reader import TopicReader
 
     settings = load_settings(config, bootstrap_servers)

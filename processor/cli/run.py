@@ -32,12 +32,12 @@ def run(
     http_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
     worker_name: Annotated[
         str | None,
-        typer.Option(help="Unique among running workers. Under it, a restart resumes at once."),
+        typer.Option(help="A unique, lasting name, under which a restart resumes at once."),
     ] = None,
     json_logs: Annotated[bool, typer.Option("--json-logs", help="Log lines of JSON.")] = False,
     bootstrap_servers: BootstrapServers = None,
 ) -> None:
-    """Learn from Kafka, each message exactly once. Start several to share the partitions."""
+    """Run a worker, which learns and predicts from Kafka. Several share the partitions."""
     configure_logging(json_logs)
     settings = load_settings(config, bootstrap_servers)
     if worker_name is not None:

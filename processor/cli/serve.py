@@ -12,7 +12,9 @@ from processor.settings import load_settings
 
 def serve(
     config: Config,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8060,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port. 0 picks a free one.")
+    ] = 8060,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Off loopback it needs a token.")
     ] = "127.0.0.1",

@@ -32,6 +32,8 @@ class FormatKeys(keys.Keys):
     """JSON takes them too, so that a table can be tried under the settings of its topic."""
 
     unset_label: Literal["learn", "missing"] | None = None
+    """Where Protobuf or Avro gives an unset label a default, whether to `"learn"` that value or
+    take it as `"missing"`."""
 
 
 class Registered(Codec):

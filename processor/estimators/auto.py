@@ -40,7 +40,7 @@ class Auto(Estimator):
 
     class Posterior(Document):
         parameters: int = Field(ge=0, lt=2**53)
-        """The cells of sparse effects that are in use."""
+        """Under `auto`, the sparse effects that are in use."""
         names: None
         mean: None
         std: None
@@ -49,9 +49,9 @@ class Auto(Estimator):
         q: None
         noise_variance: float | None
         effects: list[Effect]
-        """The strongest, in order."""
+        """Under `auto`, the strongest effects of fields and their combinations, in order."""
         members: dict[str, float | None]
-        """Each one's weight in the blend."""
+        """Under `auto`, each expert's weight in the blend."""
 
     def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None:
         if task.learner_options.get("noise_variance", "auto") != "auto":

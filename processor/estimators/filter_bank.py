@@ -64,30 +64,48 @@ class FilterBank(Estimator):
         """All are arguments of `Learner`."""
 
         hidden: Annotated[tuple[keys.Natural, ...], SHAPE] = ()
+        """The widths of a network's hidden layers, such as `[16]`. Without any, the model is
+        linear."""
         activation: Annotated[str, SHAPE] = "tanh"
+        """`"tanh"`, `"relu"`, `"gelu"` or `"silu"`."""
         skip: Annotated[bool, SHAPE] = True
+        """Add a linear path beside the hidden layers."""
         intercept: Annotated[bool, SHAPE] = True
+        """Add a constant term."""
         standardize: Annotated[bool, SHAPE] = True
+        """Scale features and labels while learning. Reports stay in your units."""
         rank: Annotated[keys.Natural | None, SHAPE] = None
+        """Keep the covariance as a diagonal plus this many directions. By default it is exact up to
+        1,000 parameters, and has rank 8 above that."""
         q: Annotated[
             keys.NonNegative | keys.Auto, keys.one_of('a number of at least 0, or "auto"')
         ] = "auto"
+        """The drift rate: the standard deviation of each parameter's step between messages.
+        `"auto"` learns it, and 0 never forgets."""
         prior_variance: keys.Positive = 1.0
+        """The variance of each parameter before any data."""
         robust: bool = True
+        """Limit the effect of a wild label or feature."""
         seed: keys.Seed = 0
+        """The seed of a network's first weights."""
 
     class Posterior(Document):
         parameters: int = Field(ge=0, lt=2**53)
+        """How many the filter has."""
         names: list[str] | None
-        """With `mean` and `std`, a linear model's coefficients in the user's units."""
+        """With `mean` and `std`, a linear model's coefficients in your units: log-odds for classes,
+        and log rates for counts. With several classes or actions, a name is `CLASS:FEATURE`. Null
+        for other models, and past 10,000."""
         mean: list[float | None] | None
         std: list[float | None] | None
         weights: Weights | None
+        """Where those are null, a summary of the filter's weights."""
         mean_std: float | None
         """The average standard deviation of a parameter."""
         q: float
         """The drift rate: the standard deviation of a parameter's step between messages."""
         noise_variance: float | None
+        """The label's noise. For counts it is the dispersion."""
 
     def __init__(self, settings: Any, task: Task, kinds: dict[str, Feature]) -> None:
         features = list(kinds.values())

@@ -65,6 +65,9 @@ class Categories(Feature):
             keys.one_of("a list of field names, or a table of name = number of values"),
             keys.SHAPE,
         ] = Field(default_factory=dict)
+        """The features that are categories. Under the filter, a field's first 48 values get a
+        coefficient each, and later ones share a few, named like `region#0`. A table such as `{
+        region = 4 }` changes that number, which saves memory where there are many keys."""
 
         @field_validator("categorical", mode="before")
         @classmethod

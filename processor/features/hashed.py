@@ -97,6 +97,7 @@ class Series(_Blended):
 
     class Keys(keys.Keys):
         series: Annotated[keys.FieldNames, keys.SHAPE] = ()
+        """The field, or list of fields, that names a series, such as a product."""
 
     def __init__(self, settings: Any, fields: Sequence[str]) -> None:
         super().__init__(settings, fields, width=1)
@@ -144,6 +145,8 @@ class Text(_Blended):
 
     class Keys(keys.Keys):
         text: Annotated[keys.FieldNames, keys.SHAPE] = ()
+        """The field, or list of fields, with free text. About the first 48 different words
+        count."""
 
     def __init__(self, settings: Any, fields: Sequence[str]) -> None:
         super().__init__(settings, fields, width=max(self.slots, 2 * len(fields)))

@@ -49,9 +49,16 @@ class Outlook(Feature):
 
     class Keys(keys.Keys):
         period: Annotated[str, BeforeValidator(lambda text: str(Period.of(text)))] | None = None
+        """The step of a series, such as `"15min"`, `"1d"`, `"1w"` or `"1mo"`. It must divide a day,
+        or be whole days or months."""
         aggregate: Literal["sum", "mean", "last"] | None = None
+        """How a period's rows become its value: `"sum"`, `"mean"` or `"last"`. Without it, a second
+        row for a period is refused."""
         gaps: Literal["zero", "missing"] | None = None
+        """What a period with no row means: `"zero"`, the default for counts and sums, or
+        `"missing"`."""
         horizon: Annotated[keys.Natural, Field(le=MOST_STEPS)] | None = None
+        """How many periods ahead to publish forecasts, up to 1,000."""
 
     def __init__(self, settings: Any, fields: Sequence[str]) -> None:
         super().__init__(settings, fields)

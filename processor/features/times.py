@@ -26,9 +26,15 @@ class Time(Packed):
 
     class Keys(keys.Keys):
         time: Annotated[keys.FieldName | None, keys.SHAPE] = None
+        """The field that says when a row is for, in ISO 8601 or as a number."""
         time_unit: Unit | None = None
+        """What such a number counts since 1970: `"s"`, `"ms"`, `"us"`, `"ns"` or `"d"`. By default
+        its size decides."""
         timezone: str | None = None
+        """The zone of the calendar and of times without an offset, such as `"Europe/Berlin"`. By
+        default a time's own offset counts, or else UTC."""
         holidays: str | None = None
+        """Whose public holidays to learn from, such as `"DE"` or `"US-CA"`."""
 
     def __init__(self, settings: Keys, fields: Sequence[str]) -> None:
         super().__init__(settings, fields, width=2)

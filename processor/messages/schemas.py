@@ -72,12 +72,15 @@ class Source(Document):
 class Envelope(Document):
     type: str
     schema_: Literal[1] = Field(alias="schema", title="Schema")
+    """Always 1. Later versions may add fields, so ignore those that you do not know."""
     stream: str
+    """The stream's name."""
     key: str | None
-    """The model's key. Null in a shared stream, and where no key could be read."""
+    """The model's key. Null if the stream has no keys, or none could be read."""
     source: Source
+    """Where your original record is."""
     timestamp: int = Field(ge=-1, lt=2**63)
-    """Of the original record, in milliseconds since 1970."""
+    """That record's time, in milliseconds since 1970."""
 
 
 class Metrics(Document):
@@ -89,26 +92,27 @@ class Metrics(Document):
     batch: _Scores
     """The rows since the last report."""
     recent: _Scores
-    """With a half-life of 200 rows."""
+    """Recent rows, whose weight halves every 200 rows."""
     total: _Scores
-    """Since the model was created."""
+    """All rows."""
 
 
 class Baseline(Document):
     """The naive forecast with the lowest total loss."""
 
     name: str
+    """It forecasts the `mean` of earlier labels, the classes' `shares`, or the `last` label."""
     recent: _Scores
     total: _Scores
 
 
 class ActionScores(Document):
     share: Share | None
-    """Of the rows with a reward, those in which this action was taken."""
+    """The share of rewarded rows in which this action was taken."""
     reward: float | None
-    """Their mean."""
+    """The mean reward in those rows."""
     probability: Share | None
-    """The mean chance that the model gave it, on all those rows."""
+    """The mean chance that the model gave it."""
 
 
 class Action(Document):
@@ -134,11 +138,13 @@ class Thresholds(Document):
     """
 
     threshold: list[Share | None]
-    """The highest that reach a recall of 0.1, 0.25, 0.5, 0.75 and 0.9."""
+    """The probabilities that would have caught 10%, 25%, 50%, 75% and 90% of the positive rows."""
     precision: list[Share | None]
+    """The share of flagged rows that were positive."""
     recall: list[Share | None]
+    """The share of positive rows that were flagged."""
     flagged: list[Share | None]
-    """The share of all rows."""
+    """The share of all rows that were flagged."""
 
     @classmethod
     def of(cls, table: Float[np.ndarray, "reports 4 recalls"]) -> "Thresholds":
@@ -150,7 +156,8 @@ class Thresholds(Document):
 
 class QuantileScores(Document):
     pinball: float | None
-    """The mean of level × shortfall and (1 − level) × excess, in the label's units."""
+    """The mean loss. At the level 0.9, a label costs 0.9 a unit above the quantile, and 0.1
+    below."""
     below: Share | None
     """The share of labels below the quantile."""
     coverage: Share | None
@@ -178,22 +185,27 @@ class Standing(Document):
     """How a model stands: the body of a report."""
 
     step: _Whole
-    """The messages that this model has learned from."""
+    """How many messages this model has learned from."""
     rows: _Whole
-    """Since the last report."""
+    """How many rows it has learned since the last report."""
     rows_seen: _Whole
+    """How many it has learned in all."""
     update: Literal["ridge", "r-vga"]
+    """The method: `ridge` for the filter's linear regression, otherwise `r-vga`."""
     drift: bool
     """Whether a sudden change was seen since the last report."""
     posterior: _Posterior
+    """What the model now believes."""
     metrics: Metrics
+    """Its scores, in three windows."""
     baseline: Baseline
+    """The scores of the best naive forecast."""
     actions: dict[str, Action] | None = None
-    """Only where the task is a choice."""
+    """In a choice, how each action has fared."""
     thresholds: Thresholds | None = None
-    """Only where the task is binary."""
+    """In a binary task, what flagging rows from five thresholds on would have done so far."""
     quantiles: dict[str, QuantileMetrics] | None = None
-    """By level, where the stream has `quantiles`."""
+    """The scores of each level in `quantiles`."""
 
 
 class LateLabel(Document):
@@ -202,10 +214,12 @@ class LateLabel(Document):
     id: Identifier
     label: Identifier
     is_default: bool
-    """Whether no label came, so that this is the `default_label`."""
+    """True if no label came, so that this is the `default_label`."""
     step: _Whole | None
-    """That of the model which answered the event."""
+    """The `step` of the model that answered the event."""
     served: _Item | None
+    """The prediction that it was given. Null if that would not fit in the record, or the settings
+    have changed its form since."""
 
 
 class LastRow(Document):
@@ -221,31 +235,34 @@ class Delays(Document):
     """How long the labels of one class take, in seconds, allowing for those still to come."""
 
     labels: _Whole
-    """How many have come to an event that waited."""
+    """How many have come."""
     median: float | None
+    """The seconds within which half of them come."""
     ninth_decile: float | None
+    """The same for nine in ten."""
 
 
 class Waiting(Document):
     events: _Whole
-    """Those of this model that wait for their labels."""
+    """How many of this model's events wait for a label."""
     delays: dict[str, Delays]
-    """By class. Amounts are either the `default_label`, or 0 without one, or "other"."""
+    """How long the labels of each class take. Amounts count as the `default_label` (or 0), or as
+    `"other"`."""
 
 
 class Horizon(Document):
     """How the published means and intervals have fared, for a band of steps ahead."""
 
     steps: tuple[_Whole, _Whole]
-    """The first and the last."""
+    """The band's first and last step."""
     rows: _Whole
     mae: float | None
     naive_mae: float | None
-    """Of seasonal naive, which repeats the latest cycle before the origin."""
+    """The `mae` of repeating the latest cycle."""
     bias: float | None
-    """The mean of forecast less value."""
+    """The mean of forecast minus value."""
     coverage: Share | None
-    """Of the 90% interval."""
+    """The share of values inside the 90% interval."""
 
 
 class Report(Standing, Envelope):
@@ -253,13 +270,14 @@ class Report(Standing, Envelope):
 
     type: Literal["report"]
     late_labels: list[LateLabel] | None = None
-    """One for each row of this message whose event has waited."""
+    """The audit trail: each label of this message whose event has waited. It is complete only if
+    `report_every` is 1."""
     waiting: Waiting | None = None
-    """Only where the stream has a `label_timeout`."""
+    """Set where the stream has a `label_timeout`."""
     horizons: list[Horizon] | None = None
-    """Only where the stream has a `horizon`, and this is a new value of a series."""
+    """How the published forecasts have fared lately, for the steps 1, 2 to 3, 4 to 7 and so on."""
     last_row: LastRow | None = None
-    """Of this message. Only where the task is a regression or a count."""
+    """For numbers and counts, the message's last label beside its forecast."""
 
 
 class Prediction(Envelope):
@@ -267,9 +285,9 @@ class Prediction(Envelope):
 
     type: Literal["prediction"]
     step: _Whole | None = None
-    """That of the model which made it: the messages that it had learned from."""
+    """How many messages the model had learned from."""
     predictions: _Items
-    """One for each row, in order."""
+    """One item for each row, in order."""
 
 
 class Answer(Prediction):
@@ -279,20 +297,23 @@ class Answer(Prediction):
     staleness: float
     """Seconds since the server was last known to have all that the workers had committed."""
     handed_over: bool | None
-    """Whether its events surely wait for their labels. Null if none is to."""
+    """Whether Kafka has confirmed that the events wait for their labels. Null if none should
+    wait."""
 
 
 class Amount(Document):
     mean: float
+    """The expected value."""
     lower: float
     """With `upper`, the 90% interval."""
     upper: float
     quantiles: dict[str, float]
-    """By level."""
+    """The quantile of each level."""
 
 
 class Step(Amount):
     time: str
+    """The period's start or, where a row is a whole period, the day that the rows use for it."""
     total: Amount
     """The sum from the first step through this one."""
 
@@ -305,10 +326,11 @@ class Forecast(Document):
     stream: str
     key: str | None
     series: str | None
-    """Null where the stream has no `series`."""
+    """The name, such as `milk` or `17/milk`. Null if the stream has no `series`."""
     origin: str
     """The latest period that is known."""
     steps: list[Step]
+    """The periods after it."""
 
 
 class Refusal(Document):
@@ -325,12 +347,13 @@ class DeadLetter(Envelope):
     type: Literal["dead_letter"]
     # A reader takes any reason, since a newer Driftline may have more.
     reason: Annotated[Reason, PlainValidator(str, json_schema_input_type=Reason)]
+    """The cause, for programs to match on."""
     detail: str
-    """For people. Its wording may change."""
+    """The cause in words, which may change."""
     value_base64: str | None
-    """The original value. Null if the record had none."""
+    """The original bytes. Null if the record had none."""
     truncated: bool
-    """Whether the value was cut to fit this record."""
+    """Whether they were cut, at 738,000 bytes. The whole is still at `source`."""
 
 
 MESSAGES: dict[str, TypeAdapter[Any]] = {

@@ -9,9 +9,12 @@ from processor import keys
 ArrayNames = dict[str, str]
 Identifier = int | float | str | bool
 Share = Annotated[float, Field(ge=0, le=1)]
-RowsSeen = Annotated[int | None, Field(description="The labels behind its model, or its series.")]
+RowsSeen = Annotated[
+    int | None, Field(description="How many labels its model, or series, has had.")
+]
 LogLoss = Annotated[
-    float | None, Field(title="log loss (nats a row)", description="Negative log-likelihood.")
+    float | None,
+    Field(title="log loss (nats a row)", description="The negative log-likelihood, or log loss."),
 ]
 
 
@@ -24,7 +27,7 @@ class Document(BaseModel):
 class FieldEffect(Document):
     feature: str
     value: Identifier | None
-    """As it was sent. Null if it was missing."""
+    """What you sent, cut at 200 characters. Null if it was missing."""
     effect: float
 
 
@@ -37,8 +40,9 @@ class Explanation(Document):
     base: float
     """The forecast for a usual row."""
     effects: list[FieldEffect]
-    """The largest, in order."""
+    """The fields that moved it most, in order."""
     other: float
+    """The rest, with any error of the method."""
 
 
 class Part:

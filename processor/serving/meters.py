@@ -43,10 +43,10 @@ class Meters(Collector):
         for (stream, code), count in self.requests.items():
             requests.add_metric([stream, str(code)], count)
         lost = CounterMetricFamily(
-            "driftline_not_handed_over", "Answers whose events may not wait.", labels=["stream"]
+            "driftline_not_handed_over", "Events that Kafka did not confirm.", labels=["stream"]
         )
         staleness = GaugeMetricFamily(
-            "driftline_staleness_seconds", "Since it was known to be current.", labels=["stream"]
+            "driftline_staleness_seconds", "Seconds since it was last current.", labels=["stream"]
         )
         models = GaugeMetricFamily("driftline_replica_models", "Models held.", labels=["stream"])
         for stream, endpoint in self._endpoints.items():

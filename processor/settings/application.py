@@ -37,16 +37,29 @@ class RegistrySettings(Keys):
     """Where the schema registry is, and how to sign in: the `[schema_registry]` table."""
 
     url: str | None = None
+    """The address of a registry with Confluent's API. To name a context, end it in
+    `/contexts/.NAME`."""
     username: str | None = None
+    """The user for basic authentication or, with `token_url`, the client id."""
     password: SecretStr | None = None
+    """The password, or the client secret."""
     token_url: str | None = None
+    """The token endpoint of an OIDC provider."""
     scope: str | None = None
+    """The scopes to ask that provider for."""
     token_file: Path | None = None
+    """A file in which another program keeps a fresh bearer token."""
     headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict)
+    """More HTTP headers, which must hold no secret. With a token, Confluent Cloud needs
+    `target-sr-cluster` and `Confluent-Identity-Pool-Id`."""
     ssl_ca_file: Path | None = None
+    """As under `[kafka]`."""
     ssl_certificate_file: Path | None = None
+    """As under `[kafka]`."""
     ssl_key_file: Path | None = None
+    """As under `[kafka]`."""
     ssl_key_password: SecretStr | None = None
+    """As under `[kafka]`."""
 
     @field_validator("url", "token_url")
     @classmethod
@@ -85,9 +98,14 @@ class HttpSettings(Keys):
     """Who may ask `driftline serve` and the dashboard, and for how much: the `[http]` table."""
 
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    """What a request must send as `Authorization: Bearer TOKEN`. It is required on any address but
+    loopback."""
     max_body_bytes: Annotated[Natural, Field(le=MAX_MESSAGE_BYTES)] = 2**20
+    """The largest request, up to 8 MiB."""
     max_requests: Natural = 256
+    """How many requests may be under way at once."""
     hand_over_timeout: Duration = 1.0
+    """How long an answer waits for Kafka to confirm an event whose label will come later."""
 
     @field_validator("token")
     @classmethod
@@ -100,17 +118,28 @@ class Settings(Keys):
     """One Driftline application: a consumer group and the streams it learns from."""
 
     name: Name = "driftline"
+    """The application's name. It is the consumer group, and starts the names of its own topics."""
     kafka: Connection = Connection()
     schema_registry: RegistrySettings = RegistrySettings()
     http: HttpSettings = HttpSettings()
     streams: dict[Name, StreamSettings] = Field(default_factory=dict)
 
     state_dir: Path | None = None
+    """The folder for local copies of the state, which several workers and servers may share. The
+    default is `driftline` in the user's state folder, such as `~/.local/state`."""
     commit_interval: DurationOrZero = 0.1
+    """The least time between transactions. A lower value gives prompter output and costs more CPU.
+    Large models stretch it, up to 10 s."""
     worker_name: Name | None = None
+    """A name that is unique among running workers and lasts across restarts. A named worker resumes
+    sooner after a crash."""
     session_timeout: Duration = 6.0
+    """How long a silent worker keeps its partitions. Hosted brokers may demand more."""
     transaction_timeout: Duration = 10.0
+    """How long writing one transaction may take. The worker doubles it, up to 600 s, when a large
+    one needs longer."""
     partition_wait: Duration = 60.0
+    """How long the other partitions wait for one whose records do not arrive."""
 
     @property
     def metrics_topic(self) -> str:

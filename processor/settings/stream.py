@@ -42,24 +42,41 @@ _NEEDS = {
 }
 
 
-class _InputKeys(keys.Keys):
+class InputKeys(keys.Keys):
     task: Annotated[str, SHAPE]
+    """What to predict: a number (`"regression"`), a `"count"` of 0 or more, one of two classes
+    (`"binary"`), one of several (`"multiclass"`), or the best action (`"choice"`)."""
     features: Annotated[
         Natural | tuple[FieldName, ...],
         keys.one_of("a width of at least 1, or a list of field names"),
         SHAPE,
     ] = ()
+    """The fields to learn from. A number such as 2 stands for `["x0", "x1"]`. Fields named in
+    `categorical`, `entities`, `series`, `time` or `text` need not be listed."""
     target: FieldName = "y"
+    """The field that holds the label."""
     weight_field: FieldName | None = None
+    """The field that says how much a row counts beside the others."""
     model: Annotated[str, SHAPE] = "filter"
+    """`"filter"` is a linear model or a small network. `"auto"` also learns from ids, times and
+    text, and is the default once `time`, `text`, `series` or `entities` is set."""
     format: str = "json"
+    """`"json"` or, with a schema registry, `"avro"`, `"protobuf"` or `"json_schema"`."""
     root: FieldName | None = None
+    """The path of the event inside an envelope, such as `"payload.after"`."""
     missing: tuple[keys.Label | Literal[""], ...] = ()
+    """Values that mean "no value" in a feature or a label, such as `[-200, "n/a"]`. Text matches in
+    any case."""
     topic: keys.TopicName = ""
+    """The input topic, by default the stream's name. Several streams may read one."""
     partitions: Natural | None = None
+    """How many partitions the input topic gets, if Driftline has to create it."""
     start: Literal["earliest", "latest"] = "earliest"
+    """Where a new stream begins in its topic: `"earliest"` or `"latest"`."""
     report_every: Natural = 1
+    """Write a report only for every Nth labelled message of each model."""
     explain: keys.Whole = 0
+    """How many reasons to give with each prediction."""
 
     @field_validator(*_CHOICES)
     @classmethod
@@ -69,16 +86,24 @@ class _InputKeys(keys.Keys):
         return name
 
 
-class _RoutingKeys(keys.Keys):
+class RoutingKeys(keys.Keys):
     keyed: Annotated[bool, SHAPE] = False
+    """Learn one model for each Kafka key."""
     key_field: Annotated[
         FieldName | Annotated[tuple[FieldName, ...], Field(min_length=1)] | None,
         keys.one_of("a field's name, or a list of them"),
         SHAPE,
     ] = None
+    """Learn one model for each value of this field. A list such as `["store", "product"]` gives
+    keys such as `17/milk`, in which a value's own `/` or `%` is written `%2F` or `%25`."""
     key_format: str = "string"
+    """How Kafka keys are encoded: `"string"`, Java's `"long"` or `"int"`, or a registry's format,
+    in which a flat record reads as `north/200`."""
     max_models: Natural | None = None
+    """The most models to keep. Each partition has an equal share, so leave some slack. Past it, a
+    new key's labels are refused. Under `auto`, this many also stay in memory."""
     idle_timeout: Duration | None = None
+    """Forget a model that has had no label for this long."""
 
     @property
     def has_keys(self) -> bool:
@@ -105,21 +130,39 @@ class _RoutingKeys(keys.Keys):
         return names[0] if isinstance(names, tuple) and len(names) == 1 else names
 
 
-class _LateLabelKeys(keys.Keys):
+class LateLabelKeys(keys.Keys):
     id_field: FieldName = "id"
+    """The field by which a label finds its event."""
     label_timeout: Duration | None = None
+    """How long an event waits for its label. Setting it turns late labels on."""
     default_label: keys.Label | None = None
+    """The label to learn when that time runs out. Without it, the event is dropped."""
     learn_after: DurationOrZero = 0
+    """Learn nothing from a waiting event until it is this old, which suits labels that are often
+    corrected at first. A label that comes sooner is held, and so is its report. At most
+    `label_timeout`."""
     max_waiting: Natural | None = None
+    """The most events that may wait, shared equally among the partitions of a keyed stream. Past
+    it, a new event is answered but never learned, and the worker warns."""
     early_label_timeout: DurationOrZero | None = None
+    """How long a label waits for an event that has not come yet. The default is `label_timeout`
+    wherever a label could overtake its event, and otherwise 0."""
     deduplicate: Duration | None = None
+    """For this long, silently drop a labelled row whose id has been learned already."""
     max_seen_ids: Natural | None = None
+    """The most ids that `deduplicate` remembers. The oldest are forgotten first."""
 
     label_topic: keys.TopicName | None = None
+    """The topic of the labels, if they have their own."""
     label_root: Annotated[str, Field(max_length=200)] | None = None
+    """The `root` for that topic, if it differs. `""` means no envelope."""
     label_id_field: FieldName | None = None
+    """The `id_field` for that topic, if it differs."""
     label_format: str | None = None
+    """The `format` for that topic, if it differs."""
     label_time: FieldName | None = None
+    """Under `clock = "event"`, that topic's field for when a label became known. The default is the
+    events' `time` field."""
 
     @property
     def labels_wait(self) -> float:
@@ -140,12 +183,20 @@ class _LateLabelKeys(keys.Keys):
         return 0 if self.label_topic else partition
 
 
-class _TimeKeys(keys.Keys):
+class TimeKeys(keys.Keys):
     clock: Literal["record", "event"] = "record"
+    """What timeouts and order go by: Kafka's timestamps (`"record"`) or the `time` field
+    (`"event"`)."""
     max_clock_jump: Duration | None = None
+    """A silence longer than this ends every wait. The default is a day, or twice the longest
+    timeout if that is more."""
     one_worker: bool | None = None
+    """Whether one worker reads all partitions, which keeps them in order. It is true by default for
+    a stream without keys, or with a `label_topic`."""
     checkpoint_every: Duration | None = None
+    """How often to mark a point from which `models unlearn` can start again."""
     checkpoints: Natural = 7
+    """How many such points to keep."""
 
 
 if TYPE_CHECKING:
@@ -155,7 +206,7 @@ else:
     _PartKeys = type("_PartKeys", tuple(dict.fromkeys(g for g in _groups if g.model_fields)), {})
 
 
-class StreamSettings(_PartKeys, _TimeKeys, _LateLabelKeys, _RoutingKeys, _InputKeys):
+class StreamSettings(_PartKeys, TimeKeys, LateLabelKeys, RoutingKeys, InputKeys):
     """What a stream reads, what it learns and how. Each key of the table is an attribute."""
 
     @property

@@ -20,12 +20,16 @@ USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"))
 class ClassMetrics(Document):
     nll: LogLoss
     accuracy: Share | None = Field(title="accuracy")
+    """The share of rows whose likeliest class was right."""
     brier: float | None = Field(title="Brier score")
+    """The squared error of the probabilities."""
 
 
 class BinaryMetrics(ClassMetrics):
     auc: Share | None = Field(None, title="area under the ROC curve")
+    """The chance that a positive row got a higher probability than a negative one."""
     average_precision: Share | None = Field(None, title="average precision")
+    """The mean precision at the positive rows' probabilities."""
     calibration_error: Share | None = Field(None, title="calibration error")
     """The mean gap between forecast and outcome, over ten equal groups of rows by forecast."""
 
@@ -33,7 +37,9 @@ class BinaryMetrics(ClassMetrics):
 class PredictedClass(Document):
     id: Identifier | None = None
     label: Identifier
+    """The likeliest class."""
     probabilities: dict[str, Share]
+    """The chance of each class."""
     rows_seen: RowsSeen = None
     explanation: Explanation | None = None
 
@@ -52,6 +58,8 @@ class ClassTask(Task):
         classes: Annotated[
             Annotated[tuple[keys.Label, ...], Field(min_length=2)] | None, keys.SHAPE
         ] = None
+        """The possible labels, up to 1,000. Of two, the second is the positive one. Without it, a
+        binary label is 0/1, -1/1 or false/true."""
 
     def __init__(self, settings: Keys) -> None:
         super().__init__(settings)

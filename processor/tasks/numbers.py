@@ -36,21 +36,26 @@ class RegressionMetrics(Document):
     nll: LogLoss
     mae: float | None = Field(title="mean absolute error")
     rmse: float | None = Field(title="root mean squared error")
+    """The root mean squared error."""
     coverage: Share | None = Field(title="coverage of 90% intervals")
     """The share of labels inside the 90% interval."""
 
 
 class PredictedNumber(Document):
     id: Identifier | None = None
+    """The event's id, if it had one."""
     mean: float
+    """The expected label."""
     std: float
+    """Its standard deviation."""
     lower: float
     """With `upper`, the 90% interval."""
     upper: float
     quantiles: dict[str, float | None] | None = None
-    """By level, where the stream has `quantiles`."""
+    """The quantile of each level in the stream's `quantiles`."""
     rows_seen: RowsSeen = None
     explanation: Explanation | None = None
+    """The reasons, if they were asked for."""
 
 
 class NumberTask(Task):
@@ -64,6 +69,8 @@ class NumberTask(Task):
             Field(max_length=99),
             keys.one_of("a list of up to 99 numbers above 0 and below 1, such as [0.5, 0.9]"),
         ] = ()
+        """Levels such as `[0.5, 0.9]` whose quantiles are added to each forecast of a number or
+        count."""
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
@@ -136,6 +143,8 @@ class Regression(NumberTask):
         noise_variance: Annotated[
             keys.Positive | keys.Auto, keys.one_of('a number above 0, or "auto"')
         ] = "auto"
+        """For a regression under the filter, the variance of a label around the model, in the
+        label's units. `"auto"` learns it."""
 
     def __init__(self, settings: Keys) -> None:
         super().__init__(settings)

@@ -51,7 +51,7 @@ _BY_FEATURE = ("stream", "feature")
 _FEATURE_GAUGES = {
     "feature_missing_share": ("missing", "Share of recent rows without the feature."),
     "feature_unseen_share": ("unseen", "Share of its recent values that were never seen before."),
-    "feature_shift": ("shift", "How far its values have moved."),
+    "feature_shift": ("shift", "How far it has moved: for a number, in standard deviations."),
 }
 # By the count in `Statistics` whose rise calls for them.
 _WARNINGS = {

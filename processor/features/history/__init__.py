@@ -66,6 +66,8 @@ class History(Feature):
             keys.one_of(f"a list of up to {_MOST_ENTITIES} fields, or of lists of fields"),
             keys.SHAPE,
         ] = ()
+        """Up to eight things that recur and get a history, such as `["card", ["card",
+        "merchant"]]`. An inner list is a combination of fields."""
 
         @field_validator("entities", mode="before")
         @classmethod

@@ -30,20 +30,23 @@ from producers.values import category, spelling
 class ChoiceMetrics(Document):
     reward: float | None = Field(title="mean reward of the actions taken")
     value: float | None = Field(title="mean reward of its own picks")
-    """A doubly robust estimate, which also serves where others made the picks."""
+    """An estimate of what the model's own picks earn, even where others made the picks."""
     value_error: float | None = Field(title="standard error of that")
+    """The standard error of `value`."""
     rmse: float | None = Field(title="root mean squared error")
-    """Of the reward that was expected of the action taken."""
+    """In a choice, it is that of the expected reward."""
 
 
 class PredictedChoice(Document):
     id: Identifier | None = None
     action: Identifier
+    """The pick of a choice."""
     propensity: Share
     """The chance with which it was picked."""
     probabilities: dict[str, Share]
+    """In a choice, that of each action."""
     expected: dict[str, float]
-    """The reward of each action."""
+    """The expected reward of each action."""
     rows_seen: RowsSeen = None
     explanation: Explanation | None = None
 
@@ -68,9 +71,13 @@ class Choice(NumberTask):
 
     class Keys(keys.Keys):
         actions: Annotated[tuple[keys.Label, ...], keys.SHAPE] = ()
+        """What a choice picks from: 2 to 100 names or numbers."""
         explore: Annotated[keys.NonNegative, Field(le=1)] = 0.02
+        """The share of picks that is spread evenly over the actions."""
         action_field: keys.FieldName = "action"
+        """The field that says which action earned a reward."""
         propensity_field: keys.FieldName = "propensity"
+        """The field for the chance with which that action was picked."""
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
