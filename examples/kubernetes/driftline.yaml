@@ -1,5 +1,5 @@
 # Three workers. NOT RUN on a cluster: this file has only been checked against Kubernetes' schemas.
-# docs/clusters.md says what to change in it.
+# docs/guides/production.md says what to change in it.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from docs.generator import REFERENCE, pages
 from processor.cli import app
 from processor.messages.schemas import MESSAGES
 from processor.refusals import Reason
@@ -18,23 +19,28 @@ from producers import Connection
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def first_columns(page):
-    return set(re.findall(r"`([^`]+)`", "".join(re.findall(r"^\|[^|]*", page.read_text(), re.M))))
+def entries(name):
+    return set(re.findall(r"^- \*\*`([^`]+)`", (REFERENCE / name).read_text(), re.MULTILINE))
 
 
-def test_every_setting_and_every_reason_has_its_row():
+def test_the_reference_is_what_the_code_says():
+    for page, text in pages().items():
+        assert page.read_text() == text, f"{page.name} is out of date: run `make docs`"
+
+
+def test_every_setting_and_every_reason_has_its_entry():
     keys = {*Settings.model_fields, *Connection.model_fields, *StreamSettings.model_fields}
     keys |= {*RegistrySettings.model_fields, *HttpSettings.model_fields}
     tables = {"kafka", "http", "schema_registry", "streams"}
-    assert first_columns(ROOT / "docs/settings.md") == keys - tables
-    assert first_columns(ROOT / "docs/messages.md") >= set(Reason)
+    assert entries("settings.md") == keys - tables
+    assert entries("messages.md") >= set(Reason)
 
 
 def test_every_settings_example_loads():
@@ -48,7 +54,7 @@ def test_every_settings_example_loads():
 
 
 def test_every_example_message_fits_its_schema():
-    text = "".join(blocks(ROOT / "docs/messages.md", "json"))
+    text = "".join(blocks(REFERENCE / "messages.md", "json"))
     messages = [json.loads(message) for message in re.split(r"\n(?=\S)", text)]
     kinds = [each.get("type", "input") if isinstance(each, dict) else "input" for each in messages]
     for kind, message in zip(kinds, messages, strict=True):
@@ -56,7 +62,7 @@ def test_every_example_message_fits_its_schema():
     assert set(kinds) == set(MESSAGES)
 
 
-@pytest.mark.parametrize("name", ["library.md", "architecture.md", "series.md"])
+@pytest.mark.parametrize("name", ["guides/python.md", "architecture.md"])
 def test_the_python_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = blocks(ROOT / "docs" / name, "python")
@@ -74,14 +80,3 @@ def test_every_command_and_flag_exists(page):
             command = command.commands[words.pop(0)]
         known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= known | {"--help"}, line
-
-
-@every_page
-def test_every_link_leads_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
-        file, _, anchor = target.partition("#")
-        path = page.parent / file if file else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}

@@ -23,10 +23,14 @@ def test_every_example_producer_gets_its_reports(tmp_path, bootstrap_servers, un
     assert output.count(" after ") == 20 + 20 + 100 + 1
 
 
-def test_the_readme_goes_from_a_table_to_a_prediction(tmp_path, bootstrap_servers, unique_name):
+def test_a_topic_gets_the_scores_of_its_table_and_goes_live(
+    tmp_path, bootstrap_servers, unique_name
+):
     if not shutil.which("kcat"):
         skip_unless_ci("kcat is not installed")
-    table, topic, live = follow("README.md", tmp_path, bootstrap_servers, unique_name, "deliveries")
+    place = tmp_path, bootstrap_servers, unique_name, "deliveries"
+    (table,) = follow("README.md", *place)
+    _, topic, live = follow("docs/guides/topics.md", *place)
     assert "below that of the best naive forecast" in table
     assert table in topic
     (answer,) = json.loads(live)["predictions"]
@@ -36,7 +40,9 @@ def test_the_readme_goes_from_a_table_to_a_prediction(tmp_path, bootstrap_server
 
 @pytest.mark.long
 def test_the_tutorial_goes_from_a_table_to_late_labels(tmp_path, bootstrap_servers, unique_name):
-    outputs = follow("docs/tutorial.md", tmp_path, bootstrap_servers, unique_name, "deliveries")
+    outputs = follow(
+        "docs/guides/tutorial.md", tmp_path, bootstrap_servers, unique_name, "deliveries"
+    )
     assert "below that of the best naive forecast" in outputs[1]
 
     with (tmp_path / "arrivals.csv").open() as file:

@@ -30,7 +30,7 @@ def follow(page, folder, bootstrap_servers, name, topic, without=None):
         )
         return re.sub(r"\bdriftline(?=\.(metrics|predictions|forecasts|dead-letters))", name, text)
 
-    (folder / "examples").mkdir()
+    (folder / "examples").mkdir(exist_ok=True)
     for example in (ROOT / "examples").glob("*.*"):
         (folder / "examples" / private(example.name)).write_text(private(example.read_text()))
     environment = os.environ | {

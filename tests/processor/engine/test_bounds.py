@@ -56,7 +56,7 @@ def test_a_short_message_of_many_classes_takes_little_memory():
     ],
 )
 def test_the_limit_on_rows_is_the_one_in_the_manual(stream, parameters, outputs, columns):
-    manual = (Path(__file__).parents[3] / "docs/messages.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/messages.md").read_text()
     (formula,) = re.findall(r"^    rows ≤ (.*)", manual, re.MULTILINE)
     names = {"parameters": parameters, "outputs": outputs, "columns": columns}
     limit = math.floor(eval(formula.replace("×", "*").replace("^", "**"), names))

@@ -29,7 +29,7 @@ LOGIN = {"sasl_username": "ada", "sasl_password": PASSWORD}
 WRONG = {"sasl_password": "wrong-horse"}
 BEARER = {"sasl_mechanism": "OAUTHBEARER", "sasl_token_file": "token"}
 UNSIGNED = "unsecuredLoginStringClaim"
-MANUAL = Path(__file__).parents[3] / "docs" / "clusters.md"
+MANUAL = Path(__file__).parents[3] / "docs/guides/production.md"
 
 
 @pytest.fixture(scope="module")
