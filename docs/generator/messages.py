@@ -44,6 +44,7 @@ def _entries(models: Models, listed: set[type[BaseModel]], without: Iterable[str
         for name, field in model.model_fields.items():
             if name not in without:
                 forms.setdefault(field.alias or name, []).append(field)
+    said = " ".join(field.description or "" for fields in forms.values() for field in fields)
     bare = []
     for name, fields in forms.items():
         inner = [m for field in fields for m in _models_in(field.annotation) if m not in listed]
@@ -53,7 +54,7 @@ def _entries(models: Models, listed: set[type[BaseModel]], without: Iterable[str
         if text or inner:
             yield f"- **`{name}`**" + (text and f": {text}")
             yield from (f"    {line}" for line in _entries(inner, listed, ()))
-        else:
+        elif f"`{name}`" not in said:  # as `upper` is in the description of `lower`
             bare.append(f"**`{name}`**")
     if bare:
         yield f"- {', '.join(bare)}"

@@ -16,6 +16,6 @@ def lists() -> dict[str, str]:
 def _list(registry: CollectorRegistry) -> str:
     return "\n".join(
         f"- **`{metric.name}{'_total' * (metric.type == 'counter')}`**: {metric.documentation}"
-        for metric in sorted(registry.collect(), key=lambda metric: metric.name)
+        for metric in registry.collect()
         if metric.name.startswith("driftline_")
     )
