@@ -15,7 +15,7 @@ from processor.cli.forecast import forecast
 from processor.cli.local import broker, demo
 from processor.cli.messages import replay, schema
 from processor.cli.models import models
-from processor.cli.onlookers import dashboard, watch
+from processor.cli.monitoring import dashboard, watch
 from processor.cli.produce import produce
 from processor.cli.run import run
 from processor.cli.serve import serve

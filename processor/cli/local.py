@@ -24,12 +24,15 @@ def demo(
             help="local starts Kafka, none does without, and auto is local where Java allows.",
         ),
     ] = "auto",
+    streams: Annotated[
+        str, typer.Option(metavar="A,B", help="Some of moons, linear, demand and payments.")
+    ] = "",
     steps: Annotated[
-        int | None, typer.Option(min=1, help="End after this many messages of each stream.")
+        int | None, typer.Option(min=1, help="End after this many steps of each stream.")
     ] = None,
     rate: Annotated[
         float | None,
-        typer.Option(min=0.01, help="Messages a second (default: 5, or no limit with --steps)."),
+        typer.Option(min=0.01, help="Steps a second (default: 5, or no limit with --steps)."),
     ] = None,
     dashboard: Annotated[
         bool, typer.Option(help="Serve the dashboard, and predictions on request.")
@@ -39,7 +42,7 @@ def demo(
         typer.Option(min=0, max=65535, help="The dashboard's (default: 8050, or a free one)."),
     ] = None,
 ) -> None:
-    """See it learn: a broker, two producers, the processor, a live table and the dashboard."""
+    """See it learn: a broker, four streams, the processor, a live table and the dashboard."""
     if broker not in ("auto", "local", "none") and ":" not in broker:
         raise DriftlineError(f"--broker must be auto, local, none or HOST:PORT, not {broker!r}")
     if rate is None and steps is None:
@@ -52,7 +55,7 @@ def demo(
         # Routine news would scroll the live table away.
         for routine in ("processor.worker", "processor.topics", "processor.serving"):
             logging.getLogger(routine).setLevel(logging.ERROR)
-        run_demo(broker, steps, rate, dashboard, port)
+        run_demo(broker, streams.replace(",", " ").split(), steps, rate, dashboard, port)
 
 
 def broker(

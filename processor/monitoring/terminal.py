@@ -13,8 +13,9 @@ from rich.text import Text
 
 from processor.logs import printable
 from processor.messages.schemas import DeadLetter, Report
-from processor.monitoring.board import Board, Reader
+from processor.monitoring.board import Board
 from processor.monitoring.board.points import Point, point_of
+from processor.monitoring.topics import Reader
 
 _BARS = "▁▂▃▄▅▆▇█"
 _TREND = 24
@@ -129,7 +130,7 @@ def _table(*figures: str) -> Table:
 
 def _models(board: Board, per_stream: int) -> Iterator[tuple[Text, list[Point]]]:
     for name, stream in sorted(board.streams.items()):
-        for key in sorted(stream.models.search("", per_stream), key=str):
+        for key in sorted(islice(stream.models.keys_by_recency(), per_stream), key=str):
             yield _text(_model_name(name, key)), stream.models.latest(key, _TREND)
 
 

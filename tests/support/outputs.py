@@ -2,15 +2,16 @@
 
 import base64
 import time
-from types import SimpleNamespace
 
 import orjson
 import pytest
 
+from producers.records import Record
+
 
 def as_record(output):
     value = output if isinstance(output, bytes | None) else orjson.dumps(output)
-    return SimpleNamespace(key=None, value=value, timestamp=int(time.time() * 1000))
+    return Record("", 0, 0, int(time.time() * 1000), None, value)
 
 
 def report(step=1, key=None, stream="sales", names=("price", "size"), mean=None, drift=False):

@@ -1,1 +1,1 @@
-"""Everything at once: a broker, two producers, the processor, and the views."""
+"""Everything at once: a broker, four simulated streams, the processor, and the views."""

@@ -1,4 +1,4 @@
-"""What an onlooker remembers of an application's output, in bounded memory.
+"""What is remembered of an application's output, in bounded memory.
 
 `watch`, `dashboard` and `demo` all draw from a `Board`, which follows the metrics and dead-letter
 topics. Anyone may have written to those, so each record is checked. A report is then cut down to a
@@ -6,14 +6,15 @@ topics. Anyone may have written to those, so each record is checked. A report is
 """
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Protocol, final
+from collections.abc import Callable, Iterable
+from typing import Annotated, final
 
 from pydantic import Field, TypeAdapter
 
 from processor.messages.schemas import DeadLetter, Report
 from processor.monitoring.board.letters import preview
 from processor.monitoring.board.streams import StreamBoard
+from processor.monitoring.topics import Reader
 from processor.settings import Settings
 from producers.records import Record
 
@@ -26,7 +27,7 @@ _OUTPUT: TypeAdapter[Report | DeadLetter] = TypeAdapter(
 _Listener = Callable[[Report | DeadLetter], None]
 
 
-def _parse_output(value: bytes | None) -> Report | DeadLetter | None:
+def parse_output(value: bytes | None) -> Report | DeadLetter | None:
     try:
         output = _OUTPUT.validate_json(value or b"")
         if isinstance(output, DeadLetter):
@@ -34,20 +35,6 @@ def _parse_output(value: bytes | None) -> Report | DeadLetter | None:
         return output
     except ValueError:
         return None
-
-
-class Reader(Protocol):
-    """Follows topics: Kafka's, or those of the demo that runs without a broker."""
-
-    connected: bool
-    missing_topics: set[str]
-
-    def poll(self, timeout: float = 0.2) -> Sequence[Record]: ...
-    def close(self) -> None: ...
-
-
-# From topics, and how many offsets before their ends to start (None: at their beginnings).
-OpenReader = Callable[[list[str], int | None], Reader]
 
 
 def output_topics(settings: Settings) -> list[str]:
@@ -75,13 +62,15 @@ class Board:
 
     def take(self, records: Iterable[Record], tell: _Listener | None = None) -> None:
         for record in records:
-            output = _parse_output(record.value)
+            output = parse_output(record.value)
             with self.lock:
                 if output is None or (stream := self._stream(output.stream)) is None:
                     self.unreadable += 1
                     continue
                 if isinstance(output, DeadLetter):
-                    stream.letters.add(preview(output))
+                    stream.letters.add(
+                        preview(output) | {"place": (record.partition, record.offset)}
+                    )
                 else:
                     stream.add(output, record.timestamp // 1000)
             if tell:

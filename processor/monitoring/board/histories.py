@@ -3,12 +3,13 @@
 import heapq
 import sys
 from collections import OrderedDict, deque
-from itertools import islice
+from collections.abc import Iterator
 from typing import final
 
 import orjson
 
 from processor.monitoring.board.points import Point
+from processor.monitoring.board.pool import Pool
 
 HISTORY = 500
 BUDGET = 128 << 20
@@ -34,6 +35,7 @@ class Histories:
         self._models: OrderedDict[Key, list[bytes]] = OrderedDict()
         self._shortfalls: dict[Key, float] = {}
         self._spared: deque[Key] = deque(maxlen=_SPARED)
+        self.pool = Pool()
 
     def __len__(self) -> int:
         return len(self._models)
@@ -44,6 +46,9 @@ class Histories:
         advance = point.step - previous[0].step if previous else 1
         if advance <= 0:  # The model was reset or rolled back.
             self._forget(key)
+        elif previous:
+            self.pool.remove(previous[0])
+        self.pool.add(point)
         if key not in self._models:
             self._models[key] = []
             self._size += _BYTES_PER_MODEL + sys.getsizeof(key)
@@ -71,12 +76,9 @@ class Histories:
         if key not in self._spared:
             self._spared.append(key)
 
-    def search(self, text: str, limit: int) -> list[Key]:
-        """Keys that hold `text` in any letter case: an exact match, then the latest to report."""
-        folded = text.casefold()
-        found = (k for k in reversed(self._models) if k != text and folded in (k or "").casefold())
-        exact: list[Key] = [text] if text in self._models else []
-        return [*exact, *islice(found, limit - len(exact))]
+    def keys_by_recency(self) -> Iterator[Key]:
+        """The latest to report first."""
+        return reversed(self._models)
 
     def _shrink(self) -> None:
         """Make ample room, since this visits every model."""
@@ -98,6 +100,7 @@ class Histories:
             del points[:excess]
 
     def _forget(self, key: Key) -> None:
+        self.pool.remove(*self.latest(key, 1))
         self._shorten(key, 0)
         del self._models[key]
         self._shortfalls.pop(key, None)

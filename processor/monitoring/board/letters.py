@@ -40,10 +40,21 @@ def preview(letter: DeadLetter) -> Preview:
     if letter.value_base64 is not None:
         start = base64.b64decode(letter.value_base64[: 8 * _PREVIEW])
         fields["value"] = start.decode(errors="replace")
-    return {
-        name: text[:_PREVIEW] + "…" if isinstance(text, str) and len(text) > _PREVIEW else text
-        for name, text in fields.items()
-    }
+    long = {n: text for n, text in fields.items() if isinstance(text, str) and text[_PREVIEW:]}
+    return fields | {n: text[:_PREVIEW] + "…" for n, text in long.items()} | {"is_cut": bool(long)}
+
+
+def in_full(letter: DeadLetter) -> str:
+    """As plain text."""
+    source = letter.source
+    value = base64.b64decode(letter.value_base64 or "").decode(errors="backslashreplace")
+    lines = [
+        f"{letter.reason}: {letter.detail}",
+        f"{source.topic}, partition {source.partition}, offset {source.offset}",
+        *([] if letter.key is None else [f"key {letter.key}"]),
+        *(["The value is cut. The whole of it is at that offset."] if letter.truncated else []),
+    ]
+    return "\n".join([*lines, "", value])
 
 
 def _turn(letter: Preview) -> tuple[int, int]:

@@ -4,7 +4,7 @@ import heapq
 from itertools import islice
 from typing import Any, NamedTuple
 
-from processor.messages.schemas import Report
+from processor.messages.schemas import Standing
 
 MAX_COEFFICIENTS = 8
 _MAX_EFFECTS, _MAX_MEMBERS, _MAX_ACTIONS = 12, 16, 8
@@ -39,6 +39,7 @@ class Point(NamedTuple):
     total_auc: float | None
     shares: dict[str, float]  # of the actions that were lately taken most
     last_row: tuple[float | None, ...] | None  # its label, and its forecast's mean and interval
+    waiting: int | None  # events
 
     @property
     def losses(self) -> tuple[str, float | None, float | None]:
@@ -46,6 +47,10 @@ class Point(NamedTuple):
         if self.score_name == "accuracy":
             return "log loss", self.nll, self.baseline_nll
         return self.score_name, self.score, self.baseline_score
+
+    def of_series(self) -> "Point":
+        """Under a `period`, a report's naive forecast and its last row mix all series."""
+        return self._replace(baseline_score=None, total_baseline_score=None, last_row=None)
 
     @property
     def shortfall(self) -> float | None:
@@ -56,14 +61,16 @@ class Point(NamedTuple):
         return (naive - own if name == "reward" else own - naive) / abs(naive)
 
 
-def point_of(report: Report) -> Point:
+def point_of(report: Standing) -> Point:
+    """Of a report, or of a stored model's summary."""
     metrics, baseline, posterior = report.metrics, report.baseline, report.posterior
     score = next(name for name in ("accuracy", "reward", "mae") if hasattr(metrics.total, name))
     # What an even split would have earned is an estimate, and only that over all rows is steady.
     even_split = getattr(baseline.total, "value", None)
     effects = getattr(posterior, "effects", [])[:_MAX_EFFECTS]
     members = islice(getattr(posterior, "members", {}).items(), _MAX_MEMBERS)
-    return Point(
+    last_row, waiting = (getattr(report, name, None) for name in ("last_row", "waiting"))
+    point = Point(
         step=report.step,
         rows_seen=report.rows_seen,
         drift=report.drift,
@@ -89,11 +96,13 @@ def point_of(report: Report) -> Point:
         auc=getattr(metrics.recent, "auc", None),
         total_auc=getattr(metrics.total, "auc", None),
         shares=_largest_shares(report),
-        last_row=tuple(vars(report.last_row).values()) if report.last_row else None,
+        last_row=tuple(vars(last_row).values()) if last_row else None,
+        waiting=waiting and waiting.events,
     )
+    return point.of_series() if getattr(report, "horizons", None) else point
 
 
-def _largest_shares(report: Report) -> dict[str, float]:
+def _largest_shares(report: Standing) -> dict[str, float]:
     """In the report's order, so that two which swap ranks keep their places."""
     shares = {name: each.recent.share or 0.0 for name, each in (report.actions or {}).items()}
     largest = heapq.nlargest(_MAX_ACTIONS, shares, shares.__getitem__)

@@ -1,5 +1,6 @@
 """One stream as a whole: its models, its dead letters, and how all its keys fare together."""
 
+from dataclasses import dataclass, field
 from typing import Any, final
 
 from processor.messages.schemas import Report
@@ -9,8 +10,13 @@ from processor.monitoring.board.points import point_of
 
 THROUGHPUT_SECONDS = 120
 _KEPT_SECONDS, _MAX_TOPICS = 600, 8
-_HALF_LIFE = 200  # rows, as in a report
-_POOLED = ("loss", "naive", "coverage")
+
+
+@dataclass(slots=True)
+class _Second:
+    messages: int = 0
+    rows: int = 0
+    pooled: dict[str, float | None] = field(default_factory=dict)  # as it ended
 
 
 @final
@@ -18,39 +24,27 @@ class StreamBoard:
     def __init__(self) -> None:
         self.models, self.letters = Histories(), Letters()
         self.topics: set[str] = set()
-        # For each second with reports: messages, rows, and for each of `_POOLED` the rows of the
-        # reports that have it, and its sum over those. A young model has no scores yet.
-        self._seconds: dict[int, list[float]] = {}
+        self.reported_at = 0  # in seconds
+        self._seconds: dict[int, _Second] = {}  # those with reports
 
     def add(self, report: Report, second: int) -> None:
-        point = point_of(report)
-        messages = self.models.add(report.key, point)
+        own = self._seconds.setdefault(second, _Second())
+        own.messages += self.models.add(report.key, point_of(report))
+        own.rows += report.rows
         if len(self.topics) < _MAX_TOPICS:
             self.topics.add(report.source.topic)
-        amounts: list[float] = [messages, report.rows]
-        for score in (*point.losses[1:], point.coverage):
-            amounts += (0, 0) if score is None else (report.rows, score * report.rows)
-        sums = self._seconds.setdefault(second, [0.0] * len(amounts))
-        for at, amount in enumerate(amounts):
-            sums[at] += amount
+        # Partitions are read in any order, and the latest second is to have them all.
+        self.reported_at = max(self.reported_at, second)
+        own.pooled = self._seconds[self.reported_at].pooled = self.models.pool.means()
         if len(self._seconds) > _KEPT_SECONDS:
             del self._seconds[min(self._seconds)]
 
-    def throughput(self, now: float) -> list[tuple[float, ...]]:
+    def throughput(self, now: float) -> list[tuple[int, int]]:
         """Messages and rows learned in each of the last whole seconds, oldest first."""
         end = int(now - 0.5)  # A second is whole only once its last transaction has committed.
-        seconds = range(end - THROUGHPUT_SECONDS, end)
-        return [tuple(self._seconds.get(second, (0, 0))[:2]) for second in seconds]
+        seconds = (self._seconds.get(at, _Second()) for at in range(end - THROUGHPUT_SECONDS, end))
+        return [(each.messages, each.rows) for each in seconds]
 
     def pooled(self) -> list[dict[str, Any]]:
-        """After each second with reports, its models' recent scores, averaged over recent rows."""
-        series, means = [], dict.fromkeys(_POOLED)
-        for second, (_, rows, *sums) in sorted(self._seconds.items()):
-            for name, scored, total in zip(_POOLED, sums[::2], sums[1::2], strict=True):
-                if scored:
-                    new, old = total / scored, means[name]
-                    kept = 0.5 ** (scored / _HALF_LIFE)
-                    means[name] = new if old is None else new + kept * (old - new)
-            if rows:
-                series.append({"second": second, **means})
-        return series
+        """The scores of all its models together, after each second with reports."""
+        return [{"second": at, **self._seconds[at].pooled} for at in sorted(self._seconds)]

@@ -1,8 +1,9 @@
 """The routes of the dashboard: the page, its data, and nothing that writes."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ from starlette.staticfiles import StaticFiles
 
 from processor.http.access import Access
 from processor.http.gate import Gate
-from processor.http.server import address_of, serving
-from processor.monitoring.board import Board, OpenReader
-from processor.monitoring.dashboard import views
+from processor.http.server import address_of, serving, text
+from processor.monitoring.board import Board
+from processor.monitoring.dashboard import search, stored_views, views
 from processor.monitoring.dashboard.sign_in import SignIn
-from processor.monitoring.dashboard.tracking import Trackers
-from processor.topics.group_health import GroupWatcher
+from processor.monitoring.dashboard.sources import Query, Sources
+from processor.monitoring.topics import Topics
+from processor.monitoring.workers import GroupWatcher
 
 DEFAULT_PORT = 8050
 
@@ -37,38 +39,35 @@ _HEADERS = [
 
 @contextmanager
 def serve_dashboard(
-    board: Board,
-    open_reader: OpenReader,
-    listener: socket.socket,
-    watcher: GroupWatcher | None = None,
+    board: Board, topics: Topics, listener: socket.socket, watcher: GroupWatcher | None = None
 ) -> Iterator[str]:
     """Serve from a thread while the block runs, and give the address. The caller feeds `board`."""
-    trackers = Trackers(board.settings, open_reader)
-    routes, access = _routes(board, trackers, watcher), Access(board.settings.http, listener)
+    access = Access(board.settings.http, listener)
     guards = [Middleware(SignIn, access, Gate(board.settings.http, access))] if access.token else []
-    with trackers, serving(routes, listener, access.hosts, guards, headers=_HEADERS):
+    with (
+        Sources(board, topics, watcher) as sources,
+        serving(_routes(sources), listener, access.hosts, guards, headers=_HEADERS),
+    ):
         yield address_of(listener)
 
 
-def _routes(board: Board, trackers: Trackers, watcher: GroupWatcher | None) -> list[BaseRoute]:
-    def view(request: Request) -> Response:
-        return _json(views.page(board, watcher.latest if watcher else {}, request.query_params))
+def _routes(sources: Sources) -> list[BaseRoute]:
+    def api(name: str, view: Callable[[Sources, Query], Any]) -> Route:
+        return Route(f"/api/{name}", lambda request: _json(view(sources, request.query_params)))
 
-    def keys(request: Request) -> Response:
-        query = request.query_params
-        return _json(views.matching_keys(board, query.get("stream", ""), query.get("search", "")))
-
-    def tracked(request: Request) -> Response:
-        stream, key = request.query_params.get("stream", ""), request.query_params.get("key")
-        found = trackers.latest(stream, key) if stream in board.streams else {}
-        return _json(found.get(request.url.path.removeprefix("/api/")))
+    def letter(request: Request) -> Response:
+        if found := views.whole_letter(sources, request.query_params):
+            return PlainTextResponse(found)
+        return text("That dead letter cannot be read. It may have expired.", 404)
 
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
     return [
-        Route("/api/view", view),
-        Route("/api/keys", keys),
-        Route("/api/surface", tracked),
-        Route("/api/inspection", tracked),
+        api("view", views.page),
+        api("stored", stored_views.page),
+        api("search", search.matches),
+        api("surface", partial(views.tracked, "surface")),
+        api("inspection", partial(views.tracked, "inspection")),
+        Route("/api/letter", letter),
         Route("/healthz", lambda _: PlainTextResponse("ok\n")),
         Route("/plotly.min.js", lambda _: FileResponse(plotly)),
         Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),

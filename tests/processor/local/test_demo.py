@@ -11,6 +11,7 @@ from processor.http.server import free_port
 from tests.support.commands import run_driftline, start_driftline
 
 NO_JAVA = {"PATH": ""}
+BLOG = "--streams", "moons,linear"  # The others take long to compile.
 
 
 def summary(output):
@@ -25,8 +26,8 @@ def fetch(log, route):
 
 
 def test_without_java_it_says_so_once_and_still_shows_everything():
-    with start_driftline("demo", "--port", 0, env=NO_JAVA) as demo:
-        demo.wait_until(lambda: "moons step=3 " in demo.output)
+    with start_driftline("demo", *BLOG, "--port", 0, env=NO_JAVA) as demo:
+        demo.wait_until(lambda: "moons step=3 " in demo.output and "linear step=" in demo.output)
         assert fetch(demo.log, "/api/view?stream=linear")["points"][0]["step"] == 1
         surface = demo.wait_until(lambda: fetch(demo.log, "/api/surface?stream=moons"))
         assert surface["classes"] == ["0", "1"]
@@ -42,7 +43,7 @@ def test_without_java_it_says_so_once_and_still_shows_everything():
 
 @pytest.mark.long
 def test_a_run_on_a_broker_equals_one_without_and_leaves_no_topic(bootstrap_servers):
-    options = ["--steps", 40, "--no-dashboard", "--broker"]
+    options = [*BLOG, "--steps", 40, "--no-dashboard", "--broker"]
     expected = summary(run_driftline("demo", *options, "none").stdout)
     assert expected["linear"][:2] == (40, "200")
     assert expected["moons"][:2] == (40, "2,560")
@@ -58,7 +59,7 @@ def test_a_run_on_a_broker_equals_one_without_and_leaves_no_topic(bootstrap_serv
 @pytest.mark.usefixtures("jars")
 @pytest.mark.long
 def test_sigterm_leaves_no_broker_behind(tmp_path):
-    with start_driftline("demo", "--port", 0, env={"TMPDIR": str(tmp_path)}) as demo:
+    with start_driftline("demo", *BLOG, "--port", 0, env={"TMPDIR": str(tmp_path)}) as demo:
         demo.wait_until(lambda: "moons step=2 " in demo.output, timeout=120)
         children = psutil.Process(demo.pid).children(recursive=True)
         assert "java" in [child.name() for child in children]
@@ -79,5 +80,5 @@ def test_sigterm_leaves_no_broker_behind(tmp_path):
 )
 def test_a_broker_that_was_asked_for_is_not_done_without(broker, complaint):
     environment = NO_JAVA | {"DRIFTLINE_KAFKA__CONNECT_TIMEOUT": "0.2"}
-    options = ["--no-dashboard", "--bootstrap-servers", broker.format(port=free_port())]
+    options = [*BLOG, "--no-dashboard", "--bootstrap-servers", broker.format(port=free_port())]
     assert complaint in run_driftline("demo", *options, status=2, env=environment).stderr

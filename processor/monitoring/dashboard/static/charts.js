@@ -2,7 +2,7 @@
 // or gives null where the model has nothing to show in it.
 
 import { DASHED, band, colour, faded, line, seriesColour } from "./plot.js";
-import { figure, percent, plain } from "./text.js";
+import { figure, figures, percent, plain } from "./text.js";
 
 const SHOWN_MEMBERS = 4;
 const SHOWN_FORECASTS = 100;
@@ -26,7 +26,7 @@ export function overSteps(points, { title, aside, legend = [], traces, y }) {
     layout: { shapes },
     x: {
       range: [first - (first === last), Math.max(last, first + 5)],
-      tickformat: ",d",
+      tickformat: ",.1~f",
       unifiedhovertitle: { text: "message %{x:,d}" },
     },
     y,
@@ -65,7 +65,7 @@ export function besideTarget(x, coverage) {
   return {
     legend: [[`recent ${percent(coverage.at(-1))}`, seriesColour(2)], ["90% target", colour("naive"), "dashed"]],
     traces: [line("target", x, x.map(() => 0.9), colour("naive"), DASHED), line("recent", x, coverage, seriesColour(2))],
-    y: { ...bulkRange(coverage, [0.8, 1]), tickformat: ".0%", hoverformat: ".1%", maxallowed: 1.01 },
+    y: { ...bulkRange(coverage, [0.8, 1]), tickformat: ".4~%", hoverformat: ".1%", maxallowed: 1.01 },
   };
 }
 
@@ -87,11 +87,12 @@ function forecasts(points) {
   const [labels, means, lower, upper] = [0, 1, 2, 3].map((index) => shown.map(({ last_row: row }) => row[index]));
   const blue = seriesColour(0);
   const colours = labels.map((label, at) => (lower[at] <= label && label <= upper[at] ? colour("text") : seriesColour(1)));
+  const [mean, low, high] = figures([means, lower, upper].map((each) => each.at(-1)));
   return overSteps(shown, {
     title: "Forecasts and labels",
     legend: [
-      [`forecast ${figure(means.at(-1))}, 90% from ${figure(lower.at(-1))} to ${figure(upper.at(-1))}`, blue],
-      [`label ${figure(labels.at(-1))}`, colour("text"), "dot"],
+      [`forecast ${mean}, 90% from ${low} to ${high}`, blue],
+      [`label ${figure(labels.at(-1), (upper.at(-1) - lower.at(-1)) / 20)}`, colour("text"), "dot"],
       ["outside", seriesColour(1), "dot"],
     ],
     traces: [
@@ -136,7 +137,7 @@ function shares(points) {
     title: "Each action's share",
     legend: names.map((name, at) => [`${name} ${percent(share(name).at(-1))}`, seriesColour(at)]),
     traces: names.map((name, at) => line(plain(name), steps, share(name), seriesColour(at))),
-    y: { range: [0, 1.02], tickformat: ".0%", hoverformat: ".1%" },
+    y: { range: [0, 1.02], tickformat: ".4~%", hoverformat: ".1%" },
   });
 }
 
@@ -144,7 +145,7 @@ export const CHARTS = {
   score(points) {
     if (points.at(-1).score_name === "reward") return besideBaseline(points, "Mean reward", "score");
     if (points.at(-1).score_name !== "accuracy") return besideBaseline(points, "Mean absolute error", "score");
-    return besideBaseline(points, "Accuracy", "score", { tickformat: ".0%", hoverformat: ".1%", maxallowed: 1.02 }, percent);
+    return besideBaseline(points, "Accuracy", "score", { tickformat: ".4~%", hoverformat: ".1%", maxallowed: 1.02 }, percent);
   },
 
   loss: (points) => (points.at(-1).score_name === "reward" ? null : besideBaseline(points, "Log loss per row", "nll")),

@@ -18,11 +18,11 @@ export function coefficientPanels(points) {
     const history = historyOf(points, name);
     const [steps, color] = [column(history, "step"), seriesColour(index)];
     const edge = (sign) => history.map(({ mean, std }) => mean + 2 * sign * std);
-    const spread = { customdata: history.map(({ std }) => 2 * std), hovertemplate: "%{y:.4~g} ± %{customdata:.2~g}<extra></extra>" };
+    const spread = { customdata: history.map(({ std }) => 2 * std), hovertemplate: "%{y:,.10~g} ± %{customdata:.2~g}<extra></extra>" };
     const traces = [band(steps, edge(-1), edge(1), color), { ...line("", steps, column(history, "mean"), color), ...spread }];
     const y = { ...bulkRange(traces[0].y, [mean - 2 * std, mean + 2 * std]), nticks: 4 };
     const chart = overSteps(points, { title: name, traces, y });
-    return { ...chart, legend: [], aside: `${figure(mean)} ± ${figure(2 * std)}`, x: { ...chart.x, nticks: 4 } };
+    return { ...chart, legend: [], aside: `${figure(mean, std / 5)} ± ${figure(2 * std)}`, x: { ...chart.x, nticks: 4 } };
   });
   return [`${parameters > panels.length ? `The ${panels.length} clearest coefficients` : "Coefficients"}, ±2σ`, panels];
 }

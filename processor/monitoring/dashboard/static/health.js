@@ -5,20 +5,23 @@ import { besideNaive, besideTarget, throughputChart } from "./charts.js";
 import { showTiles } from "./panels.js";
 import { draw } from "./plot.js";
 import { showTable } from "./tables.js";
-import { byId, count, counted, duration, figure, percent, setText } from "./text.js";
+import { byId, count, counted, duration, figure, named, percent, setText } from "./text.js";
 
 const RATE_SECONDS = 5;
+const LIVE_SECONDS = 10;
 
-function trouble({ state, lag, age }) {
-  const waiting = lag ? `About ${counted(lag, "record")} of input ${lag === 1 ? "is" : "are"} unread` : "No input is waiting";
-  const facts = `${waiting}, and the last commit was ${duration(age)} ago.`;
+function trouble({ state, lag, age, topics }) {
+  const unread = lag ? `About ${counted(lag, "record")} of input ${lag === 1 ? "is" : "are"} unread` : "No input is waiting";
+  const commit = age === null ? "no worker has committed yet" : `the last commit was ${duration(age)} ago`;
+  const facts = topics.length ? `${unread}, and ${commit}.` : "None has committed yet.";
   if (state === "stopped") return `No worker is running. ${facts} Start one with \`driftline run\`.`;
   if (state === "stalled") return `A worker has stalled. ${facts} See its log.`;
+  if (state === "starting") return `A worker is starting, and first restores and compiles its models. ${facts}`;
   return null;
 }
 
 export function showStatus(state, label, warning = null, notice = null) {
-  byId("status").dataset.state = state;
+  byId("status").dataset.state = byId("warning").dataset.state = state;
   setText(byId("status"), label);
   for (const [id, text] of Object.entries({ warning, notice })) {
     setText(byId(id), text ?? "");
@@ -26,11 +29,13 @@ export function showStatus(state, label, warning = null, notice = null) {
   }
 }
 
-export function showLiveness({ name, connected, notice, group_health, throughput }) {
+export function showLiveness({ name, connected, notice, group_health: health, input_age: age }) {
   if (!connected) return showStatus("lost", "Kafka is out of reach", notice);
-  if (group_health && trouble(group_health)) return showStatus("lost", `${name} · ${group_health.state}`, trouble(group_health), notice);
-  const state = throughput.slice(-10).some(([messages]) => messages) || group_health?.age < 10 ? "live" : "idle";
-  return showStatus(state, `${name} · ${state}`, null, notice);
+  if (health && trouble(health)) {
+    return showStatus(health.state === "starting" ? "starting" : "lost", `${name} · ${health.state}`, trouble(health), notice);
+  }
+  if (age !== null && age < LIVE_SECONDS) return showStatus("live", `${name} · live`, null, notice);
+  return showStatus("idle", `${name} · ${age === null ? "idle" : `last input ${duration(age)} ago`}`, null, notice);
 }
 
 // Messages and rows a second, averaged over the few seconds up to each one.
@@ -40,14 +45,14 @@ function rates(seconds) {
   return windows.map((some) => [mean(some, 0), mean(some, 1)]);
 }
 
-function healthTiles({ group_health, front }, [messages, rows]) {
+function healthTiles({ group_health, front, settings }, [messages, rows]) {
   const letters = front.letters.counts.reduce((sum, [, some]) => sum + some, 0);
-  const isUnwell = group_health?.state !== "working";
+  const isUnwell = ["stalled", "stopped"].includes(group_health?.state);
   const ofWorkers = group_health && [
     ["Lag", count(group_health.lag), "offsets", isUnwell && group_health.lag > 0],
-    ["Last commit", `${duration(group_health.age)} ago`, counted(group_health.workers, "worker"), isUnwell],
-    ["Waiting for a label", count(group_health.waiting), "events"],
-  ];
+    ["Last commit", group_health.age === null ? "never" : `${duration(group_health.age)} ago`, counted(group_health.workers, "worker"), isUnwell],
+    settings?.label_timeout !== null && ["Waiting for a label", count(group_health.waiting), "events"],
+  ].filter(Boolean);
   return [
     ...(ofWorkers ?? []),
     ["Dead letters", count(letters), front.letters.counts[0]?.[0] ?? "", letters > 0],
@@ -55,11 +60,11 @@ function healthTiles({ group_health, front }, [messages, rows]) {
   ];
 }
 
-function pooledTiles({ front: { standing }, group_health, key_count: keys }) {
+function pooledTiles({ front: { standing }, group_health, key_count: keys, reported_keys }) {
   return [
-    [`Recent ${standing.loss_name}, all keys`, figure(standing.loss), `naive ${figure(standing.naive)}`],
-    standing.coverage !== null && ["Interval coverage", percent(standing.coverage), "target 90%"],
-    ["Keys", count(Math.max(keys, group_health?.models ?? 0)), `${count(keys)} reported lately`],
+    standing.loss_name && [`Recent ${standing.loss_name}, all keys`, figure(standing.loss), `naive ${figure(standing.naive)}`],
+    Number.isFinite(standing.coverage) && ["Interval coverage", percent(standing.coverage), "target 90%"],
+    ["Keys", count(Math.max(keys, group_health?.models ?? 0)), `${count(reported_keys)} reported lately`],
   ].filter(Boolean);
 }
 
@@ -88,17 +93,18 @@ function standings(title, heading, rows, place) {
 
 export function showFront(view) {
   const { stream, front } = view;
-  const exists = front !== null && Boolean(front.standing.loss_name || view.group_health || front.letters.counts.length);
+  const exists = front !== null && Boolean(front.standing.loss_name || view.group_health || view.key_count || front.letters.counts.length);
   byId("health").hidden = byId("stream").hidden = !exists;
   if (!exists) return;
   const throughput = rates(view.throughput);
   showTiles("health", healthTiles(view, throughput.at(-1)));
   draw("throughput", throughputChart(throughput));
-  const isPooled = view.key_count > 0 && !view.points.length;
+  // Under a period the naive forecast of a report says nothing, and the series have scores of their own.
+  const isPooled = view.key_count > 0 && !view.points.length && !view.settings?.period;
   if (isPooled) showTiles("figures", pooledTiles(view));
-  const [loss, coverage] = isPooled ? pooledCharts(front) : [null, null];
+  const [loss, coverage] = isPooled && front.pooled.length ? pooledCharts(front) : [null, null];
   draw("pooled-loss", loss);
   draw("pooled-coverage", coverage);
-  showTable("worst", standings("The worst keys, against their naive forecasts", "key", front.worst, ({ key }) => link({ stream, key }, key)));
+  showTable("worst", standings("The worst keys, against their naive forecasts", "key", view.settings?.period ? [] : front.worst, ({ key }) => link({ stream, key }, named(key))));
   showTable("rivals", standings("Streams that read this topic", "stream", front.rivals, ({ stream }) => link({ stream }, stream)));
 }

@@ -3,22 +3,22 @@
 import { amended, chosen, go, link } from "./address.js";
 import { DASHED, colour, draw, drawPanels, line, seriesColour } from "./plot.js";
 import { showTable, table } from "./tables.js";
-import { byId, count, figure, isNews, percent, plain, setText } from "./text.js";
+import { byId, count, figure, figures, isNews, percent, plain, replace, setText } from "./text.js";
 
 const FIRST_ROWS = 100;
 
-// Each column's heading, its value in a row of [name, amount, std], and how that is written.
+// Each column's heading, its value in a row of [name, amount, std], and any own way to write that.
 const COLUMNS = {
   coefficients: [
     ["name", ([name]) => name, String],
-    ["mean", ([, mean]) => mean, figure],
-    ["±2σ", ([, , std]) => 2 * std, figure],
-    ["σ from 0", ([, mean, std]) => Math.abs(mean) / (std || 1), figure],
+    ["mean", ([, mean]) => mean, (mean, [, , std]) => figure(mean, std / 5)],
+    ["±2σ", ([, , std]) => 2 * std],
+    ["σ from 0", ([, mean, std]) => Math.abs(mean) / (std || 1)],
   ],
   effects: [
     ["name", ([name]) => name, String],
-    ["uncertainty", ([, , std]) => std, figure],
-    ["size", ([, size]) => size, figure],
+    ["uncertainty", ([, , std]) => std],
+    ["size", ([, size]) => size],
   ],
 };
 
@@ -44,12 +44,12 @@ export function showTerms(inspection, point) {
   const heading = ([name]) => {
     const rising = name === by ? sign < 0 : name === "name";
     const arrow = name === by ? (sign > 0 ? " ▲" : " ▼") : "";
-    return link({ sort: rising ? name : `-${name}` }, name + arrow, { amend: true });
+    return link({ sort: rising ? name : `-${name}` }, name + arrow, { amend: true, id: `sort-${name}` });
   };
-  const cells = (row) => COLUMNS[kind].map(([, value, write]) => write(value(row)));
+  const cells = (row) => COLUMNS[kind].map(([, value, write]) => (write ? write(value(row), row) : figure(value(row))));
   const shown = all ? rows : rows.slice(0, FIRST_ROWS);
   const more = shown.length < rows.length ? [link({ all: 1 }, `Show all ${count(rows.length)}`, { amend: true })] : [];
-  byId("term-table").replaceChildren(table({ headings: COLUMNS[kind].map(heading), rows: shown, cells }), ...more);
+  replace(byId("term-table"), [table({ headings: COLUMNS[kind].map(heading), rows: shown, cells }), ...more]);
   const share = find ? `${count(rows.length)} of ` : inspection ? "All " : "The first ";
   setText(byId("term-count"), `${share}${count(source[kind].length)} ${kind}`);
   if (document.activeElement !== byId("find")) byId("find").value = find ?? "";
@@ -60,7 +60,7 @@ function shape({ name, x, curves }) {
   const stops = x.map((stop) => (typeof stop === "string" ? plain(stop) : stop));
   return {
     title: name,
-    aside: `${figure(Math.min(...values))} to ${figure(Math.max(...values))}`,
+    aside: figures([Math.min(...values), Math.max(...values)]).join(" to "),
     legend: curves.length > 1 ? curves.map(([name], index) => [name, seriesColour(index)]) : [],
     traces: curves.map(([name, values], index) => line(plain(name), stops, values, seriesColour(index))),
     x: { nticks: 7, tickangle: 0 },
@@ -72,7 +72,7 @@ function calibration(groups) {
   if (!groups?.length) return null;
   const [forecast, share] = [0, 1].map((index) => groups.map((group) => group[index]));
   const most = Math.min(1.02, 1.1 * Math.max(...forecast, ...share));
-  const scale = { range: [-0.02 * most, most], tickformat: ".2~%", hoverformat: ".1%" };
+  const scale = { range: [-0.02 * most, most], tickformat: ".4~%", hoverformat: ".1%" };
   return {
     title: "Calibration",
     legend: [["share of positives, by forecast", seriesColour(0), "dot"], ["ideal", colour("naive"), "dashed"]],
@@ -88,8 +88,10 @@ function calibration(groups) {
 function thresholds(columns) {
   const headings = ["threshold", "flagged", "precision", "recall"];
   const rows = columns?.threshold.map((_, index) => headings.map((name) => columns[name][index])).filter(([at]) => at !== null);
-  const cells = ([at, ...shares]) => [figure(at), ...shares.map(percent)];
-  return rows?.length ? { title: "Flagging from a probability", headings, rows, cells } : null;
+  if (!rows?.length) return null;
+  const written = figures(rows.map(([at]) => at));
+  const cells = (row) => [written[rows.indexOf(row)], ...row.slice(1).map(percent)];
+  return { title: "Flagging from a probability", headings, rows, cells };
 }
 
 export function showInspection(inspection) {

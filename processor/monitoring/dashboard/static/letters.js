@@ -1,9 +1,11 @@
 // A stream's dead letters: their counts by reason, and a page of the latest.
 
-import { link } from "./address.js";
+import { at, link } from "./address.js";
 import { byId, count, element, fill } from "./text.js";
 
-function letter({ reason, detail, key, timestamp, source, value }) {
+function letter({ stream, reason, detail, key, timestamp, source, value, place, is_cut }) {
+  const href = `api/letter${at({ stream, place: place.join("-") })}`;
+  const whole = is_cut ? [element("a", { href, target: "_blank" }, "Show it whole")] : [];
   const time = timestamp > 0 ? new Date(timestamp).toLocaleString() : "";
   const origin = `${source.topic}, partition ${source.partition}, offset ${source.offset}`;
   return element(
@@ -11,7 +13,7 @@ function letter({ reason, detail, key, timestamp, source, value }) {
     {},
     element("div", {}, element("b", {}, reason), element("small", {}, time)),
     element("div", {}, detail, element("small", {}, key === null ? origin : `${origin}, key ${key}`)),
-    element("code", {}, value || "(no value)"),
+    element("div", {}, element("code", {}, value || "(no value)"), ...whole),
   );
 }
 

@@ -10,15 +10,17 @@ import { draw, drawPanels } from "./plot.js";
 import { showInspection, showTerms } from "./inspection.js";
 import { showSearch } from "./search.js";
 import { get } from "./server.js";
+import { showStored } from "./stored.js";
 import { surfaceChart } from "./surface.js";
 import { showTable } from "./tables.js";
 import { byId, fill } from "./text.js";
 
 let model = { name: null, point: null, inspection: null }; // the one that is shown
+let shown = { place: null, view: null };
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-function showModel({ stream, key, points }) {
+function showModel({ stream, key, points, settings }) {
   const name = JSON.stringify([stream, key]);
   if (name !== model.name) {
     model = { name, inspection: null };
@@ -28,7 +30,7 @@ function showModel({ stream, key, points }) {
   model.point = points.at(-1);
   byId("model").hidden = !model.point;
   if (!model.point) return;
-  showFigures(model.point);
+  if (!settings?.period) showFigures(model.point);
   for (const [id, chart] of Object.entries(CHARTS)) draw(id, chart(points));
   drawPanels("coefficients", ...coefficientPanels(points));
   showTable("effects", effectBars(model.point));
@@ -37,12 +39,19 @@ function showModel({ stream, key, points }) {
 
 function showView(view) {
   // The server picks the first stream to have reported, and the address then keeps to it.
-  if (!chosen().has("stream") && view.front?.standing.loss_name) history.replaceState(null, "", amended({ stream: view.stream }));
+  if (!chosen().has("stream") && (view.front?.standing.loss_name || view.points.length || view.key_count)) history.replaceState(null, "", amended({ stream: view.stream }));
   fill(byId("streams"), view.streams.map((name) => [name, name === view.stream]), ([stream, current]) =>
     link({ stream }, stream, { ariaCurrent: String(current) }),
   );
   byId("figures").hidden = true;
-  for (const show of [showLiveness, showSearch, showAbout, showModel, showFront, showDeadLetters]) show(view);
+  for (const show of [showLiveness, showAbout, showModel, showFront, showDeadLetters]) show(view);
+  showSearch({ stream: view.stream, key: view.key, keys: view.key_count });
+  const place = JSON.stringify([view.stream, ...["key", "series", "entity", "value"].map((part) => chosen().get(part))]);
+  const hasMoved = place !== shown.place;
+  shown = { place, view };
+  if (!hasMoved) return;
+  showStored({}, view);
+  refreshStored();
 }
 
 async function refresh(route, show) {
@@ -59,6 +68,11 @@ async function refresh(route, show) {
 
 const refreshView = () => refresh("view", showView);
 
+async function refreshStored() {
+  const { view } = shown;
+  if (view?.settings && view.stream === chosen().get("stream")) await refresh("stored", (stored) => showStored(stored, view));
+}
+
 async function refreshSurface() {
   if (model.point?.score_name !== "accuracy") return;
   await refresh("surface", (surface) => draw("surface", surfaceChart(surface)));
@@ -66,7 +80,7 @@ async function refreshSurface() {
 }
 
 async function refreshInspection() {
-  if (!model.point) return;
+  if (!model.point || shown.view.settings?.period) return;
   await refresh("inspection", (inspection) => inspection && showInspection((model.inspection = inspection)));
 }
 
@@ -81,3 +95,4 @@ addEventListener("popstate", refreshView);
 repeat(refreshView, 600);
 repeat(refreshSurface, 150);
 repeat(refreshInspection, 1000);
+repeat(refreshStored, 1000);

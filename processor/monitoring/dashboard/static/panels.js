@@ -1,10 +1,11 @@
 // The head of the page: what is shown, and its figures.
 
-import { link } from "./address.js";
-import { byId, count, counted, element, figure, fill, percent, setText, visible } from "./text.js";
+import { chosen, link } from "./address.js";
+import { byId, count, counted, element, figure, fill, named, percent, setText, visible } from "./text.js";
 
 const UPDATES = { ridge: "ridge update", "r-vga": "R-VGA update" };
-const TASKS = { accuracy: "Classification", MAE: "Regression", reward: "Choice" };
+const TASKS = { binary: "Classification", multiclass: "Classification", regression: "Regression", count: "Counts", choice: "Choice" };
+const TASKS_BY_SCORE = { accuracy: "Classification", MAE: "Numbers", reward: "Choice" }; // until the settings are known
 
 function thirdFigure(now, classifies) {
   if (!classifies) return ["Interval coverage", percent(now.coverage), "target 90%"];
@@ -37,7 +38,7 @@ function tile([name, value, aside, isAmiss]) {
 }
 
 export function showTiles(id, tiles) {
-  byId(id).hidden = false;
+  byId(id).hidden = !tiles.length;
   fill(byId(id), tiles, tile);
 }
 
@@ -46,16 +47,27 @@ export function showFigures(now) {
   showTiles("figures", [...scores, ["Rows learned", count(now.rows_seen), counted(now.step, "message")]]);
 }
 
-function kindOf(now) {
+function kindOf(now, settings) {
+  const task = TASKS[settings?.task] ?? TASKS_BY_SCORE[now?.score_name];
+  if (settings?.period) {
+    const ahead = settings.horizon ? `forecast ${counted(settings.horizon, "period")} ahead` : null;
+    return [`${task} of “${settings.target}”`, `periods of ${settings.period}`, ahead].filter(Boolean).join(" · ");
+  }
+  if (!now) return settings?.has_keys === false ? task : "A model for each key";
   const members = Object.keys(now.members).length;
   const method = members ? `a blend of ${counted(members, "member")}` : (UPDATES[now.update] ?? now.update);
-  return [TASKS[now.score_name], counted(now.parameters, "parameter"), method, "every row is scored before it is learned"].join(" · ");
+  return [task, counted(now.parameters, "parameter"), method, "every row is scored before it is learned"].join(" · ");
 }
 
-export function showAbout({ stream, key, points, key_count: keys }) {
-  const path = key === null ? [stream] : [stream, key];
-  document.title = visible([...path, "Driftline"].filter(Boolean).join(" · "));
-  byId("about").hidden = !points.length && !keys;
-  fill(byId("model-name"), [path], () => element("span", {}, ...(key === null ? [stream] : [link({ stream }, stream), ` / ${key}`])));
-  setText(byId("model-kind"), points.length ? kindOf(points.at(-1)) : "A model for each key");
+// The way from the stream to what is shown, each step a link but the last.
+export function showAbout({ stream, key, points, key_count: keys, settings, is_quiet }) {
+  const [series, entity, value] = ["series", "entity", "value"].map((part) => chosen().get(part));
+  const detail = entity === null ? (series === null ? null : series || "its series") : `${entity} ${value}`;
+  const path = [[stream, { stream }], [key, { stream, key }], [detail]].filter(([name]) => name !== null);
+  document.title = visible([...path.map(([name]) => name), "Driftline"].filter(Boolean).join(" · "));
+  byId("about").hidden = !points.length && !keys && !settings;
+  const step = ([name, parts], at) => (at < path.length - 1 ? [link(parts, named(name)), " / "] : [named(name)]);
+  fill(byId("model-name"), [path], () => element("span", {}, ...path.flatMap(step)));
+  const source = is_quiet && points.length ? " · as stored, with no recent report" : "";
+  setText(byId("model-kind"), entity === null ? kindOf(points.at(-1), settings) + source : "");
 }

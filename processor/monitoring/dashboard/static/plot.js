@@ -60,7 +60,7 @@ function legendEntry([label, color, className = ""]) {
 
 const AXES = {
   x: { showgrid: false, spikethickness: 1, nticks: 7 },
-  y: { ticklabelstandoff: 6, hoverformat: ".4~g", nticks: 6 },
+  y: { ticklabelstandoff: 6, hoverformat: ",.6~g", nticks: 6 },
 };
 
 function axis(direction, options) {

@@ -1,50 +1,80 @@
-// The search for a key.
+// The search for a key, a series or an entity.
 
 import { at, go } from "./address.js";
 import { get } from "./server.js";
-import { byId, counted, element } from "./text.js";
+import { byId, count, counted, element, named } from "./text.js";
 
-const [form, field, matches] = ["search", "key", "matches"].map(byId);
-let stream = "";
+const SHARED_START = 24; // characters, past which a start that all matches share is left out
 
-const find = (search) => get("keys", new URLSearchParams({ stream, search })).catch(() => []);
+const [form, field, list] = ["search", "find-name", "matches"].map(byId);
+const scope = { stream: "", key: null, keys: 0, series: 0, entities: [] };
 
-export function showSearch(view) {
-  stream = view.stream;
-  form.hidden = !view.key_count;
-  field.placeholder = `Search ${counted(view.key_count, "key")}`;
+function find(text, skip = 0) {
+  const query = at({ stream: scope.stream, key: scope.key, text, skip }).slice(1);
+  return get("search", query).catch(() => ({ count: 0, matches: [] }));
 }
 
-function choose(key) {
+// Takes what has become known of the stream.
+export function showSearch(news) {
+  if (news.stream !== undefined && news.stream !== scope.stream) Object.assign(scope, { series: 0, entities: [] });
+  const { keys, series, entities } = Object.assign(scope, news);
+  const kinds = [keys && counted(keys, "key"), series > 1 && `${count(series)} series`, ...entities].filter(Boolean);
+  form.hidden = !kinds.length;
+  field.placeholder = `Search ${kinds.join(", ")}`;
+}
+
+function choose(address) {
   field.value = "";
   field.blur();
-  matches.hidden = true;
-  go(at({ stream, key }));
+  list.hidden = true;
+  go(at({ stream: scope.stream, ...address }));
+}
+
+function sharedLength(names) {
+  const [first] = names;
+  let length = 0;
+  while (length < first.length && names.every((name) => name[length] === first[length])) length += 1;
+  return names.length > 1 && length > SHARED_START ? length - SHARED_START / 2 : 0;
+}
+
+function showMatches(text, total, matches) {
+  const cut = matches.length && sharedLength(matches.map(({ name }) => name));
+  const button = (onclick, ...content) => element("button", { type: "button", onclick }, ...content);
+  const option = ({ name, kind, address }) =>
+    button(() => choose(address), named(cut ? `…${name.slice(cut)}` : name), ...(kind === "key" ? [] : [element("small", {}, kind)]));
+  async function showMore() {
+    const next = await find(text, matches.length);
+    if (text !== field.value) return;
+    showMatches(text, next.count, [...matches, ...next.matches]);
+    list.children[matches.length]?.focus();
+  }
+  const more = matches.length < total ? [button(showMore, element("i", {}, `Show more of ${count(total)}`))] : [];
+  const none = element("p", {}, scope.keys ? "None is known. Press Enter to wait for such a key." : "None is known.");
+  list.replaceChildren(...(total ? matches.map(option) : [none]), ...more);
+  list.hidden = false;
 }
 
 async function suggest() {
   const text = field.value;
-  const keys = await find(text);
-  if (text !== field.value || document.activeElement !== field) return;
-  const match = (key) => element("button", { type: "button", onclick: () => choose(key) }, key);
-  const none = element("p", {}, "No such key has reported lately. Press Enter to wait for it.");
-  matches.replaceChildren(...(keys.length ? keys.map(match) : [none]));
-  matches.hidden = false;
+  const { count: total, matches } = await find(text);
+  if (text === field.value && document.activeElement === field) showMatches(text, total, matches);
 }
 
 async function submit(event) {
   event.preventDefault();
-  const text = field.value;
-  if (!text) return;
-  const keys = await find(text);
-  const same = keys.filter((key) => key.toLowerCase() === text.toLowerCase());
-  choose([same, keys].find((some) => some.length === 1)?.[0] ?? text);
+  const [text, trimmed] = [field.value, field.value.trim()];
+  if (!trimmed) return;
+  const { matches } = await find(text);
+  const exact = matches.filter(({ name }) => name === text);
+  const alike = matches.filter(({ name }) => name.toLowerCase() === trimmed.toLowerCase());
+  const only = [exact, alike, matches].find((some) => some.length === 1)?.[0];
+  if (only || (scope.keys && !matches.length)) choose(only?.address ?? { key: trimmed });
 }
 
 function steer(event) {
-  const stops = [field, ...matches.querySelectorAll("button")];
+  const stops = [field, ...list.querySelectorAll("button")];
   const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.key === "Escape") matches.hidden = true;
+  if (event.key === "Escape") list.hidden = true;
   if (!move) return;
   event.preventDefault();
   stops[stops.indexOf(event.target) + move]?.focus();
@@ -55,5 +85,5 @@ field.addEventListener("focus", suggest);
 form.addEventListener("keydown", steer);
 form.addEventListener("submit", submit);
 document.addEventListener("click", ({ target }) => {
-  if (!form.contains(target)) matches.hidden = true;
+  if (!form.contains(target)) list.hidden = true;
 });

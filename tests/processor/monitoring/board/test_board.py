@@ -47,11 +47,8 @@ def test_the_clearest_are_those_of_the_latest_report():
 
 
 def test_throughput_counts_the_messages_between_rare_reports():
-    records = [as_record(report(step)) for step in (1, 11, 21)]
-    for record, timestamp in zip(records, (1_000_000, 1_001_200, 1_001_900), strict=True):
-        record.timestamp = timestamp
-    board = board_of()
-    board.take(records)
+    board, times = board_of(), {1: 1_000_000, 11: 1_001_200, 21: 1_001_900}
+    board.take(as_record(report(step))._replace(timestamp=time) for step, time in times.items())
     assert board.streams["sales"].throughput(now=1003.7)[-4:] == [(0, 0), (1, 5), (20, 10), (0, 0)]
 
 
@@ -63,6 +60,23 @@ def test_the_start_of_each_reasons_latest_dead_letters_is_kept_in_order_of_time(
     assert letters.counts == {"invalid_json": 300, "tombstone": 1}
     assert [each["timestamp"] for each in letters.latest()] == [*range(300, 100, -1), 0]
     assert {each["value"] for each in letters.latest()} == {"é" * 300 + "…", None}
+
+
+def with_error(mae, *arguments):
+    scores = report()["metrics"]["recent"] | {"mae": mae}
+    return report(*arguments) | {"metrics": dict.fromkeys(["batch", "recent", "total"], scores)}
+
+
+def test_after_a_backlog_the_pooled_loss_is_that_of_the_keys_latest_reports():
+    early = [with_error(1e90 / step, step, key) for step in range(1, 50) for key in "ab"]
+    stream = board_of(*early, with_error(2.0, 50, "a"), with_error(2.06, 50, "b")).streams["sales"]
+    assert stream.pooled()[-1]["loss"] == pytest.approx(2.03)
+
+
+def test_a_young_key_weighs_less_in_the_pool_and_a_reset_one_starts_anew():
+    board = board_of(with_error(1.0, 1000, "old"), with_error(9.0, 2000, "reset"))
+    board.take([as_record(with_error(3.0, 40, "reset"))])  # One half-life of rows.
+    assert board.streams["sales"].pooled()[-1]["loss"] == pytest.approx((1 + 3 / 2) / 1.5)
 
 
 def test_keys_with_no_scores_yet_are_neither_pooled_nor_ranked():

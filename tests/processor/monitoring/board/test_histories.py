@@ -31,13 +31,11 @@ def test_a_reset_model_starts_a_new_history():
     assert steps_of(histories, "a") == [1, 2]
 
 
-def test_each_of_100_000_keys_can_be_found():
+def test_100_000_keys_fit_the_budget():
     histories = Histories()
     add(histories, [f"Shop-{n}" for n in range(100_000)], [1])
     assert len(histories) == 100_000
-    assert histories.search("Shop-0", 3) == ["Shop-0"]
-    assert histories.search("Shop-9999", 3) == ["Shop-9999", "Shop-99999", "Shop-99998"]
-    assert histories.search("P-1234", 2) == ["Shop-12349", "Shop-12348"]
+    assert next(histories.keys_by_recency()) == "Shop-99999"
 
 
 def test_histories_shorten_before_a_key_is_forgotten():

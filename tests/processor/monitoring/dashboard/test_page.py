@@ -1,21 +1,27 @@
 """The page in headless Chromium."""
 
 import itertools
+import re
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 from processor.http.server import LOOPBACK, free_port, listen
+from processor.local.demo.memory_topics import MemoryTopics
 from processor.monitoring.board import Board
+from processor.monitoring.board.streams import StreamBoard
 from processor.monitoring.dashboard.server import serve_dashboard
+from processor.monitoring.workers import GroupHealth
 from processor.settings import Settings
 from producers import Producer
 from producers.connection import Connection
 from producers.synthetic import MoonsStream
 from tests.support.commands import start_driftline, wait_until
+from tests.support.engines import EXACT
+from tests.support.monitoring import CARDS, DAILY, DAY, START, Application, sales
 from tests.support.outputs import as_record, auto_report, dead_letter, report, unscored_report
 
 MARKUP = '<img src=x onerror="console.error(1)"><a href="/x">y</a>'
@@ -123,10 +129,9 @@ def board_of(*outputs):
     return board
 
 
-def serve(board, port=0):
+def serve(board, port=0, watcher=None):
     """With no stored model to look into."""
-    nothing = SimpleNamespace(poll=time.sleep, close=lambda: None)
-    return serve_dashboard(board, lambda *_: nothing, listen(LOOPBACK, port))
+    return serve_dashboard(board, MemoryTopics(), listen(LOOPBACK, port), watcher)
 
 
 def assert_only_text_on_a_phone(page):
@@ -168,6 +173,8 @@ def test_users_text_stays_text_and_fits_a_phone(page):
 def test_auto_shows_effects_members_and_auc_as_text_with_no_empty_card(page):
     long = MARKUP + "w" * 300
     reports = [auto_report(n, [long, "b"], [long, "network"]) for n in range(1, 4)]
+    for each, accuracy in zip(reports, (0.991, 0.992, 0.994), strict=True):  # for a narrow axis
+        each["metrics"]["recent"]["accuracy"] = accuracy
     page.set_viewport_size({"width": 360, "height": 1800})
     with serve(board_of(*reports)) as address:
         page.goto(address)
@@ -180,6 +187,7 @@ def test_auto_shows_effects_members_and_auc_as_text_with_no_empty_card(page):
         expect(page.locator("#figures")).to_contain_text("Recent AUC0.875")
         expect(page.locator("#members .legend")).to_contain_text(MARKUP)
         assert_only_text_on_a_phone(page)
+        assert_no_tick_repeats(page)
 
 
 def test_the_page_tells_what_is_wrong_and_recovers(page):
@@ -220,7 +228,7 @@ def test_each_view_has_an_address_and_back_returns_to_the_last(page):
         page.get_by_role("link", name="tombstone").click()
         expect(page.locator("#letters li")).to_have_count(1)
 
-        page.get_by_label("Key").fill("nor")
+        page.get_by_label("Search").fill("nor")
         page.keyboard.press("Enter")
         expect(name).to_have_text("sales / North")
         page.get_by_role("link", name="name", exact=True).click()
@@ -234,3 +242,145 @@ def test_each_view_has_an_address_and_back_returns_to_the_last(page):
         expect(name).to_have_text("sales")
         expect(page.locator("#pages")).to_contain_text("Page 2 of 2")
         assert page.errors == []
+
+
+@contextmanager
+def serve_application(application, outputs=("metrics",)):
+    """Under no settings but its name, so all that it knows of the stream is from the topics."""
+    board = Board(Settings())
+    board.has_topic, board.streams = True, {"s": StreamBoard()}
+    board.take(record for topic in outputs for record in application.records(topic))
+    with serve_dashboard(board, application.topics, listen(LOOPBACK, 0)) as address:
+        yield address
+
+
+def assert_no_tick_repeats(page):
+    axes = "all => all.map(axis => [...axis.querySelectorAll('text')].map(t => t.textContent))"
+    ticks = page.locator(".plot:visible :is(.xaxislayer-above, .yaxislayer-above)").evaluate_all(
+        axes
+    )
+    assert ticks
+    assert [each for each in ticks if len(set(each)) < len(each)] == []
+
+
+def test_a_stream_with_a_period_leads_with_its_series(page):
+    application, long = Application(DAILY), MARKUP + "w" * 300
+    for rows in sales({"milk": 100, "tea": 5, long: 10}, days=40):
+        application.send(*rows)
+    published = application.outputs("forecasts")[-1]
+    page.set_viewport_size({"width": 360, "height": 1400})
+    with serve_application(application) as address:
+        page.goto(address)
+        expect(page.locator("#model-kind")).to_have_text(
+            re.compile("^Counts of “y” · periods of 1d")
+        )
+        expect(page.locator("#fan h2")).to_have_text("milk, the largest series")
+        expect(page.locator("#largest a")).to_have_text(["milk", long, "tea"])
+        expect(page.locator("#horizons td:first-child")).to_have_text(
+            ["1", "2 to 3", "4 to 7", "8 to 14"]
+        )
+        assert not re.search(r"parameters|naive \(", page.locator("main").inner_text())
+        assert_only_text_on_a_phone(page)
+
+        page.get_by_placeholder("Search 3 series").fill(" IMG ")
+        page.get_by_role("button", name=MARKUP).click()
+        expect(page.locator("#steps tbody tr")).to_have_count(14)
+        expect(page.locator("#fan .legend")).to_contain_text("quantiles 0.1 to 0.9quantile 0.5")
+        means = [step["mean"] for step in published["steps"]]
+        assert plotted(page, "fan", ".at(-2).y") == pytest.approx(means)
+        assert len(plotted(page, "fan", ".at(-1).y")) == 40
+        expect(page.locator("#earlier .legend")).to_contain_text("10 forecasts")
+        assert_only_text_on_a_phone(page)
+        assert_no_tick_repeats(page)
+        page.goto(f"{address}/?stream=s&series=absent")
+        expect(page.locator("#stored-notice")).to_have_text("The stream has no series “absent”.")
+
+
+def test_an_entity_shows_its_history_and_its_scores_with_their_reasons(page):
+    application = Application(CARDS)
+    for n in range(24):
+        event = {"id": n, "card": (MARKUP, "c")[n % 2], "merchant": "m", "amount": 10 + n}
+        application.send(event, time=START + n * 3_600_000)
+    application.send({"id": 22, "y": 1}, {"id": 21, "y": 0}, time=START + DAY)
+    served = application.outputs("predictions")[22]["predictions"][0]["probabilities"]["1"]
+    page.set_viewport_size({"width": 360, "height": 1400})
+    with serve_application(application) as address:
+        page.goto(address)
+        expect(page.locator("#delays")).to_contain_text("22 events wait for a label")
+        expect(page.locator("#weeks .incomplete")).to_contain_text(["not complete"])
+        expect(page.locator("#highest")).to_contain_text(MARKUP)
+        assert_only_text_on_a_phone(page)
+
+        page.get_by_placeholder("Search card, merchant").fill("img")
+        page.keyboard.press("Enter")
+        expect(page.locator("#model-name")).to_have_text(f"s / card {MARKUP}")
+        expect(page.locator("#entity-history")).to_contain_text("events in the last quarter12")
+        expect(page.locator("#entity-events tbody tr")).to_have_count(12)
+        latest = page.locator("#entity-events tbody tr").first
+        expect(latest.locator(".reasons li")).to_have_count(3)
+        about, score, label, *_ = latest.locator("td").all_inner_texts()
+        assert (about.split()[0], score, label) == ("22", f"{served:.1%}", "1")
+        assert_only_text_on_a_phone(page)
+
+
+def test_a_quiet_model_and_a_whole_dead_letter_are_read_from_the_topics(page):
+    application = Application(EXACT | {"keyed": True})
+    application.send({"x0": 1, "x1": 0, "y": 3}, key=b"north")
+    application.send(value := (MARKUP + "w" * 5000 + "the end").encode(), key=b"north")
+    with serve_application(application, outputs=["dead-letters"]) as address:
+        page.goto(address)
+        whole = page.request.get(
+            f"{address}/{page.get_by_text('Show it whole').get_attribute('href')}"
+        )
+        assert whole.body().endswith(value)
+        assert whole.headers["content-type"].startswith("text/plain")
+        page.get_by_placeholder("Search 1 key").fill("nor")
+        page.keyboard.press("Enter")
+        expect(page.locator("#model-kind")).to_contain_text("Regression · 2 parameters")
+        expect(page.locator("#coefficients b").first).to_have_text("2.00 ± 1.63")
+    assert page.errors == []
+
+
+def test_long_keys_that_differ_at_the_end_can_be_told_apart_and_all_be_reached(page):
+    keys = [f"{'tenant/' * 20}{n:03}" for n in range(60)]
+    page.set_viewport_size({"width": 360, "height": 700})
+    with serve(board_of(*(report(1, key) for key in [*keys, f"{keys[-1]} "]))) as address:
+        page.goto(address)
+        page.get_by_label("Search").fill("tenant ")
+        page.get_by_role("button", name="Show more of 61").click()
+        options = page.locator("#matches button")
+        expect(options).to_have_count(61)
+        assert len(set(options.all_inner_texts())) == 61
+        assert options.evaluate_all("all => all.every(b => b.scrollWidth <= b.clientWidth)")
+        options.last.click()
+        expect(page.locator("#model-name")).to_have_text(f"sales / {keys[-1]}␣")
+
+
+def test_figures_have_the_digits_to_be_used_and_sorting_keeps_the_focus(page):
+    reports = [report(n, mean=[1_234_567.25, 0.9996]) for n in range(1, 4)]
+    with serve(board_of(*reports)) as address:
+        page.goto(address)
+        figures = ["1,234,567.25 ± 0.500", "0.9996 ± 0.500"]
+        expect(page.locator("#coefficients b")).to_have_text(figures)
+        written = page.evaluate("""import("./text.js").then(({ figures, percent }) =>
+            [...figures([0.99961, 0.99963]), ...[0.9996, 0.0004, 0.5, 1].map(percent)])""")
+        assert written == ["0.999610", "0.999630", "99.960%", "0.040%", "50.0%", "100.0%"]
+
+        page.get_by_role("link", name="mean", exact=True).press("Enter")
+        expect(page.get_by_role("link", name="mean ▼")).to_be_focused()
+
+
+def test_the_status_tells_a_start_a_missing_worker_and_a_silence(page):
+    watcher, hour_ago = SimpleNamespace(), time.time() - 3600
+    health = GroupHealth("starting", 1, 7, None, hour_ago, ["sales"], 0, 0)
+    watcher.latest, status = {"sales": health}, page.locator("#status")
+    with serve(board_of(), watcher=watcher) as address:
+        page.goto(address)
+        expect(status).to_have_text("driftline · starting")
+        watcher.latest = {"sales": health._replace(state="stopped", workers=0)}
+        expect(page.locator("#warning")).to_contain_text(
+            "7 records of input are unread, and no worker"
+        )
+        watcher.latest = {"sales": health._replace(state="working", committed_at=time.time())}
+        expect(status).to_have_text(re.compile(r"last input 6\d min ago"))
+    assert page.errors == []

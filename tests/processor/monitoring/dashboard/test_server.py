@@ -5,6 +5,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from processor.http.server import LOOPBACK, listen
+from processor.local.demo.memory_topics import MemoryTopics
 from processor.monitoring.board import Board
 from processor.monitoring.dashboard.server import serve_dashboard
 from processor.settings import Settings
@@ -12,7 +13,7 @@ from tests.support.commands import run_driftline
 
 
 def test_on_loopback_it_answers_only_to_its_own_names():
-    with serve_dashboard(Board(Settings()), None, listen(LOOPBACK, 0)) as address:
+    with serve_dashboard(Board(Settings()), MemoryTopics(), listen(LOOPBACK, 0)) as address:
         with urlopen(Request(address, headers={"Host": "localhost:8050"})) as page:
             assert "default-src 'self'" in page.headers["Content-Security-Policy"]
         with pytest.raises(HTTPError, match="400"):

@@ -1,15 +1,14 @@
 """With a token, nothing that a user has sent is shown to anyone who lacks it."""
 
 import logging
-import time
 from contextlib import closing
-from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
 from processor.http.server import LOOPBACK, free_port, listen
+from processor.local.demo.memory_topics import MemoryTopics
 from processor.monitoring.board import Board
 from processor.monitoring.dashboard.server import serve_dashboard
 from processor.monitoring.dashboard.sign_in import SignIn
@@ -29,8 +28,7 @@ def board_with(token):
 
 
 def serve(board, port=0):
-    nothing = SimpleNamespace(poll=time.sleep, close=lambda: None)
-    return serve_dashboard(board, lambda *_: nothing, listen(LOOPBACK, port))
+    return serve_dashboard(board, MemoryTopics(), listen(LOOPBACK, port))
 
 
 def cookie_for(address, token, **headers):
@@ -44,7 +42,9 @@ def test_only_the_token_or_its_cookie_opens_the_data(caplog):
     with serve(board_with(TOKEN)) as address:
         for path in (
             "/api/view",
-            "/api/keys",
+            "/api/search",
+            "/api/stored",
+            "/api/letter",
             "/api/surface",
             "/api/inspection",
             "/healthz/../api/view",

@@ -1,8 +1,8 @@
 import pytest
 
 from processor.monitoring.dashboard.tracking import Trackers
+from processor.monitoring.topics import KafkaTopics
 from processor.settings import parse_settings
-from processor.topics.reader import TopicReader
 from processor.worker.worker import Worker
 from producers import Producer
 from tests.support.commands import wait_until
@@ -22,7 +22,7 @@ def test_a_key_that_went_quiet_long_ago_still_has_its_surface(settings, unique_n
                 producer.send({"x0": 1, "x1": 2 if key == "quiet" else 3, "y": 1}, key=str(key))
         Worker(settings).run(until_idle=True)
 
-    with Trackers(settings, lambda *what: TopicReader(settings.kafka, *what)) as trackers:
-        surface = wait_until(lambda: trackers.latest("s", "quiet").get("surface"))
+    with Trackers(settings, KafkaTopics(settings.kafka)) as trackers:
+        surface = wait_until(lambda: trackers.latest("s", "quiet", "surface"))
     assert surface["points"] == [[], [(1, 2)]]
     assert surface["probabilities"][1].min() > 0.5

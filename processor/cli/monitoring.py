@@ -1,6 +1,6 @@
 """`driftline watch` and `driftline dashboard`, which follow an application's output topics."""
 
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -55,18 +55,18 @@ def dashboard(
     from processor.http.server import listen
     from processor.monitoring.board import Board, output_topics
     from processor.monitoring.dashboard.server import serve_dashboard
-    from processor.topics.group_health import GroupWatcher
-    from processor.topics.reader import TopicReader
+    from processor.monitoring.topics import KafkaTopics
+    from processor.monitoring.workers import GroupWatcher
 
     configure_logging()
     settings = load_settings(config, bootstrap_servers, name)
-    board, open_reader = Board(settings), partial(TopicReader, settings.kafka)
+    board, topics = Board(settings), KafkaTopics(settings.kafka)
     with until_interrupted(), listen(host, port) as listener:
         Access(settings.http, listener).require_protection()
         with (
-            open_reader(output_topics(settings), history) as reader,
+            closing(topics.follow(output_topics(settings), history)) as reader,
             GroupWatcher(settings) as watcher,
-            serve_dashboard(board, open_reader, listener, watcher) as address,
+            serve_dashboard(board, topics, listener, watcher) as address,
         ):
             print(address, flush=True)
             while True:
