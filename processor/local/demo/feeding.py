@@ -7,9 +7,12 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from processor.local.demo import business
 from processor.local.demo.pipelines import Pipeline
 from producers.messages import Message
 from producers.synthetic import STREAMS
+
+_DAYS_OF_SALES, _DAYS_OF_PAYMENTS = 112, 42
 
 
 class Source(NamedTuple):
@@ -25,8 +28,10 @@ def _synthetic(name: str) -> Iterator[list[Message]]:
 SOURCES = {
     "moons": Source(partial(_synthetic, "moons")),
     "linear": Source(partial(_synthetic, "linear")),
+    "demand": Source(business.demand, _DAYS_OF_SALES, pace=0.1),
+    "payments": Source(business.payments, _DAYS_OF_PAYMENTS * business.PAYMENT_STEPS_A_DAY, 0.5),
 }
-_STEPS_AT_ONCE = 4  # of a history
+_STEPS_AT_ONCE = business.PAYMENT_STEPS_A_DAY // 2  # of a history
 
 
 def feed(

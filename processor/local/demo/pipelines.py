@@ -45,7 +45,7 @@ class Pipeline:
 def demo_settings(streams: Sequence[str], topic_prefix: str = "", **overrides: Any) -> Settings:
     """With no `streams`, of them all."""
     texts = (
-        (files(__package__) / n).read_text("utf-8") for n in ("settings.toml",)
+        (files(__package__) / n).read_text("utf-8") for n in ("settings.toml", "business.toml")
     )
     known = {name: own for text in texts for name, own in tomllib.loads(text)["streams"].items()}
     for name in set(streams) - known.keys():

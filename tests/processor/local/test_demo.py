@@ -1,5 +1,7 @@
 import re
 import signal
+from datetime import datetime
+from itertools import chain, islice
 from urllib.request import urlopen
 
 import orjson
@@ -8,6 +10,9 @@ import pytest
 from kafka import KafkaAdminClient
 
 from processor.http.server import free_port
+from processor.local.demo import business
+from processor.local.demo.pipelines import demo_settings
+from producers import DriftlineError
 from tests.support.commands import run_driftline, start_driftline
 
 NO_JAVA = {"PATH": ""}
@@ -53,6 +58,39 @@ def test_a_run_on_a_broker_equals_one_without_and_leaves_no_topic(bootstrap_serv
     name = re.search(r"reports on (\S+)\.metrics", done.stderr)[1]
     with KafkaAdminClient(bootstrap_servers=bootstrap_servers) as admin:
         assert not [topic for topic in admin.list_topics() if topic.startswith(name)]
+
+
+@pytest.mark.long
+def test_the_demand_has_fans_and_the_payments_have_cards_and_late_labels():
+    options = "--streams", "demand,payments", "--port", 0, "--broker", "none"
+    with start_driftline("demo", *options) as demo:
+        demo.wait_until(lambda: "payments step=1500 " in demo.output, timeout=600)
+
+        def forecast():
+            return fetch(demo.log, "/api/stored?stream=demand").get("series", {}).get("forecast")
+
+        assert len(demo.wait_until(forecast, timeout=300)["steps"]) == 14
+        payments = fetch(demo.log, "/api/stored?stream=payments")
+        assert payments["events"]["highest"][0]["entities"][0].startswith("card-")
+        assert payments["labels"]["weeks"][0]["state"] == "complete"
+        assert "dead_letter" not in demo.output
+
+
+def test_each_chargeback_comes_once_after_its_payment_and_before_its_timeout():
+    timeout, paid_at, delays = demo_settings([]).streams["payments"].label_timeout, {}, []
+    for message in chain.from_iterable(islice(business.payments(), 400)):
+        at = datetime.fromisoformat(message["at"]).timestamp()
+        if "fraud" in message:
+            delays.append(at - paid_at.pop(message["id"]))
+        else:
+            paid_at[message["id"]] = at
+    assert 0.01 < len(delays) / len(paid_at) < 0.06
+    assert 0 < min(delays) < max(delays) < timeout
+
+
+def test_a_stream_that_it_does_not_have_is_named():
+    with pytest.raises(DriftlineError, match="no stream 'moon'; it has moons, linear, demand, pay"):
+        demo_settings(["moon"])
 
 
 @pytest.mark.kafka
