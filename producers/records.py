@@ -7,7 +7,7 @@ Headers = Sequence[tuple[str, bytes]]
 
 
 class Record(NamedTuple):
-    """An input record. To spare a copy, the transport gives any tuple that has these fields."""
+    """An input record."""
 
     topic: str
     partition: int

@@ -24,6 +24,7 @@ Timer = Callable[[Record], float | None]
 
 _MARGIN, _MOST_VOTES = 100, 500  # of later records that clear one of being a spike
 _MOST_UNSETTLED_BYTES = 4 << 20
+_KEY_AND_VALUE = attrgetter("key"), attrgetter("value")
 
 
 @final
@@ -137,7 +138,7 @@ class Merge:
                 some, their_times = queue.pop(count, partition in behind)
                 records += some
                 times += their_times
-        return [records[at] for at in sorted(range(len(times)), key=times.__getitem__)]
+        return [*map(records.__getitem__, sorted(range(len(times)), key=times.__getitem__))]
 
     def full(self, records: int, size: int) -> set[TopicPartition]:
         """Those that need not be read on for now. None of them is ever what others wait for."""
@@ -153,4 +154,4 @@ class Merge:
 
 
 def size_of(records: Sequence[Record]) -> int:
-    return sum(len(record.value or b"") + len(record.key or b"") for record in records)
+    return sum(sum(map(len, filter(None, map(field, records)))) for field in _KEY_AND_VALUE)

@@ -26,6 +26,7 @@ class Pacing:
     slowest_link: int = 100_000  # bytes a second; a transaction that needs more may be too large
     slice_seconds: float = 0.4
     first_slice: int = 8
+    longest_slice: int = 4096  # records; the jobs of more would keep the garbage collector busy
     longest_poll: float = 0.1
     top_up_poll: float = 0.01
     check_ends_every: float = 0.5  # where partitions end, while records wait for others
@@ -137,4 +138,4 @@ class Backlog:
         pacing = self._pacing
         room = min(pacing.slice_seconds / max(seconds, 1e-6), pacing.max_bytes / max(size, 1))
         if room < 1 or count == self._slice:
-            self._slice = max(1, min(int(count * min(room, 8)), pacing.max_records))
+            self._slice = max(1, min(int(count * min(room, 8)), pacing.longest_slice))

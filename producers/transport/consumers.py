@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, final
 
 import kafka
@@ -58,7 +59,7 @@ class Consumer:
 
     def poll(self, seconds: float, most: int = 5000) -> list[Record]:
         batches = self._client.poll(seconds * 1000, most).values()
-        return [record for batch in batches for record in batch]
+        return [*chain.from_iterable(batches)]
 
     def committed_ends(self, partitions: Iterable[TopicPartition], seconds: float) -> Offsets:
         """How far each can be read now, which is up to any open transaction."""

@@ -8,17 +8,17 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from types import SimpleNamespace
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.consumer.fetcher import Fetcher
+from kafka.consumer.fetcher import Fetcher, IsolationLevel
 from kafka.coordinator.consumer import ConsumerCoordinator
-from kafka.errors import KafkaConnectionError, KafkaError, for_code
+from kafka.errors import CorruptRecordError, KafkaConnectionError, KafkaError, for_code
 from kafka.net.compat import KafkaNetClient
 
 from producers.errors import UndecodableError
-from producers.records import Output
+from producers.records import Output, Record
+from producers.transport import record_format
 
 _MAY_CREATE = "allow_auto_create_topics"
 
@@ -150,23 +150,35 @@ class _MendedCoordinator(ConsumerCoordinator):
 
 
 class _MendedRecords(Fetcher.PartitionRecords):
-    def _contains_abort_marker(self, batch: Any) -> bool:
-        """Client fault: it crashes on the empty batch that compaction leaves of an abort marker."""
-        marker = next(batch, None) if batch.is_control_batch else None
-        return marker is not None and marker.abort
+    def _is_wanted(self, batch: Any) -> bool:
+        """Not a transaction's marker, nor an aborted batch. Each must be asked about in order."""
+        if batch.magic < 2:
+            return True
+        self.leader_epoch = batch.leader_epoch
+        if self.isolation_level == IsolationLevel.READ_COMMITTED and batch.has_producer_id():
+            self._consume_aborted_transactions_up_to(batch.last_offset)
+            # Client fault: it crashes on the empty batch that compaction leaves of a marker.
+            marker = next(batch, None) if batch.is_control_batch else None
+            if marker is not None and marker.abort:
+                self.aborted_producer_ids.discard(batch.producer_id)
+            elif self._is_batch_aborted(batch):
+                return False
+        return not batch.is_control_batch
 
-    def _unpack_records(self, partition: Any, records: Any, *deserializers: Any) -> Iterator[Any]:
+    def _unpack_records(self, partition: Any, records: Any, *_: Any) -> Iterator[Record]:
         """Client fault: a decoding error does not say where, and the next poll never returns."""
         batch = None
-
-        def next_batch() -> Any:
-            nonlocal batch
-            batch = records.next_batch()
-            return batch
-
         try:
-            watched = SimpleNamespace(next_batch=next_batch)
-            yield from super()._unpack_records(partition, watched, *deserializers)
+            while (following := records.next_batch()) is not None:
+                batch = following
+                if not batch.validate_crc():
+                    raise CorruptRecordError("its checksum is wrong")
+                for record in _records_in(batch, partition) if self._is_wanted(batch) else ():
+                    self.next_fetch_offset = record.offset + 1
+                    yield record
+                if batch.magic == 2:  # Compaction may have removed its last records.
+                    self.next_fetch_offset = batch.next_offset
+            self.drain()
         except Exception as error:  # Each codec has an error of its own.
             self.drain()
             offset = self.next_fetch_offset
@@ -178,6 +190,17 @@ class _MendedRecords(Fetcher.PartitionRecords):
                 "every worker and move the group there with `kafka-consumer-groups.sh "
                 f"--reset-offsets --to-offset {after}`."
             ) from error
+
+
+def _records_in(batch: Any, place: Any) -> Iterator[Record]:
+    if batch.magic < 2:
+        topic, partition = place
+        return (Record(topic, partition, r.offset, r.timestamp, r.key, r.value) for r in batch)
+    batch._maybe_uncompress()
+    has_own_times = batch.timestamp_type != batch.LOG_APPEND_TIME
+    time = batch.first_timestamp if has_own_times else batch.max_timestamp
+    data, count = bytes(memoryview(batch._buffer)[batch._pos :]), batch.records_count
+    return record_format.read(data, count, place, batch.base_offset, time, has_own_times)
 
 
 class _MendedFetcher(Fetcher):
@@ -235,8 +258,14 @@ class MendedProducer(KafkaProducer):
             queue = self._accumulator._batches[place]
             if not queue or queue[-1].produce_future is not outcome:  # It is on its way already.
                 return next(rest, None)
-            append = queue[-1].records.append
-            for output in rest:
-                if append(now, output.key, output.value, output.headers) is None:
-                    return output
-        return None
+            records = queue[-1].records
+            if records.is_full():
+                return next(rest, None)
+            batch, offset = records._builder, records.next_offset()
+            delta, room = now - batch._first_timestamp, batch._batch_size - batch.size()
+            data, count, left_over = record_format.write(rest, offset, delta, room)
+            batch._buffer += data
+            batch._num_records += count
+            batch._last_offset = offset + count - 1
+            records.skip(count)
+        return left_over

@@ -123,7 +123,7 @@ def test_the_empty_batch_that_compaction_leaves_of_an_abort_is_passed(own_app, m
         fenced.write([record(app.topic, b"aborted")])
         with writer_of(app):
             pass
-    guarded, met = internals._MendedRecords._contains_abort_marker, []
+    guarded, met = internals._MendedRecords._is_wanted, []
 
     def watching(fetched, batch):
         met.append(batch.is_control_batch and batch.records_count == 0)
@@ -134,7 +134,7 @@ def test_the_empty_batch_that_compaction_leaves_of_an_abort_is_passed(own_app, m
         assert {each.value for each in app.records(app.topic)} == {b"kept"}
         return any(met)
 
-    monkeypatch.setattr(internals._MendedRecords, "_contains_abort_marker", watching)
+    monkeypatch.setattr(internals._MendedRecords, "_is_wanted", watching)
     with app.producer() as producer:
         wait_until(roll_and_read)
 
