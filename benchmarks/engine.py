@@ -9,7 +9,6 @@ from processor import compute
 
 compute.configure()
 
-import gc
 from collections.abc import Callable
 
 import numpy as np
@@ -63,8 +62,8 @@ def bare_updates(rows: int, parameters: int, iterations: int) -> Work:
     return lambda: [update() for _ in range(500)], 500
 
 
+@compute.working_in_bulk()
 def main() -> None:
-    gc.set_threshold(50_000, 10, 10)  # as a worker does
     (linear,) = microseconds(polls(workloads.default_linear(), 8000))
     print(f"The default linear stream: {linear:.0f} µs a message")
     moons, bare = microseconds(

@@ -26,7 +26,7 @@ import orjson
 from processor import compute
 
 compute.configure()
-compute.own_the_process()  # so that garbage is collected as in a worker
+compute.own_the_process()
 
 from processor.engine import Engine, Record
 from processor.features.history import Summary, summaries
@@ -106,6 +106,7 @@ def _give_a_past(engine: Engine, cards: int) -> None:
         engine.commit()
 
 
+@compute.working_in_bulk()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["rate", "scale"])

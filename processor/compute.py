@@ -6,7 +6,8 @@ import gc
 import hashlib
 import os
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,20 @@ def own_the_process() -> None:
     # Imports and tracing make a million objects that stay, and each collection would visit them.
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def working_in_bulk() -> Iterator[None]:
+    """For feeding the engine. The objects of a poll all die together, so a collection that comes
+    before its end finds nothing. Nor need one visit all that was imported."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(250_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
 
 
 def sources() -> str:

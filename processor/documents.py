@@ -7,7 +7,7 @@ is built for them all, by `model_construct`, with a column in the place of each 
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import repeat
-from types import NoneType
+from operator import eq, is_
 from typing import Any, final
 
 import numpy as np
@@ -22,12 +22,10 @@ class Each:
     """A field with another value in each document. A NumPy array, by its rows, is one too."""
 
     def __init__(self, values: Sequence[Any]) -> None:
-        if type(first := values[0]) in (str, NoneType) and values.count(first) == len(values):
-            self.texts = [orjson.dumps(first)] * len(values)
-            return
-        apart = [orjson.Fragment(_GAP)] * (2 * len(values) - 1)
-        apart[::2] = values
-        self.texts = orjson.dumps(apart)[1:-1].split(b"," + _GAP + b",")
+        self.values = values
+
+    def __len__(self) -> int:
+        return len(self.values)
 
 
 def compact_json(value: Any) -> bytes:
@@ -37,17 +35,21 @@ def compact_json(value: Any) -> bytes:
 
 def render(shape: BaseModel | dict[str, Any]) -> list[bytes]:
     """One document or more, as many as each varying field has values. NaN becomes null."""
-    columns: list[list[bytes]] = []
+    columns, count = list[list[bytes]](), 1
 
     def leave_gap(field: BaseModel | Each | np.ndarray) -> Any:
+        nonlocal count
         if isinstance(field, BaseModel):
             return {alias: getattr(field, name) for name, alias in _aliases(type(field))}
+        count = len(field)
+        texts = _of_values(field.values) if isinstance(field, Each) else _of_array(field)
+        if len(texts) > 1:
+            columns.append(texts)
+        text = _GAP if len(texts) > 1 else texts[0]
         is_matrix = isinstance(field, np.ndarray) and field.ndim > 1
-        columns.append(field.texts if isinstance(field, Each) else _texts(field))
-        return orjson.Fragment(b"[%b]" % _GAP if is_matrix else _GAP)
+        return orjson.Fragment(b"[%b]" % text if is_matrix else text)
 
     opening, *between = orjson.dumps(shape, default=leave_gap).split(_GAP)
-    count = len(columns[0]) if columns else 1
     pieces: list[Iterable[bytes]] = [repeat(opening, count)]
     for column, text in zip(columns, between, strict=True):
         pieces += column, repeat(text, count)
@@ -59,7 +61,20 @@ def _aliases(document: type[BaseModel]) -> list[tuple[str, str]]:
     return [(name, field.alias or name) for name, field in document.model_fields.items()]
 
 
-def _texts(array: np.ndarray) -> list[bytes]:
-    """The JSON of each number of a vector, or of each row of a matrix without its brackets."""
-    text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
+def _of_values(values: Sequence[Any]) -> list[bytes]:
+    """The JSON of each, or just one if all are the same."""
+    same = eq if type(first := values[0]) is str else is_  # since 1 == 1.0 == True
+    if all(map(same, values, repeat(first))):
+        return [orjson.dumps(first)]
+    apart = [orjson.Fragment(_GAP)] * (2 * len(values) - 1)
+    apart[::2] = values
+    return orjson.dumps(apart)[1:-1].split(b"," + _GAP + b",")
+
+
+def _of_array(array: np.ndarray) -> list[bytes]:
+    """Likewise for the numbers of a vector, or the rows of a matrix without their brackets."""
+    array = np.ascontiguousarray(array)
+    if array.tobytes() == array[:1].tobytes() * len(array):
+        array = array[:1]
+    text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
     return text[1:-1].split(b",") if array.ndim == 1 else text[2:-2].split(b"],[")

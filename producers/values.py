@@ -47,7 +47,8 @@ def code(text: str) -> str:
 
 def category(text: str) -> str:
     """The same text for all the ways in which files and producers write one category."""
-    text = code(tidy(text))
+    if not (text.isascii() and text.isalnum()):
+        text = code(tidy(text))
     return text.lower() if text.lower() in BOOLEANS else text
 
 

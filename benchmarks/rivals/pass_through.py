@@ -27,7 +27,7 @@ def main(servers: str, group: str, source: str, target: str, size: str) -> None:
     producer = KafkaProducer(transactional_id=group, batch_size=1_000_000, linger_ms=1000, **shared)
     producer.init_transactions()
     gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+    gc.set_threshold(250_000, 10, 10)
     value = b"x" * int(size)
     while True:
         began, offsets = time.monotonic(), {}

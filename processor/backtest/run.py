@@ -19,6 +19,7 @@ from processor.backtest.problem import Entry, Problem, Source, Wanted
 from processor.backtest.row_times import RowTimes
 from processor.backtest.scoring import PooledScores, pool, scored_rows, without_value
 from processor.engine import Engine
+from processor.engine.emit import not_finite
 from processor.learning.blueprint import Blueprint
 from processor.learning.model import Model
 from processor.learning.runner import Results
@@ -143,10 +144,7 @@ class Backtest:
                 letter = orjson.loads(output.value)
                 self._refusals.add(letter, rows.get(letter["source"]["offset"]))
         if self._predictions:
-            topic = self._settings.predictions_topic
-            self._predictions.write(
-                [each.value for each in outputs if each.topic == topic], entries
-            )
+            self._predictions.write(entries)
         if self._breakdown:
             self._breakdown.settle()
 
@@ -157,9 +155,15 @@ class Backtest:
             self._rows += sum(len(job.inputs) for job in results.learned)
         if self._is_scoring and self._breakdown:
             self._breakdown.add(results)
+        if self._predictions:
+            self._predictions.note_answered(results)
         if self._predictions and self._problem.source.skipped is None:
             self._predictions.note_labelled(results)
-        return results
+        if not_finite(results):
+            return results
+        # Nobody would read the predictions' records.
+        self._stream.statistics.predictions += len(results.served)
+        return results._replace(answered=[])
 
     def _scores(self) -> PooledScores:
         return pool(self.engine.models(self._name), self._rows)

@@ -35,9 +35,18 @@ app.add_typer(models, name="models")
 app.add_typer(dead_letters, name="dead-letters")
 
 
+class _WithoutPandas:
+    """No command needs pandas, but Arrow imports it wherever it is installed, which takes 0.3 s."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the `driftline` command does not load pandas", name=name)
+
+
 def main() -> None:
     compute.configure()
     compute.own_the_process()
+    sys.meta_path.insert(0, _WithoutPandas())
     try:
         app(prog_name="driftline")
     except DriftlineError as error:

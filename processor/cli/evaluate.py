@@ -1,6 +1,5 @@
 """`driftline evaluate`"""
 
-import gc
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import orjson
 import typer
 
+from processor import compute
 from processor.cli.files import Files, output_option, writing
 from processor.cli.forecast import evaluate_horizon, series_problem
 from processor.cli.options import (
@@ -330,11 +330,8 @@ def _run(
         backtest = Backtest(problem, scoring, file)
         progress.update(bar, description="learning", total=problem.source.length)
         checkpoints = backtest.evenly_spaced() if with_history else ()
-        gc.freeze()  # A sweep of all that was imported costs as much as thousands of rows.
-        try:
+        with compute.working_in_bulk():
             result = backtest.run(checkpoints, lambda done: progress.update(bar, completed=done))
-        finally:
-            gc.unfreeze()
     return replace(result, models=backtest.models(with_contexts=True)) if exports else result
 
 

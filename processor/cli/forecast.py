@@ -1,6 +1,5 @@
 """`driftline forecast`, and what `evaluate --horizon` shares with it."""
 
-import gc
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import orjson
 import typer
 
+from processor import compute
 from processor.cli.files import Files, output_option, writing
 from processor.cli.options import (
     OF_SERIES,
@@ -175,11 +175,8 @@ def _playing(problem: "SeriesProblem", more_levels: Iterable[float]) -> Iterator
     with Progress(**shown, redirect_stdout=False) as progress:  # type: ignore[arg-type]
         bar = progress.add_task("learning", total=problem.source.length)
         player = Player(problem, more_levels, lambda rows: progress.advance(bar, rows))
-        gc.freeze()  # A sweep of all that was imported costs as much as thousands of rows.
-        try:
+        with compute.working_in_bulk():
             yield player
-        finally:
-            gc.unfreeze()
 
 
 def _plot_levels(plot: Path | None) -> tuple[float, ...]:

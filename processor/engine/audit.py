@@ -55,22 +55,28 @@ def waiting(blueprint: Blueprint, jobs: Sequence[Learn]) -> Each | None:
     if not blueprint.settings.label_timeout:
         return None
     names, documents = _class_names(blueprint), []
-    for events, (labels, delays) in (job.waiting for job in jobs):
-        by_class = {
-            name: {
-                "labels": count,
-                "median": ages and round(ages[0]) / 1000,
-                "ninth_decile": ages and round(ages[1]) / 1000,
-            }
-            for name, count, ages in zip(names, labels, delays or repeat(None), strict=False)
-            if count
-        }
-        if len(by_class) > _MOST_CLASSES:
-            by_class = dict(
-                sorted(by_class.items(), key=lambda each: -each[1]["labels"])[:_MOST_CLASSES]
-            )
+    known, by_class = None, None
+    for job in jobs:
+        events, delays = job.waiting
+        if delays != known:  # which no timeout changes
+            known, by_class = delays, _by_class(names, *delays)
         documents.append({"events": events, "delays": by_class})
     return Each(documents)
+
+
+def _by_class(names: Sequence[str], labels: Sequence[int], delays: Any) -> dict[str, Any]:
+    by_class = {
+        name: {
+            "labels": count,
+            "median": ages and round(ages[0]) / 1000,
+            "ninth_decile": ages and round(ages[1]) / 1000,
+        }
+        for name, count, ages in zip(names, labels, delays or repeat(None), strict=False)
+        if count
+    }
+    if len(by_class) <= _MOST_CLASSES:
+        return by_class
+    return dict(sorted(by_class.items(), key=lambda each: -each[1]["labels"])[:_MOST_CLASSES])
 
 
 def horizons(blueprint: Blueprint, jobs: Sequence[Learn]) -> Each | None:

@@ -20,7 +20,8 @@ def compute(
     runner = Runner(blueprint, stream)
     for results in runner.run([step for step in steps if isinstance(step, Job)]):
         for job, _ in results.lessons if blueprint.is_journaled else ():
-            states[owner_of(job.key)].models.note_learned(runner.resolved(job))
+            if (tail := job.model.journal) and tail.step >= 0:  # Or it is to be written whole.
+                states[owner_of(job.key)].models.note_learned(runner.resolved(job))
         yield results
     for state in states.values():
         state.events.keep_forecasts(runner.forecasts)

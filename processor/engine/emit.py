@@ -1,7 +1,9 @@
 """The last stage: from results to reports, predictions, forecasts and dead letters."""
 
 import base64
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain, compress, repeat
 from operator import attrgetter
 from typing import Any, final
 
@@ -16,7 +18,7 @@ from processor.engine.health import Health
 from processor.engine.statistics import Statistics
 from processor.learning.blueprint import Blueprint, with_ids
 from processor.learning.explanations import add_explanations
-from processor.learning.jobs import Job
+from processor.learning.jobs import Job, Predict
 from processor.learning.runner import Results
 from processor.learning.series import forecasts
 from processor.messages.parser import Examples
@@ -49,7 +51,7 @@ class Emitter:
             by_job.update(self._reports(results) if results.learned else ())
             by_job.update(self._predictions(results) if results.answered else ())
             by_job.update(self._overflow(job, "learning from it") for job in results.overflowed)
-        found = (by_job.get(step) if isinstance(step, Job) else step for step in steps)
+        found = [by_job.get(step) if isinstance(step, Job) else step for step in steps]
         return [step if type(step) is Output else self._written(step) for step in found if step]
 
     def _written(self, step: Any) -> Output:
@@ -97,8 +99,8 @@ class Emitter:
                 f"send at most {rows * _ROOM // size:,} a message",
             )
 
-    def _reports(self, results: Results) -> Iterator[Emitted]:
-        program, topic = self._blueprint.program, self._settings.metrics_topic
+    def _reports(self, results: Results) -> Iterable[Emitted]:
+        blueprint, program = self._blueprint, self._blueprint.program
         summary = program.summary.unflatten(results.summaries)
         loss = program.scoreboard.fields.index(program.scoreboard.loss)
         recent = np.array([scores[:, 1, loss] for scores in summary.scores[:2]])
@@ -107,65 +109,49 @@ class Emitter:
         self.statistics.rows += sum(map(len, map(attrgetter("inputs"), results.learned)))
 
         def write(chosen: list[int], brief: bool, late_labels: Any) -> list[bytes]:
-            envelope = self._envelope_of("report", [results.learned[n] for n in chosen])
-            memories = [results.memories[n] for n in chosen]
-            standing = self._blueprint.standing(results.summaries[chosen], memories, brief)
+            jobs = [*map(results.learned.__getitem__, chosen)]
+            memories = [*map(results.memories.__getitem__, chosen)]
+            standing = blueprint.standing(results.summaries[chosen], memories, brief)
+            envelope = self._envelope_of("report", jobs)
             envelope["late_labels"] = late_labels and Each(late_labels)
-            envelope["waiting"] = audit.waiting(
-                self._blueprint, [results.learned[n] for n in chosen]
-            )
-            envelope["horizons"] = audit.horizons(
-                self._blueprint, [results.learned[n] for n in chosen]
-            )
-            envelope["last_row"] = audit.last_rows(self._blueprint, results, chosen)
+            envelope["waiting"] = audit.waiting(blueprint, jobs)
+            envelope["horizons"] = audit.horizons(blueprint, jobs)
+            envelope["last_row"] = audit.last_rows(blueprint, results, chosen)
             return render(Report.model_construct(**envelope, **vars(standing)))
 
-        due = np.flatnonzero(summary.step % self._blueprint.settings.report_every == 0).tolist()
+        due = np.flatnonzero(summary.step % blueprint.settings.report_every == 0).tolist()
         if not due:
-            return
-        has_waits = self._blueprint.settings.label_timeout
-        late = audit.late_labels(self._blueprint, results, due) if has_waits else None
-        for at, (n, value) in enumerate(zip(due, write(due, False, late), strict=True)):
-            if len(value) > MAX_RECORD_BYTES:
-                for shorter in audit.ever_shorter(late[at] if late else None):
-                    (value,) = write([n], True, [shorter])
-                    if len(value) <= MAX_RECORD_BYTES:
-                        break
-            job = results.learned[n]
-            yield job, self._output(topic, job.key, value)
+            return ()
+        has_waits = blueprint.settings.label_timeout
+        late = audit.late_labels(blueprint, results, due) if has_waits else None
+        values = write(due, False, late)
+        for at in _too_long(values):
+            for shorter in audit.ever_shorter(late[at] if late else None):
+                (values[at],) = write([due[at]], True, [shorter])
+                if len(values[at]) <= MAX_RECORD_BYTES:
+                    break
+        jobs = [*map(results.learned.__getitem__, due)]
+        return self._addressed(self._settings.metrics_topic, jobs, values)
 
-    def _predictions(self, results: Results) -> Iterator[Emitted]:
-        items, first = self._blueprint.predictions(results.served), 0
-        finite = np.isfinite(results.served).all(axis=1).tolist()
-        spans = [slice(first, first := first + len(job.inputs)) for job in results.answered]
-        answers = [
-            with_ids(items[rows], job.ids)
-            for job, rows in zip(results.answered, spans, strict=True)
-        ]
+    def _predictions(self, results: Results) -> Iterable[Emitted]:
+        jobs, answers = results.answered, answers_in(self._blueprint, results)
+        firsts = np.cumsum([0, *map(len, answers[:-1])])
+        steps = self._blueprint.steps(results.served[firsts])
 
-        if results.explanations:
-            for job, answer in zip(results.answered, answers, strict=True):
-                add_explanations(answer, results.explanations[job])
+        def write(chosen: slice) -> list[bytes]:
+            envelope = self._envelope_of("prediction", jobs[chosen])
+            envelope |= {"step": Each(steps[chosen]), "predictions": Each(answers[chosen])}
+            return render(Prediction.model_construct(**envelope))
 
-        steps = self._blueprint.steps(results.served[[rows.start for rows in spans]])
-        step_of: dict[Job, int | None] = dict(zip(results.answered, steps, strict=True))
-
-        def write(jobs: Sequence[Job], answers: list[Any]) -> list[bytes]:
-            envelope = self._envelope_of("prediction", jobs)
-            envelope["step"] = Each([*map(step_of.get, jobs)])
-            return render(Prediction.model_construct(**envelope, predictions=Each(answers)))
-
-        values = write(results.answered, answers)
-        for job, rows, answer, value in zip(results.answered, spans, answers, values, strict=True):
-            if len(value) > MAX_RECORD_BYTES:  # `require_room` keeps none for these
-                for item in answer:
-                    del item["rows_seen"]
-                (value,) = write([job], [answer])
-            if all(finite[rows]):
-                self.statistics.predictions += len(job.inputs)
-                yield job, self._output(self._settings.predictions_topic, job.key, value)
-            else:
-                yield self._overflow(job, "its prediction")
+        values = write(slice(None))
+        for at in _too_long(values):  # `require_room` keeps none for these
+            for item in answers[at]:
+                del item["rows_seen"]
+            (values[at],) = write(slice(at, at + 1))
+        failed = not_finite(results)
+        self.statistics.predictions += len(results.served) - sum(len(j.inputs) for j in failed)
+        refusals = [self._overflow(job, "its prediction") for job in failed]
+        return chain(self._addressed(self._settings.predictions_topic, jobs, values), refusals)
 
     def _overflow(self, job: Job, what: str) -> Emitted:
         detail = f"{what} would give numbers that are not finite; look for huge values"
@@ -176,13 +162,42 @@ class Emitter:
         return self._envelope(kind, [job.record for job in jobs], [job.key for job in jobs])
 
     def _envelope(self, kind: str, records: list[Record], keys: list[str | None]) -> dict[str, Any]:
-        names = (*Source.model_fields, "timestamp")
-        columns: dict[str, Any] = {
-            name: Each(list(map(attrgetter(name), records))) for name in names
-        }
+        places = zip(*records, strict=True)
+        columns: dict[str, Any] = dict(zip(Record._fields[:4], map(Each, places), strict=False))
         shared = {"type": kind, "schema": SCHEMA, "stream": self._stream}
         return shared | columns | {"key": Each(keys), "source": Source.model_construct(**columns)}
 
     def _output(self, topic: str, key: str | None, value: bytes) -> Output:
-        kafka_key = self._stream if key is None else f"{self._stream}/{key}"
-        return Output(topic, None, kafka_key.encode(), value)
+        return Output(topic, None, _kafka_key(self._stream, key), value)
+
+    def _addressed(self, topic: str, jobs: Sequence[Job], values: list[bytes]) -> Iterable[Emitted]:
+        keys = map(_kafka_key, repeat(self._stream), map(attrgetter("key"), jobs))
+        fields = zip(repeat(topic), repeat(None), keys, values, repeat(()))
+        return zip(jobs, map(tuple.__new__, repeat(Output), fields), strict=True)
+
+
+def answers_in(blueprint: Blueprint, results: Results) -> list[list[dict[str, Any]]]:
+    """For each job that was `answered`, the items of its prediction."""
+    items, first, answers = blueprint.predictions(results.served), 0, []
+    for job in results.answered:
+        answers.append(with_ids(items[first : (first := first + len(job.inputs))], job.ids))
+        if results.explanations:
+            add_explanations(answers[-1], results.explanations[job])
+    return answers
+
+
+def not_finite(results: Results) -> list[Predict]:
+    """The jobs that were `answered`, but with numbers that cannot be sent."""
+    if (is_finite := np.isfinite(results.served).all(axis=1)).all():
+        return []
+    jobs = [job for job in results.answered for _ in job.inputs]
+    return list(dict.fromkeys(compress(jobs, ~is_finite)))
+
+
+def _too_long(values: list[bytes]) -> list[int]:
+    return [at for at, size in enumerate(map(len, values)) if size > MAX_RECORD_BYTES]
+
+
+@lru_cache(maxsize=2**12)
+def _kafka_key(stream: str, key: str | None) -> bytes:
+    return (stream if key is None else f"{stream}/{key}").encode()

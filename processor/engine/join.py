@@ -69,11 +69,12 @@ class Join:
     def __call__(self, batch: Batch) -> Batch:
         """The records that it has taken: all, unless the agenda fills up first."""
         agenda, states, source_of = self._agenda, self._states, self._settings.source_of
+        advance, has_periods = self.punctuator.advance, self._settings.period
         columns = batch.records, batch.keys, batch.messages, batch.times, batch.readers
         for at, (record, key, message, time, reader) in enumerate(zip(*columns, strict=True)):
             state, source = states[batch.owners[at]], source_of(record.partition)
             # What was due by this record's time happens first.
-            if not self.punctuator.advance(states[reader], state, source, time, record.offset):
+            if not advance(states[reader], state, source, time, record.offset):
                 return batch.first(at)
             try:
                 self._TAKERS[type(message)](self, state, record, key, message, source)
@@ -81,7 +82,7 @@ class Join:
                 agenda.add(Refused(record, key, why, is_first_try=batch.arrived[at] is record))
             if state.met and not self.learn_early_labels(state):
                 return batch.first(at + 1)
-            if self._settings.period and not self.punctuator.close_periods(state, record, source):
+            if has_periods and not self.punctuator.close_periods(state, record, source):
                 return batch.first(at + 1)
         return batch
 
@@ -195,17 +196,18 @@ class Join:
         """Where an id waits already, the first event is kept. One that was learned stays settled,
         where a default label would teach it again."""
         settings, events, now = self._settings, state.events, state.clocks[source].now
-        inputs, ids, origin = list[Any](rows.inputs), rows.ids or (), without_value(record)
+        inputs: Any = rows.inputs
+        ids, origin = rows.ids or (), without_value(record)
         self._blueprint.refuse_overflow(inputs)
         for row, event_key in enumerate(event_keys(key, ids)):
-            found = event_key and events.get(event_key)
+            if event_key is None:
+                continue
+            found = events.get(event_key)
             is_new = not isinstance(found, WaitingEvent) and (
                 not found
                 or settings.default_label is None
                 or found.resolution in matching.UNLEARNED
             )
-            if event_key is None:
-                continue
             if self._has_changing_rows and is_new and (known := state.rows.get(event_key)):
                 is_new = not self._blueprint.is_same_row(inputs[row], known.inputs)
             if not is_new or state.seen.has(event_key):
@@ -231,7 +233,8 @@ class Join:
         """There is no job yet where every label is a copy, is early or is held."""
         if self._settings.actions:
             picks.require_actions(state, key, rows, self._settings)
-        inputs, labels = list[Any](rows.inputs), rows.labels or []
+        inputs: Any = rows.inputs
+        labels = rows.labels or []
         if self._series and not rows.ids:
             state.models.require_room(key)
             self._series.check(state, record, key, inputs, True)

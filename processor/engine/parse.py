@@ -45,12 +45,11 @@ class Parse:
 
     def __call__(self, batch: Batch) -> Batch:
         messages = batch.messages
-        for places in self._single_events(batch):
+        for places, joined, sizes in self._alike(batch):
             # Together they cost far less. If any is at fault, each is read alone below.
             with suppress(RefusalError):
-                rows = self.rows([messages[at] for at in places]).one_by_one()
-                for at, row in zip(places, rows, strict=True):
-                    messages[at] = row
+                for at, rows in zip(places, self.rows(joined).split(sizes), strict=True):
+                    messages[at] = rows
         for at in [at for at, each in enumerate(messages) if type(each) not in _DONE]:
             facts = batch.arrived[at], batch.records[at], batch.keys[at]
             messages[at] = self._parsed(*facts, messages[at])
@@ -80,14 +79,32 @@ class Parse:
                 kafka_key = decoder.kafka_key(record.key, record.headers)
         return Labels(labels, kafka_key)
 
-    def _single_events(self, batch: Batch) -> Iterator[list[int]]:
-        """The places of those with a label, and of those with none."""
-        topic, target = self._settings.topic, self._settings.target
-        places: tuple[list[int], list[int]] = [], []
-        for at, (arrived, message) in enumerate(zip(batch.arrived, batch.messages, strict=True)):
-            if type(message) is dict and arrived.topic == topic and "X" not in message:
-                places[message.get(target) is None].append(at)
-        return filter(None, places)
+    def _alike(self, batch: Batch) -> Iterator[tuple[list[int], Any, list[int]]]:
+        """The places of messages that can be read as one, that one, and their counts of rows.
+
+        These are single events with a label, those with none, and batches with labels.
+        """
+        topic, target, messages = self._settings.topic, self._settings.target, batch.messages
+        events: tuple[list[int], list[int]] = [], []
+        places, sizes, all_x, all_y = list[int](), list[int](), list[Any](), list[Any]()
+        joins_batches = self._blueprint.parser.reads_only_x_and_y
+        for at, (arrived, message) in enumerate(zip(batch.arrived, messages, strict=True)):
+            if type(message) is not dict or arrived.topic != topic:
+                continue
+            if "X" not in message:
+                events[message.get(target) is None].append(at)
+                continue
+            x, y = message["X"], message.get("y", ())
+            is_whole = type(x) is type(y) is list and len(x) == len(y) > 0
+            if joins_batches and is_whole and y[0] is not None:
+                places.append(at)
+                sizes.append(len(x))
+                all_x += x
+                all_y += y
+        for own in filter(None, events):
+            yield own, [*map(messages.__getitem__, own)], [1] * len(own)
+        if len(places) > 1:
+            yield places, {"X": all_x, "y": all_y}, sizes
 
     def _parsed(self, arrived: Record, record: Record, key: str | None, message: Any) -> Any:
         if message is SKIPPED:

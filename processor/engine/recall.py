@@ -37,7 +37,8 @@ class Recall:
         event_keys: Sequence[EventKey | None],
     ) -> list[Inputs]:
         """Unlabelled rows. One that is asked about again gets the history that it had."""
-        rows, in_message = [], dict[EventKey | None, Inputs]()
+        rows = []
+        in_message: dict[EventKey | None, Inputs] = {}
         for row, event_key in zip(inputs, event_keys or [None] * len(inputs), strict=True):
             earlier = in_message.get(event_key) or self._earlier(state, event_key)
             if earlier and self._blueprint.is_same_row(row, earlier):

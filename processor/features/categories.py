@@ -7,7 +7,7 @@ are hashed into a quarter as many shared codes, so its size is bounded however m
 import difflib
 import hashlib
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Annotated, Any, final
 
@@ -23,6 +23,32 @@ from producers.values import category, spelling
 Texts = tuple[str | None, ...]
 
 _NO_CODE = -1
+
+
+@final
+class CategoryCache(dict[Any, Any]):
+    """What `convert` makes of each raw value's text, or of None for a gap. Most values recur."""
+
+    most_values, longest_text = 2**16, 100
+
+    def __init__(self, convert: Callable[[str | None], Any], fields: Sequence[str]) -> None:
+        self._convert, self._fields = convert, fields
+
+    def read(self, rows: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
+        values = map(self.__getitem__, chain.from_iterable(rows))
+        try:
+            return list(zip(*[values] * len(self._fields), strict=True))
+        except TypeError:  # A list or an object is no key, and `text_of` refuses it by name.
+            return [tuple(map(self._convert, map(text_of, row, self._fields))) for row in rows]
+
+    def __missing__(self, raw: Any) -> Any:
+        value = self._convert(text := text_of(raw, ""))
+        # As keys, true and 1 are the same.
+        if len(text or "") <= self.longest_text and raw not in (0, 1):
+            if len(self) >= self.most_values:
+                self.clear()
+            self[raw] = value
+        return value
 
 
 @final
@@ -82,6 +108,7 @@ class Categories(Feature):
         self._sizes = [settings.categorical[field] for field in fields]
         self.levels = tuple(size + -(-size // 4) for size in self._sizes)
         self.empty_memory = Vocabulary([()] * len(fields))
+        self._cache = CategoryCache(self._shortened, fields)
 
     @staticmethod
     def claims(settings: Keys) -> Iterable[str]:
@@ -95,7 +122,7 @@ class Categories(Feature):
         return is_gap(raw)
 
     def read(self, rows: Sequence[Sequence[Any]]) -> list[Texts]:
-        return [tuple(map(self._text, row, self.fields)) for row in rows]
+        return self._cache.read(rows)
 
     def completed(self, value: Texts, earlier: Texts) -> Texts:
         return tuple(own or other for own, other in zip(value, earlier, strict=True))
@@ -165,8 +192,7 @@ class Categories(Feature):
             for code in range(levels)
         ]
 
-    def _text(self, raw: Any, field: str) -> str | None:
-        text = text_of(raw, field)
+    def _shortened(self, text: str | None) -> str | None:
         if text is None or len(text) <= self.longest_name:
             return text
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]

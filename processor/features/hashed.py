@@ -6,6 +6,7 @@ So a field needs no size and no vocabulary, and a row is the same for every mode
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import starmap
 from typing import Annotated, Any, final
 
 import numpy as np
@@ -13,7 +14,13 @@ from jaxtyping import Float
 
 from processor import keys
 from processor.features import history
-from processor.features.categories import Categories, is_gap, refuse_near_misses, text_of
+from processor.features.categories import (
+    Categories,
+    CategoryCache,
+    is_gap,
+    refuse_near_misses,
+    text_of,
+)
 from processor.features.numbers import Packed
 from processor.parts import Feature
 from producers.values import category
@@ -53,6 +60,7 @@ class Ids(_Hashed):
         super().__init__(settings, fields)
         refuse_near_misses(settings)
         self._listed = sorted(settings.categorical)
+        self._cache = CategoryCache(self._code, fields)
 
     @staticmethod
     def claims(settings: Any) -> Iterable[str]:
@@ -70,13 +78,10 @@ class Ids(_Hashed):
         return self.row.unpack(value)
 
     def read(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
-        hashed, fields = self._rows.hashed, self.fields
-        return [
-            self.row.pack(
-                *[hashed(category(t)) if t else math.nan for t in map(text_of, row, fields)]
-            )
-            for row in rows
-        ]
+        return list(starmap(self.row.pack, self._cache.read(rows)))
+
+    def _code(self, text: str | None) -> float:
+        return self._rows.hashed(category(text)) if text else math.nan
 
 
 class _Blended(_Hashed):

@@ -64,7 +64,11 @@ class Numbers(Packed):
         try:
             return list(starmap(self.row.pack, rows))
         except struct.error:
-            if len(rows) > 1:  # Most of them will be plain.
-                return [self.read([row])[0] for row in rows]
+            return list(map(self._packed, rows))
+
+    def _packed(self, row: Sequence[Any]) -> bytes:
+        try:
+            return self.row.pack(*row)
+        except struct.error:
             reasons = repeat(Reason.INVALID_FEATURE)
-            return [self.row.pack(*map(finite_number, rows[0], self.fields, reasons))]
+            return self.row.pack(*map(finite_number, row, self.fields, reasons))

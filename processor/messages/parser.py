@@ -4,10 +4,10 @@ This knows the shapes of a message. What a field's value may be is for its `Feat
 label's for the `Task`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress, count, repeat
+from itertools import accumulate, compress, pairwise, repeat, starmap
 from typing import Any, final
 
 from processor.parts import Feature, Parts
@@ -28,16 +28,19 @@ class Examples:
     annotations: Mapping[int, Inputs] | None = None  # what late labels say besides, by row
     sent: Sequence[Sent] = ()  # where they are to be explained
 
-    def one_by_one(self) -> Iterator["Examples"]:
-        """Each row as a message of its own."""
-        said = self.annotations or {}
-        return map(
-            Examples,
-            zip(self.inputs),
-            *(map(list, zip(each)) if each else repeat(None) for each in (self.labels, self.ids)),
-            ({0: said[at]} if at in said else None for at in count()) if said else repeat(None),
-            zip(self.sent) if self.sent else repeat(()),
-        )
+    def split(self, sizes: Iterable[int]) -> Iterator["Examples"]:
+        """Into messages of so many rows each."""
+        spans = [*starmap(slice, pairwise(accumulate(sizes, initial=0)))]
+
+        def parts(column: Any, default: Any) -> Iterable[Any]:
+            return map(column.__getitem__, spans) if column else repeat(default)
+
+        said: Iterable[Any] = repeat(None)
+        if known := self.annotations:
+            by_row = parts([*map(known.get, range(len(self.inputs)))], None)
+            said = ({at: row for at, row in enumerate(rows) if row} or None for rows in by_row)
+        columns = parts(self.inputs, ()), parts(self.labels, None), parts(self.ids, None)
+        return map(Examples, *columns, said, parts(self.sent, ()))
 
 
 @final
@@ -62,6 +65,10 @@ class Parser:
         self._batch_target = settings.target if is_taken else "y"
         self._annotations = [kind for kind in self._features if kind.is_annotation]
         proper = [kind for kind in self._features if not kind.is_annotation]
+        self.reads_only_x_and_y = not (
+            self._labels_have_ids or self._may_have_ids or self._annotations or is_taken
+        )
+        """Of a batch that has labels."""
         self._gaps = [(name, kind.is_gap) for kind in proper for name in kind.fields]
         # A late label repeats the key field, and perhaps a time or a series, and is still no event.
         repeated = {name for kind in self._features if kind.places_a_row for name in kind.fields}

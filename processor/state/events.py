@@ -11,9 +11,10 @@ and keeps a row from being learned twice.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple, final
 
 import numpy as np
@@ -77,6 +78,7 @@ class Settled(NamedTuple):
     resolution: Resolution
 
 
+@lru_cache(maxsize=2**12)  # A row asks for the same few several times.
 def event_key(key: str | None, name: str) -> EventKey:
     return compact_json((key, name))
 
@@ -183,32 +185,10 @@ class Events(Table[WaitingEvent | Settled]):
         return key_and_id(item)[0]
 
     def index(self, item: bytes, value: WaitingEvent | Settled) -> None:
-        for timers in self._timers_of(value):
-            timers.add(item, value.clock, value.since, value.sequence)
-        if type(value) is WaitingEvent:
-            self._count(item, value, 1)
-            if value.next_check is not None:
-                self.checks.add(item, value.clock, value.since + value.next_check, value.sequence)
-        if self._keys_by_id is not None:
-            key, event_id = key_and_id(item)
-            keys = self._keys_by_id.get(event_id.encode()) or {}
-            keys[key] = None  # In place, since a date may be the id under every key.
-            self._keys_by_id.put(event_id.encode(), keys)
+        self._derive(item, value, Timers.add, 1)
 
     def unindex(self, item: bytes, value: WaitingEvent | Settled) -> None:
-        for timers in self._timers_of(value):
-            timers.remove(item, value.clock, value.since, value.sequence)
-        if type(value) is WaitingEvent:
-            self._count(item, value, -1)
-            if value.next_check is not None:
-                self.checks.remove(
-                    item, value.clock, value.since + value.next_check, value.sequence
-                )
-        if self._keys_by_id is not None:
-            key, event_id = key_and_id(item)
-            keys = self._keys_by_id.get(event_id.encode()) or {}
-            keys.pop(key, None)
-            self._keys_by_id.put(event_id.encode(), keys or None)
+        self._derive(item, value, Timers.remove, -1)
 
     def encode(self, item: bytes, value: WaitingEvent | Settled) -> bytes:
         facts: dict[str, Any] = {
@@ -256,15 +236,31 @@ class Events(Table[WaitingEvent | Settled]):
             facts.get("taught"),
         )
 
-    def _count(self, item: bytes, event: WaitingEvent, step: int) -> None:
-        if self._counts is not None and not event.label:
-            key = (key_and_id(item)[0] or "").encode()
-            self._counts.put(key, (self._counts.get(key) or 0) + step or None)
-
-    def _timers_of(self, value: WaitingEvent | Settled) -> Sequence[Timers]:
+    def _derive(
+        self, item: bytes, value: WaitingEvent | Settled, change: Callable[..., None], step: int
+    ) -> None:
+        """Add or remove an entry's timers, its place in the counts, and its key under its id."""
+        clock, since, sequence = value.clock, value.since, value.sequence
         if isinstance(value, Settled):
-            return (self.settled,)
-        return (self.timeouts, self.held) if value.label else (self.timeouts,)
+            change(self.settled, item, clock, since, sequence)
+        else:
+            change(self.timeouts, item, clock, since, sequence)
+            if value.next_check is not None:
+                change(self.checks, item, clock, since + value.next_check, sequence)
+            if value.label:
+                change(self.held, item, clock, since, sequence)
+            elif self._counts is not None:
+                name = (key_and_id(item)[0] or "").encode()
+                self._counts.put(name, (self._counts.get(name) or 0) + step or None)
+        if self._keys_by_id is not None:
+            key, event_id = key_and_id(item)
+            # In place, since a date may be the id under every key.
+            keys = self._keys_by_id.get(event_id.encode()) or {}
+            if step > 0:
+                keys[key] = None
+            else:
+                keys.pop(key, None)
+            self._keys_by_id.put(event_id.encode(), keys or None)
 
 
 def _stored_source(place: Sequence[Any]) -> Record:

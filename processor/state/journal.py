@@ -69,11 +69,12 @@ class Journal(Table[bytes]):
 
     def extend(self, item: bytes, model: LiveModel, budget: int) -> bool:
         """Write what a model has learned, unless it needs a snapshot instead."""
-        if not (tail := model.journal) or step_of(model) != tail.step + len(tail.unwritten):
+        tail = model.journal
+        if not tail or tail.step < 0 or step_of(model) != tail.step + len(tail.unwritten):
             return False
         number, step, jobs = tail.entries, tail.step, tail.unwritten
         _advance(tail, jobs)
-        if tail.cost > budget or step < 0:
+        if tail.cost > budget:
             return False
         self.put(item_of(number, item), self._entry(step, model, jobs))
         tail.unwritten = []
@@ -95,6 +96,9 @@ class Journal(Table[bytes]):
         return value
 
     def decode(self, item: bytes, stored: bytes) -> bytes:
+        return stored
+
+    def checked(self, item: bytes, stored: bytes) -> bytes:
         entries.unpack(stored)
         return stored
 

@@ -63,6 +63,7 @@ class Models(Table[LiveModel]):
         self.idle, self._expires = self._last_active.timers, bool(settings.idle_timeout)
         self._prior = LiveModel(blueprint.program.prior, blueprint.empty_memory)
         self._is_journaled, self._journaled_bytes = blueprint.is_journaled, 0
+        self._row_bytes = 8 * (blueprint.program.width + blueprint.program.served.size)
         if not self._is_journaled:
             self.entry_bytes = blueprint.model_bytes + len(snapshots.header(blueprint))
 
@@ -93,8 +94,7 @@ class Models(Table[LiveModel]):
         """For the journal. No forecast that its rows were served may still be pending."""
         if tail := job.model.journal:
             tail.unwritten.append(job)
-            program = self._blueprint.program
-            self._journaled_bytes += 8 * len(job.inputs) * (program.width + program.served.size)
+            self._journaled_bytes += len(job.inputs) * self._row_bytes
 
     def add(self, model: Model, active: snapshots.Active = None) -> None:
         self._add(model.key, model.state, model.memory, active)

@@ -250,7 +250,7 @@ class PartitionState:
         try:
             if table is None and kind not in (PROGRESS, HISTORY, SETTINGS, CHECKPOINT):
                 raise ValueError("Driftline did not write it, or a newer Driftline did")
-            value = table.decode(item, stored) if table else entries.unpack(stored)
+            value = table.checked(item, stored) if table else entries.unpack(stored)
         except entries.DAMAGE as error:
             raise ValueError(f"cannot be used: {error}") from None
         if table and (key := table.model_key(item)) and not self._has_key(key):

@@ -27,6 +27,7 @@ Block = dict[int, bytes]  # packed waits, by their events' numbers
 Sample = Float[np.ndarray, "waits columns"]
 
 _BLOCKS, _RUN = 32, 32  # So many events in a row share a block.
+_NAMES = [[f"{kind} {block}" for block in range(_BLOCKS)] for kind in ("over", "waiting")]
 
 
 def lot(number: float | Float[np.ndarray, " n"]) -> float | Float[np.ndarray, " n"]:
@@ -48,8 +49,10 @@ class SampledWaits(Table[Block]):
     def add(self, key: str | None, wait: Sequence[float]) -> None:
         number = int(wait[NUMBER])
         item = _item(key, number, wait[STRATUM] == WAITING)
-        self.put(item, block := self.get(item) or {})
+        if (block := self.get(item)) is None:
+            self.put(item, block := {})
         block[number] = self._wait.pack(*wait)
+        self.touch(item)
 
     def end(self, key: str | None, number: int) -> None:
         if (block := self.get(item := _item(key, number, True))) and block.pop(number, None):
@@ -88,7 +91,7 @@ class SampledWaits(Table[Block]):
 
 
 def _item(key: str | None, number: int, is_waiting: bool) -> bytes:
-    return event_key(key, f"{'waiting' if is_waiting else 'over'} {number // _RUN % _BLOCKS}")
+    return event_key(key, _NAMES[is_waiting][number // _RUN % _BLOCKS])
 
 
 def _items(key: str | None, events: int) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, final
 
@@ -127,7 +127,7 @@ class Store:
 
     def records(self, changes: Iterable[Change]) -> Iterator[Change]:
         """The changelog's records for these changes of entries."""
-        return chain.from_iterable(self._chunker.split(*change) for change in changes)
+        return chain.from_iterable(starmap(self._chunker.split, changes))
 
     @property
     def unlogged(self) -> int:
@@ -137,7 +137,7 @@ class Store:
     def changes(self) -> Iterator[Change]:
         """The changelog's records for all that was staged. Change nothing until `commit`."""
         names, self._unlogged = self._unlogged, {}
-        return self.records((name, self._staged[name]) for name in names)
+        return self.records(zip(names, map(self._staged.__getitem__, names), strict=True))
 
     @property
     def is_written(self) -> bool:

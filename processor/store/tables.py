@@ -45,6 +45,10 @@ class Table(ABC, Generic[Value]):
     def decode(self, item: bytes, stored: bytes) -> Value:
         """Of this format or any earlier one."""
 
+    def checked(self, item: bytes, stored: bytes) -> Value:
+        """`decode`, for what comes from the changelog and may be damaged."""
+        return self.decode(item, stored)
+
     def index(self, item: bytes, value: Value) -> None:
         """Add what is derived from an entry, such as its timer. A restore does so too."""
         return

@@ -46,6 +46,8 @@ class Timers:
         queue = self._queues.get(source) or self._open(source)
         queue.add(_ORDER.pack(since + _ZERO, sequence) + item)
         self.count += 1
+        if since < queue.earliest:
+            queue.earliest = since
 
     def remove(self, item: bytes, source: int, since: int, sequence: int = 0) -> None:
         self._queues[source].remove(_ORDER.pack(since + _ZERO, sequence) + item)
@@ -62,12 +64,16 @@ class Timers:
     def due(self, source: int, clock: Ages) -> bytes | None:
         """The item of the oldest that is due. It stays so until it is removed."""
         queue = self._queues.get(source) if self.count > self._keep else None
-        timer = queue.first() if queue else None
-        if not timer:
-            return None
-        since = _ORDER.unpack_from(timer)[0] - _ZERO
-        age = clock.now - since if self._outlast_silence else clock.age(since)
-        return timer[_ORDER.size :] if age > self.age else None
+        while queue:
+            since = queue.earliest
+            if (clock.now - since if self._outlast_silence else clock.age(since)) <= self.age:
+                break
+            if not (timer := queue.first()):
+                break
+            queue.earliest = _ORDER.unpack_from(timer)[0] - _ZERO
+            if queue.earliest == since:
+                return timer[_ORDER.size :]
+        return None
 
     def _open(self, source: int) -> "_Queue":
         self._queues[source] = _Queue(self._store, f"{self._prefix}{source}/".encode())
@@ -83,6 +89,7 @@ class _Queue:
     def __init__(self, store: Store, prefix: bytes) -> None:
         self._store, self._prefix = store, prefix
         self.count = store.counts[prefix.decode()]
+        self.earliest = -_ZERO  # no timer has a lower reading
         self._heap: list[bytes] = []  # which may also hold some that were removed
         self._near: set[bytes] = set()
         self._horizon = b"" if self.count else None

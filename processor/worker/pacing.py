@@ -32,7 +32,7 @@ class Pacing:
     check_ends_every: float = 0.5  # where partitions end, while records wait for others
     backfill_pause: float = 5.0  # after which the sending of one is taken to be over
     write_every: float = 5.0  # to the local stores
-    records_between_sweeps: int = 20_000
+    records_between_sweeps: int = 20_000  # of all objects
     full_sweep_share: float = 0.02  # of the time
 
 

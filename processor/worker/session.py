@@ -366,14 +366,16 @@ class Session:
         """
         position, (swept, when) = sum(self._monitor.committed.values()), self._swept_at
         is_due = time.monotonic() - when >= self._worker.timeouts.check_every
-        if is_due and abs(position - swept) >= self._worker.pacing.records_between_sweeps:
-            if (began := time.monotonic()) < self._full_sweep_due:
-                gc.collect(1)
-            else:
-                gc.collect()
-                took = time.monotonic() - began
-                self._full_sweep_due = began + took / self._worker.pacing.full_sweep_share
-            self._swept_at = position, time.monotonic()
+        if not is_due:
+            return
+        is_busy = abs(position - swept) >= self._worker.pacing.records_between_sweeps
+        if (began := time.monotonic()) < self._full_sweep_due or not is_busy:
+            gc.collect(1)
+        else:
+            gc.collect()
+            took, swept = time.monotonic() - began, position
+            self._full_sweep_due = began + took / self._worker.pacing.full_sweep_share
+        self._swept_at = swept, time.monotonic()
 
 
 def _plain(offsets: GroupOffsets) -> Offsets:

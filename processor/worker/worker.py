@@ -1,6 +1,5 @@
 """The processor: sessions one after another, until it is stopped."""
 
-import gc
 import logging
 import secrets
 import threading
@@ -8,6 +7,7 @@ import time
 from contextlib import closing, suppress
 from typing import final
 
+from processor import compute
 from processor.engine import Engine
 from processor.settings import Settings
 from processor.store.disk import DamagedStoreError
@@ -68,11 +68,14 @@ class Worker:
             settings, counts, self._registry.schemas, retries_orphans=True, has_changelog=True
         )
         engine.warm_up()  # The group would wait for a member that compiles.
-        # A poll makes thousands of objects that all die together, so frequent sweeps find nothing.
-        gc.freeze()
-        gc.set_threshold(50_000, 10, 10)
         own = self.id, engine, self._registry, Agreement(settings), self.status, self.stopping
         context = WorkerContext(*own, self.pacing, self.timeouts, settings.transaction_timeout)
+        with compute.working_in_bulk():
+            self._run_sessions(context, first, until_idle)
+        log.info("Stopped.")
+
+    def _run_sessions(self, context: WorkerContext, first: Topology, until_idle: bool) -> None:
+        settings = self._settings
         topology: Topology | None = first
         while not self.stopping.is_set():
             try:
@@ -92,7 +95,6 @@ class Worker:
             except errors.TransportError as error:
                 self._recover_from(error)
             self._pause()
-        log.info("Stopped.")
 
     def stop(self) -> None:
         """Finish the transaction under way and leave the group. Any thread may call it."""
