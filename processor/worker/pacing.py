@@ -1,5 +1,7 @@
 """How much goes into one transaction and when, and how long a worker waits for what."""
 
+import logging
+import math
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -9,6 +11,8 @@ from processor.engine import Engine
 from processor.refusals import MAX_RECORD_BYTES
 from processor.topics.merge import size_of
 from producers.records import Offsets, Output, Record, TopicPartition
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,35 @@ class Timeouts:
     stuck_loop: float = 300.0
     silent_topic: float = 10.0
     longest_transaction: float = 600.0
+    between_overruns: float = 3600.0  # within which two are no coincidence
     retry_after: float = 0.5
     check_every: float = 2.0
     purge_every: float = 30.0
+
+
+@final
+class TransactionTimeout:
+    """A transaction too large for its timeout would fail for ever, so the timeout grows.
+
+    An outage looks the same, but only once: the second attempt comes after Kafka is back.
+    """
+
+    def __init__(self, seconds: float, pacing: Pacing, timeouts: Timeouts) -> None:
+        self.seconds, self._pacing, self._timeouts = seconds, pacing, timeouts
+        self._overran_at = -math.inf
+
+    def note_failure(self, size: int, began: float, ended: float) -> None:
+        """Of a transaction of so many bytes."""
+        if size <= self._pacing.slowest_link * self.seconds or ended - began < self.seconds:
+            return
+        is_repeat = began - self._overran_at < self._timeouts.between_overruns
+        self._overran_at, longest = ended, self._timeouts.longest_transaction
+        if is_repeat and self.seconds < longest:
+            self.seconds = min(2 * self.seconds, longest)
+            log.warning(
+                "Writing %.0f MB outlasted `transaction_timeout` again. Allowing %g s from now on.",
+                *(size / 1e6, self.seconds),
+            )
 
 
 @final

@@ -23,7 +23,7 @@ from processor.topics.transactions import abort_orphans
 from processor.worker.agreement import Agreement
 from processor.worker.intake import Intake
 from processor.worker.monitor import Monitor
-from processor.worker.pacing import Cadence, Pacing, Timeouts
+from processor.worker.pacing import Cadence, Pacing, Timeouts, TransactionTimeout
 from processor.worker.partitions import Partitions
 from processor.worker.pipelines import Pipeline
 from processor.worker.status import Phase, Status
@@ -46,7 +46,7 @@ class WorkerContext:
     stopping: threading.Event
     pacing: Pacing
     timeouts: Timeouts
-    transaction_timeout: float
+    transaction_timeout: TransactionTimeout
 
 
 class _InterruptedError(Exception):
@@ -91,7 +91,7 @@ class Session:
                 ends_consumer = stack.enter_context(closing(Consumer(self._admin.connection)))
                 assignment = self._join()
                 # After the join, so that a namesake learns why it has been fenced.
-                timeout = self._worker.transaction_timeout
+                timeout = self._worker.transaction_timeout.seconds
                 writer = TransactionWriter(self._admin.connection, self._worker.id, timeout)
                 self._serve(
                     assignment, stack.enter_context(closing(writer)), ends_consumer, until_idle
@@ -277,27 +277,13 @@ class Session:
         assignment: Assignment,
         offsets: GroupOffsets,
     ) -> Offsets:
-        """A transaction too large for its timeout would fail for ever, so the next gets longer."""
-        worker, began = self._worker, time.monotonic()
+        began = time.monotonic()
         try:
             firsts = writer.write(outputs, self._topology.partitions)
             writer.commit((assignment, offsets))
         except errors.TransportError:
-            size, allowed = (
-                sum(len(each.value or b"") for each in outputs),
-                worker.transaction_timeout,
-            )
-            is_large = size > worker.pacing.slowest_link * allowed
-            if (
-                is_large
-                and time.monotonic() - began >= allowed
-                and allowed < worker.timeouts.longest_transaction
-            ):
-                worker.transaction_timeout = min(2 * allowed, worker.timeouts.longest_transaction)
-                log.warning(
-                    "Writing %.0f MB outlasted `transaction_timeout`. Allowing %g s from now on.",
-                    *(size / 1e6, worker.transaction_timeout),
-                )
+            size = sum(len(each.value or b"") for each in outputs)
+            self._worker.transaction_timeout.note_failure(size, began, time.monotonic())
             raise
         return firsts
 

@@ -16,7 +16,7 @@ from processor.topics.registry import Registry
 from processor.topics.topology import TopicsChangedError, Topology, former_streams, prepare_topics
 from processor.worker.agreement import Agreement
 from processor.worker.namesake import name_stays_taken
-from processor.worker.pacing import Pacing, Timeouts
+from processor.worker.pacing import Pacing, Timeouts, TransactionTimeout
 from processor.worker.session import Session, WorkerContext
 from processor.worker.status import Phase, Status
 from producers import errors
@@ -69,7 +69,8 @@ class Worker:
         )
         engine.warm_up()  # The group would wait for a member that compiles.
         own = self.id, engine, self._registry, Agreement(settings), self.status, self.stopping
-        context = WorkerContext(*own, self.pacing, self.timeouts, settings.transaction_timeout)
+        timeout = TransactionTimeout(settings.transaction_timeout, self.pacing, self.timeouts)
+        context = WorkerContext(*own, self.pacing, self.timeouts, timeout)
         with compute.working_in_bulk():
             self._run_sessions(context, first, until_idle)
         log.info("Stopped.")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from processor.worker import pacing
-from processor.worker.pacing import Backlog, Cadence, Pacing
+from processor.worker.pacing import Backlog, Cadence, Pacing, Timeouts, TransactionTimeout
 from producers.records import Record
 
 
@@ -58,3 +58,14 @@ def test_only_large_snapshots_make_commits_rarer(monkeypatch, sizes, interval):
     cadence.begin_cycle()
     cadence.stretch_for(sizes)
     assert cadence.seconds_until_due == pytest.approx(interval, rel=0.01)
+
+
+def test_an_outage_during_a_large_commit_leaves_the_timeout_and_a_second_overrun_doubles_it(caplog):
+    timeout, large, day = TransactionTimeout(60, Pacing(), Timeouts()), 30_000_000, 86_400
+    timeout.note_failure(large, 0, 70)
+    timeout.note_failure(1000, 100, 170)
+    timeout.note_failure(large, 200, 201)
+    timeout.note_failure(large, day, day + 70)
+    assert (timeout.seconds, caplog.text) == (60, "")
+    timeout.note_failure(large, day + 80, day + 150)
+    assert timeout.seconds == 120
