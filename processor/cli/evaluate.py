@@ -200,7 +200,9 @@ def evaluate(
         found = series_problem(path, options, asked, task, auto, config, stream)
         evaluate_horizon(found, score_from, as_json, files, predictions)
         return
-    refuse({name: asked[name] for name in ("aggregate", "gaps")}, "needs --horizon")
+    keeps_rows = asked["gaps"] == "missing" and not config
+    of_periods = {"aggregate": asked["aggregate"], "gaps": None if keeps_rows else asked["gaps"]}
+    refuse(of_periods, "needs --horizon")
     if config:
         own = {
             "quantiles": quantiles,
@@ -233,6 +235,11 @@ def evaluate(
             inferred = infer_problem(
                 path, options, task, for_auto, default_label=late.default_label
             )
+            is_about_rows = keeps_rows or any(late) or label_time or weight or text or entities
+            if not is_about_rows and inferred.keys.get("series"):
+                from processor.backtest.series.problem import with_sales_summed
+
+                inferred = with_sales_summed(inferred)
             problem = table.delayed(inferred, late, options)
         problem = problem.with_keys(
             hidden=widths or None, quantiles=asked["quantiles"], explain=explain

@@ -26,7 +26,8 @@ from producers.tables.names import listing
 
 _MOST_GAPS = 200_000  # from which the period is told
 _FEWEST_MOMENTS = 20  # beside which one can be told for a stray
-_MOST_RETURNS = 0.25  # of the rows of a log of counts
+_MOST_RETURNS, _FEWEST_ONES = 0.25, 0.2  # of the rows of a log of counts
+_FEWEST_UNEVEN = 0.1  # periods with no row, and rows that share a period, for each row
 
 
 class Asked(NamedTuple):
@@ -123,6 +124,36 @@ def series_problem(
     return SeriesProblem(source, keys, notes, first, last)
 
 
+def with_sales_summed(problem: Problem[TableSource]) -> Problem[TableSource]:
+    """With a `period`, if the table is a log of single sales. Row by row, a series would never
+    be 0, and its forecast would be the size of a sale and not the demand.
+
+    Counts that have lost their zeros show it: none is 0, and many are 1.
+    """
+    keys, source = problem.keys, problem.source
+    labels = source.target.values or ()
+    is_count = keys["task"] in ("regression", "count") and source.target.whole
+    if not (is_count and keys.get("time") and keys.get("series")) or 0 in labels or 1 not in labels:
+        return problem
+    stream = source.settings(keys).stream(source.stream)
+    survey = _Survey(rows_of(source, stream), source.length)
+    rows = survey.moments.total()
+    are_sales = survey.ones >= _FEWEST_ONES * rows and survey.negatives <= _MOST_RETURNS * rows
+    if not (are_sales and survey.gaps):
+        return problem
+    calendar = Calendar(survey.period(), Moments(stream, stream.time).zone)
+    several, absent = _repeats_and_gaps(rows_of(source, stream), calendar)
+    if several + absent < _FEWEST_UNEVEN * rows:
+        return problem
+    problem = _usable(problem)
+    note = (
+        f"the rows are taken for single sales: they are summed by periods of {calendar.period}, "
+        "and a period with no row is 0. To predict each row by itself, use --gaps missing"
+    )
+    summed = problem.with_keys(task="count", period=str(calendar.period), aggregate="sum")
+    return replace(summed, notes=(*problem.notes, note))
+
+
 def rows_of(source: TableSource, stream: StreamSettings) -> Iterator[Row]:
     """In the order of their time, without those that have no place."""
     table, fields = source.table, stream.fields
@@ -166,7 +197,7 @@ class _Survey:
 
     def __init__(self, rows: Iterator[Row], length: int) -> None:
         self.moments = Counter[datetime]()
-        self.gaps, self.negatives, self.unplaced = Counter[float](), 0, length
+        self.gaps, self.negatives, self.ones, self.unplaced = Counter[float](), 0, 0, length
         latest: dict[Any, datetime] = {}
         for position, (key, _, label, moment, name) in enumerate(rows):
             self.unplaced -= 1
@@ -174,6 +205,7 @@ class _Survey:
                 continue
             self.moments[moment] += 1
             self.negatives += label < 0
+            self.ones += label == 1
             if position < _MOST_GAPS or not self.gaps:
                 earlier, latest[key, name] = latest.get((key, name)), moment
                 if earlier and moment != earlier:

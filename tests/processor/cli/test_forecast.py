@@ -16,8 +16,8 @@ from processor.backtest.series.problem import Asked, series_problem
 from processor.cli import app
 from producers import DriftlineError
 from producers.tables import TableOptions
-from tests.processor.engine.test_periods import DAILY, latest, means
 from tests.support.engines import Driver
+from tests.support.periods import DAILY, latest, means
 
 NAMES = {"target": "y", "time": "day", "series": "item", "horizon": 14}
 FLAGS = [f"--{name}={value}" for name, value in NAMES.items()] + ["--quantiles=0.1,0.5,0.9"]
@@ -206,3 +206,30 @@ def test_what_cannot_be_forecast_is_refused_by_name(sales, tmp_path, last_day, o
     table.loc[539, "day"] = pd.Timestamp(last_day or "2025-03-31")
     with pytest.raises(DriftlineError, match=message):
         run("forecast", table, tmp_path, *FLAGS, *options)
+
+
+def single_sales(size=1):
+    """Five items, each of which sells on one day in three."""
+    random = np.random.default_rng(0)
+    sold = random.poisson(0.4, (200, 5))
+    days, items = (each.repeat(sold[sold > 0]) for each in sold.nonzero())
+    table = pd.DataFrame({"day": pd.Timestamp("2025-01-01") + pd.to_timedelta(days, "D")})
+    return table.assign(item=items, y=size * random.choice([1, 1, 2, 3], len(days)))
+
+
+def test_evaluate_sums_a_log_of_single_sales_and_so_do_its_settings(tmp_path):
+    log, config = single_sales(), tmp_path / "a.toml"
+    done = run("evaluate", log, tmp_path, *FLAGS[:3], f"--write-config={config}")
+    assert "taken for single sales" in done.stderr
+    assert "too high" not in done.stderr
+    driver = Driver(tomllib.loads(config.read_text())["streams"]["sales"], topic="s")
+    driver.send(*log.assign(day=log["day"].astype(str)).to_dict("records"))
+    forecasts = [means(latest(driver, item, horizon=14)) for item in range(5)]
+    assert np.mean(forecasts) == pytest.approx(log["y"].sum() / 1000, rel=0.25)
+
+
+@pytest.mark.parametrize(("size", "options"), [(1, ["--gaps=missing"]), (20, [])])
+def test_evaluate_keeps_to_rows_if_told_so_or_if_they_may_be_readings(size, options, tmp_path):
+    flags = *FLAGS[:3], "--task=count", f"--write-config={tmp_path / 'a.toml'}", *options
+    run("evaluate", single_sales(size), tmp_path, *flags)
+    assert "period" not in (tmp_path / "a.toml").read_text()
