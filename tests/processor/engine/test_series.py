@@ -1,18 +1,13 @@
 """Rows with a `time` and a `series`, and no other setting."""
 
-from datetime import date, timedelta
-
 import numpy as np
 import pytest
 
 from tests.support.engines import Driver
+from tests.support.periods import day
 
 SOLD = {"task": "count", "time": "day", "series": "item", "quantiles": [0.9], "report_every": 10**9}
 LEVELS = SOLD | {"task": "regression"}
-
-
-def day(number):
-    return (date(2020, 1, 1) + timedelta(int(number))).isoformat()
 
 
 def month(number):

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from processor.messages.schemas import Forecast
-from tests.processor.engine.test_periods import LOG, means, of_type, sale
 from tests.processor.kafka.test_replicas import serving
 from tests.support.commands import wait_until
 from tests.support.engines import Driver
+from tests.support.periods import LOG, means, of_type, sale
 from tests.support.web import call
 
 ROUTE = "/v1/streams/s/forecast"
