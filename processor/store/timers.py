@@ -114,7 +114,7 @@ class _Queue:
             self._added.remove(timer)
         else:
             self._removed.add(timer)
-        if len(self._heap) > 2 * len(self._near) + self.read_at_once:
+        if not self._near or len(self._heap) > 2 * len(self._near) + self.read_at_once:
             self._heap = sorted(self._near)
 
     def first(self) -> bytes | None:
