@@ -18,8 +18,6 @@ import typer
 from benchmarks import workloads
 from benchmarks.fleet import DRIFTLINE, RELEASE, released
 from benchmarks.state import PAYMENTS, Message, Payments, Subject
-from processor.local.broker import LocalBroker
-from producers.connection import Connection
 
 TURN = 40_000
 
@@ -51,9 +49,13 @@ def _cases() -> dict[str, tuple[dict[str, Any], Iterator[Message]]]:
     }
 
 
-def main(release: str = RELEASE, turns: int = 5, only: str | None = None) -> None:
-    with LocalBroker() as broker, tempfile.TemporaryDirectory() as folder:
-        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+def main(
+    release: str = RELEASE,
+    turns: int = 5,
+    only: str | None = None,
+    bootstrap_servers: str | None = None,
+) -> None:
+    with workloads.broker(bootstrap_servers) as connection, tempfile.TemporaryDirectory() as folder:
         commands = released(release, Path(folder)), DRIFTLINE
         for name, (stream, messages) in _cases().items():
             if only not in (None, name):

@@ -10,7 +10,6 @@ from producers.transport.connecting import connect
 
 compute.configure()
 
-import gc
 import itertools
 import re
 import time
@@ -20,32 +19,19 @@ import numpy as np
 import orjson
 import psutil
 import typer
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient
 
 from benchmarks import workloads
 from benchmarks.throughput import committed_offset
 from benchmarks.timing import cpu_seconds
+from benchmarks.workloads import ACCESS_REQUESTS as ACCESS
 from processor.engine import Engine, Record
-from processor.local.broker import LocalBroker
 from processor.settings import parse_settings
-from producers.connection import Connection
 
-IDS = [f"id{number}" for number in range(9)]
-ACCESS = {"task": "binary", "model": "auto", "features": IDS, "categorical": IDS}
 SALES = {"task": "count", "model": "auto", "features": ["price"], "series": "item", "time": "day"}
 POLL = 2000
 
 app = typer.Typer()
-
-
-def access_requests() -> Iterator[bytes]:
-    """Nine ids of a Zipf law, among which new values never stop coming."""
-    random = np.random.default_rng(0)
-    while True:
-        ids = random.zipf(1.3, (POLL, len(IDS))) % 10**9
-        granted = random.random(POLL) < np.where(ids[:, 0] % 3 == 0, 0.6, 0.97)
-        for row, label in zip(ids.tolist(), granted.tolist(), strict=True):
-            yield orjson.dumps(dict(zip(IDS, row, strict=True)) | {"y": label})
 
 
 def daily_sales(series: int) -> Iterator[bytes]:
@@ -84,10 +70,9 @@ class Feed:
         return sum(array.nbytes for array in model.state.values()) / 1e6
 
 
+@compute.working_in_bulk()
 def compare(feeds: dict[str, Feed]) -> None:
     """They take turns, and each figure is the median of eleven polls."""
-    gc.freeze()  # as a worker does
-    gc.set_threshold(50_000, 10, 10)
     turns = []
     for _ in range(11):
         turns += list(cpu_seconds([feed.learn for feed in feeds.values()], 1))
@@ -100,7 +85,7 @@ def compare(feeds: dict[str, Feed]) -> None:
 
 @app.command()
 def rows(rows: int = 2_000_000) -> None:
-    young, old = Feed(ACCESS, access_requests()), Feed(ACCESS, access_requests())
+    young, old = (Feed(ACCESS.stream, map(ACCESS.write, ACCESS.source)) for _ in range(2))
     young.skip(20_000)
     for fifth in range(1, 6):
         old.skip(rows // 5)
@@ -119,16 +104,10 @@ def series() -> None:
 
 @app.command()
 def kafka(messages: int = 1_000_000) -> None:
-    with LocalBroker() as broker:
-        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
-        topic = workloads.new_topic(connection)
-        with connect(connection, KafkaProducer, linger_ms=50, batch_size=256 << 10) as producer:
-            for number, value in enumerate(itertools.islice(access_requests(), messages), start=1):
-                producer.send(topic, value, partition=0)
-                if number % 20_000 == 0:
-                    producer.flush()
+    with workloads.broker() as connection:
+        topic = workloads.filled_topic(connection, ACCESS, messages)
         with (
-            workloads.application(connection, ACCESS, topic) as (settings, fleet),
+            workloads.application(connection, ACCESS.stream, topic) as (settings, fleet),
             connect(connection, KafkaAdminClient) as admin,
         ):
             worker = fleet.start("--worker-name=a")

@@ -10,19 +10,16 @@ formats take turns, so that a change in the machine's speed falls on all. On a b
 import itertools
 import random
 import statistics
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import orjson
-import psutil
 import typer
 
 from benchmarks import workloads
 from benchmarks.throughput import committed_rate, spread
 from benchmarks.workloads import Workload
-from processor.local.broker import LocalBroker
 from producers.connection import Connection
 from tests.support import protos
 from tests.support.registry import LocalRegistry
@@ -69,16 +66,13 @@ def serializers(registry: LocalRegistry, fields: dict[str, Any]) -> dict[str, Ca
 def rate(connection: Connection, url: str, name: str, topic: str, count: int, cpu: bool) -> float:
     stream, registry = STREAM | {"format": name}, {"url": url}
     with workloads.application(connection, stream, topic, schema_registry=registry) as (app, fleet):
-        usage = psutil.Process((worker := fleet.start()).pid)
-        clock = (lambda: sum(usage.cpu_times()[:2])) if cpu else time.monotonic
-        found = committed_rate(connection, app.name, count, worker, clock)
+        found = committed_rate(connection, app.name, count, worker := fleet.start(), cpu)
         fleet.stop(worker)
     return found
 
 
 def main(messages: int = 150_000, repeats: int = 3, cpu: bool = False) -> None:
-    with LocalBroker() as broker, LocalRegistry() as registry:
-        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+    with workloads.broker() as connection, LocalRegistry() as registry:
         for fields in (NARROW, WIDE):
             rows = events(fields)
             topics = {

@@ -13,7 +13,6 @@ from kafka import KafkaProducer
 
 from benchmarks import workloads
 from processor.cli.produce import paced
-from processor.local.broker import LocalBroker
 from processor.topics.reader import TopicReader
 from producers.connection import Connection
 from producers.transport.connecting import connect
@@ -53,9 +52,8 @@ def latencies(
     return 1000 * np.array(found[rate * WARM_UP_SECONDS :])
 
 
-def main(rate: int = 500, seconds: int = 20) -> None:
-    with LocalBroker() as broker:
-        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+def main(rate: int = 500, seconds: int = 20, bootstrap_servers: str | None = None) -> None:
+    with workloads.broker(bootstrap_servers) as connection:
         for interval in (0.1, 0.005):
             median, p99 = np.percentile(latencies(connection, rate, seconds, interval), [50, 99])
             print(f"commit_interval = {interval}: median {median:.0f} ms, p99 {p99:.0f} ms")

@@ -10,7 +10,6 @@ import psutil
 import typer
 
 from benchmarks import workloads
-from processor.local.broker import LocalBroker
 from producers.connection import Connection
 
 
@@ -29,9 +28,8 @@ def resident_megabytes(connection: Connection, count: int) -> np.ndarray:
     return np.array(samples)
 
 
-def main(messages: int = 1_000_000) -> None:
-    with LocalBroker() as broker:
-        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+def main(messages: int = 1_000_000, bootstrap_servers: str | None = None) -> None:
+    with workloads.broker(bootstrap_servers) as connection:
         short, long = (
             resident_megabytes(connection, count) for count in (messages // 10, messages)
         )

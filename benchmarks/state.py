@@ -24,7 +24,6 @@ from kafka import KafkaAdminClient
 from benchmarks import workloads
 from benchmarks.fleet import DRIFTLINE, WorkerProcess
 from benchmarks.throughput import committed_offset
-from processor.local.broker import LocalBroker
 from producers.connection import Connection
 from producers.transport.connecting import connect
 
@@ -149,8 +148,7 @@ def _measure(
     traffic: Callable[[int, int], Iterable[Message]],
 ) -> None:
     """Both are told which of the two applications they are for, and its size."""
-    with LocalBroker() as broker, ExitStack() as stack:
-        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+    with workloads.broker() as connection, ExitStack() as stack:
         few, many = (stack.enter_context(Subject(connection, stream)) for _ in range(2))
         few.fill(f"{FEW:,}", more(0, 0, FEW))
         many.fill(f"{count // 10:,}", more(1, 0, count // 10))
@@ -198,8 +196,7 @@ def series(count: int = 1_000_000) -> None:
             own = [{"day": day, "item": item, "y": random.randint(1, 9)} for day in dates]
             yield None, orjson.dumps(own if len(own) > 1 else own[0])
 
-    with LocalBroker() as broker, ExitStack() as stack:
-        connection = Connection(bootstrap_servers=broker.bootstrap_servers)
+    with workloads.broker() as connection, ExitStack() as stack:
         few, many = (stack.enter_context(Subject(connection, SALES)) for _ in range(2))
         few.feed(rows(1000, 0, -900))
         each = few.feed(row for day in range(1, 31) for row in rows(1000, day)) / 30_000

@@ -4,23 +4,24 @@ import itertools
 import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import orjson
 import tomli_w
 from kafka import KafkaProducer
 
 from benchmarks.fleet import DRIFTLINE, Fleet
+from processor.local.broker import LocalBroker
 from processor.settings import Settings, load_settings
 from producers.connection import Connection
 from producers.messages import encode
 from producers.synthetic import LinearStream, MoonsStream
 from producers.transport import Admin
 from producers.transport.connecting import connect
-
-_DISTINCT_MESSAGES = 5003  # made once and sent in a cycle; a prime, so that every key sees them all
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class Workload:
     source: Iterable[Any]
     keys: int = 0
     write: Callable[[Any], bytes] = encode
+    distinct: int | None = 5003  # messages, sent in a cycle; a prime, so every key sees them all
 
     def messages(self, count: int) -> Iterator[tuple[bytes | None, bytes]]:
-        values = itertools.cycle(map(self.write, itertools.islice(self.source, _DISTINCT_MESSAGES)))
+        values = map(self.write, itertools.islice(self.source, self.distinct))
         keys = itertools.cycle([b"key-%d" % number for number in range(self.keys)] or [None])
-        return itertools.islice(zip(keys, values, strict=True), count)
+        endless = itertools.cycle(values) if self.distinct else values
+        return itertools.islice(zip(keys, endless, strict=True), count)
 
 
 def default_linear(rows: int = 5, keys: int = 1000) -> Workload:
@@ -52,6 +55,37 @@ REFERENCE_MOONS = Workload(
     | {"prior_variance": 5.0, **_AS_PUBLISHED},
     MoonsStream(),
 )
+
+
+_IDS = [f"id{number}" for number in range(9)]
+
+
+class _AccessRequests:
+    """Nine ids of a Zipf law, among which new values never stop coming."""
+
+    def __iter__(self) -> Iterator[dict[str, int]]:
+        random = np.random.default_rng(0)
+        while True:
+            ids = random.zipf(1.3, (2000, len(_IDS))) % 10**9
+            granted = random.random(len(ids)) < np.where(ids[:, 0] % 3 == 0, 0.6, 0.97)
+            for row, label in zip(ids.tolist(), granted.tolist(), strict=True):
+                yield dict(zip(_IDS, row, strict=True)) | {"y": label}
+
+
+ACCESS_REQUESTS = Workload(
+    {"task": "binary", "model": "auto", "features": _IDS, "categorical": _IDS},
+    _AccessRequests(),
+    write=orjson.dumps,
+    distinct=None,
+)
+
+
+@contextmanager
+def broker(bootstrap_servers: str | None = None) -> Iterator[Connection]:
+    """The one at this address, or else a local one for as long as the block lasts."""
+    with ExitStack() as stack:
+        address = bootstrap_servers or stack.enter_context(LocalBroker()).bootstrap_servers
+        yield Connection(bootstrap_servers=address)
 
 
 def new_topic(connection: Connection) -> str:
