@@ -44,7 +44,7 @@ def replay(
         sys.stdout.buffer.flush()
         if health := engine.statistics()[stream].health:
             for warning in health.warnings(time.monotonic()):
-                print(f"warning: {warning}", file=sys.stderr)
+                print(f"warning: Stream {stream!r}: {warning}", file=sys.stderr)
 
 
 def schema(

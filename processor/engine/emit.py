@@ -39,7 +39,7 @@ Emitted = tuple[Job, Output]
 class Emitter:
     def __init__(self, settings: Settings, stream: str, blueprint: Blueprint) -> None:
         self._settings, self._stream, self._blueprint = settings, stream, blueprint
-        self._health = Health(stream, blueprint)
+        self._health = Health(blueprint)
         self.statistics = Statistics(health=self._health, gaps=self._health.gaps)
         self._item_bytes = len(orjson.dumps(blueprint.parts.task.longest_prediction())) + 1
 

@@ -221,8 +221,8 @@ class Health:
     least_sample = 24  # rows, which the calls save up for
     least_labels = 10  # behind a forecast, for it to say more of the row than of the prior
 
-    def __init__(self, stream: str, blueprint: Blueprint) -> None:
-        self._stream, self._blueprint = stream, blueprint
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
         self._kinds = [kind for kind in blueprint.parts.features.values() if not kind.is_annotation]
         columns = [(name, kind.watched_as) for kind in self._kinds for name in kind.watched_fields]
         # A field may be of several kinds, and is watched as the first.
@@ -275,7 +275,7 @@ class Health:
         """Those not yet told, by a clock in seconds: a few in each period, and none twice."""
         if not self._has_told_of_gaps and (gaps := self.gaps.warning):
             self._has_told_of_gaps = True
-            yield f"Stream {self._stream!r}: {gaps}."
+            yield f"{gaps}."
         if not self._untold:
             return
         if now - self._told_since >= self.seconds_between_warnings:
@@ -283,11 +283,11 @@ class Health:
         untold, self._untold = self._untold, {}
         news = [about for about in untold if about not in self._told]
         if (room := self.most_warnings - len(self._told)) >= 0:
-            yield from (f"Stream {self._stream!r}: {untold[about]}" for about in news[:room])
+            yield from (untold[about] for about in news[:room])
             if rest := [name for _, name in news[room:]]:
                 names = ", ".join(map(repr, rest[:5])) + ", …" * (len(rest) > 5)
                 yield (
-                    f"Stream {self._stream!r}: {len(rest):,} more warning(s), about {names}. "
+                    f"{len(rest):,} more warning(s), about {names}. "
                     "For some minutes, further ones are only counted."
                 )
         self._told.update(news)

@@ -133,7 +133,7 @@ class Status(Collector):
         self.streams, now = {**self.streams, **streams}, time.monotonic()
         for name, statistics in streams.items():
             for warning in statistics.health.warnings(now) if statistics.health else ():
-                log.warning("%s", warning)
+                log.warning("Stream %r: %s", name, warning)
             for field, warning in _WARNINGS.items():
                 count = getattr(statistics, field)
                 told, when = self._warned.get((name, field), (0, -math.inf))

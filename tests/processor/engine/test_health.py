@@ -62,7 +62,8 @@ def test_a_feature_that_the_first_100_events_lack_is_named(stream, field):
     assert warnings(driver) == []
     driver.send(sent[99])
     (warning,) = warnings(driver)
-    assert f"{field!r} is in none of the first 100 events" in warning
+    # It names no stream, since that of a backtest has no name that the user would know.
+    assert warning.startswith(f"feature {field!r} is in none of the first 100 events")
     for feature in health_of(driver).features:
         assert metric(driver, "feature_missing_share", feature) == (feature == field)
         assert metric(driver, "feature_warnings_total", feature) == (feature == field)
