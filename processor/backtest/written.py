@@ -50,8 +50,16 @@ def settings_text(stream: str, keys: dict[str, Any], cluster: Settings | None = 
                     del table[section][key]
                     secrets.append(f"{PREFIX}{section}__{key}".upper())
     reminders = "".join(f"# Set {variable} in the environment.\n" for variable in secrets)
-    streams = {"streams": {stream: _with_units(StreamSettings, keys)}}
-    return reminders + tomli_w.dumps(_with_units(Settings, table) | streams)
+    keys = _with_units(StreamSettings, keys)
+    tables = {key: keys.pop(key) for key in [*keys] if isinstance(keys[key], dict)}
+    text = tomli_w.dumps(_with_units(Settings, table) | {"streams": {stream: keys}})
+    # With dotted keys the stream's table stays the last, so a line that is appended belongs to it.
+    dotted = (
+        f"{key}.{tomli_w.dumps({name: value})}"
+        for key, inner in tables.items()
+        for name, value in inner.items()
+    )
+    return reminders + text + "".join(dotted)
 
 
 def _with_units(model: type[BaseModel], table: dict[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,12 @@ def backtest(problem, delay=0, **setting):
     return Backtest(delayed(problem, Lateness(rows=delay)), scoring, **setting)
 
 
+def test_a_line_that_is_appended_to_written_settings_is_a_setting_of_the_stream():
+    keys = {"categorical": {"shop": 8, "a.b c": 4}, "task": "binary"}
+    text = settings_text("s", keys) + "explain = 3\n"
+    assert tomllib.loads(text) == {"streams": {"s": keys | {"explain": 3}}}
+
+
 def live(evaluation, events):
     """The outputs of a stream with the settings that `--write-config` gives."""
     settings = parse_settings(tomllib.loads(settings_text("shop-sales", evaluation.problem.keys)))
