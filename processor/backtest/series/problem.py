@@ -22,12 +22,15 @@ from processor.refusals import RefusalError
 from processor.settings import StreamSettings
 from producers.errors import DriftlineError
 from producers.tables import Kind, TableOptions
-from producers.tables.names import listing
+from producers.tables.names import listing, words
 
 _MOST_GAPS = 200_000  # from which the period is told
 _FEWEST_MOMENTS = 20  # beside which one can be told for a stray
 _MOST_RETURNS, _FEWEST_ONES = 0.25, 0.2  # of the rows of a log of counts
 _FEWEST_UNEVEN = 0.1  # periods with no row, and rows that share a period, for each row
+# Values cannot tell takings from readings, so the name of the target has to.
+_TOTALS = {"revenue", "sales", "sold", "turnover", "income", "spend", "amount", "quantity", "qty"}
+_RATIOS = {"average", "avg", "mean", "median", "per", "price", "rate", "ratio", "share", "index"}
 
 
 class Asked(NamedTuple):
@@ -104,7 +107,8 @@ def series_problem(
         is_count = source.target.whole and survey.negatives <= returns
         keys["task"] = "count" if is_count else "regression"
     if several and "aggregate" not in keys:
-        keys["aggregate"] = "sum" if keys["task"] == "count" else "mean"
+        adds_up = keys["task"] == "count" or _names_a_total(source.target.name)
+        keys["aggregate"] = "sum" if adds_up else "mean"
         done = "summed" if keys["aggregate"] == "sum" else "averaged"
         notes.append(
             f"{several:,} row(s) share a period with another, and are {done}; see --aggregate"
@@ -122,6 +126,10 @@ def series_problem(
         notes += ["the table begins inside its first period, which is left out"] * starts_late
         notes += ["the table ends inside its last period, so that is forecast too"] * ends_early
     return SeriesProblem(source, keys, notes, first, last)
+
+
+def _names_a_total(column: str) -> bool:
+    return not _TOTALS.isdisjoint(words(column)) and _RATIOS.isdisjoint(words(column))
 
 
 def with_sales_summed(problem: Problem[TableSource]) -> Problem[TableSource]:

@@ -82,6 +82,17 @@ def test_a_log_is_summed_an_absent_day_is_0_and_an_empty_label_is_missing(tmp_pa
     assert "40 period(s) of a series have no row, and are 0" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("target", "aggregate"),
+    [("netRevenue", "sum"), ("amount_eur", "sum"), ("sales_price", "mean"), ("load", "mean")],
+)
+def test_fractions_are_summed_where_their_name_says_they_add_up(target, aggregate, tmp_path):
+    log = single_sales(size=1.5).rename(columns={"y": target})
+    log.to_csv(path := tmp_path / "log.csv", index=False)
+    problem = series_problem(path, TableOptions(target=target, time="day"), Asked(horizon=7))
+    assert problem.keys["aggregate"] == aggregate
+
+
 def test_rolling_origins_are_scored_by_steps_beside_seasonal_naive(sales, tmp_path):
     files = "--plot", tmp_path / "a.png", "--predictions", tmp_path / "a.jsonl"
     result = json.loads(run("evaluate", sales, tmp_path, *FLAGS, "--json", *files).stdout)
