@@ -129,12 +129,12 @@ class Recall:
     def _count(self, state: PartitionState, key: str | None, source: int, event: Event) -> None:
         find, now = state.entities.finder(key), state.clocks[source].now
         population = find(POPULATION) or Population()
-        population.note_event(event.time, event.numbers)
+        time = population.note_event(event.time, event.numbers)
         state.entities.keep(key, POPULATION, population, source, now)
         for item, bits in zip(event.items, event.bits, strict=True):
             if item:
-                summary = summaries.current(find(item), event.time)
-                summaries.note_event(summary, event.time, event.numbers, bits)
+                summary = summaries.current(find(item), time)
+                summaries.note_event(summary, time, event.numbers, bits)
                 state.entities.keep(key, item, summary, source, now)
 
     def _earlier(self, state: PartitionState, event_key: EventKey | None) -> Inputs | None:

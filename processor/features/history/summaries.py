@@ -26,6 +26,8 @@ _EVENT_RATES, _LABEL_RATES = (
 _RECENT, _USUAL = list(EVENT_SPANS).index("day"), -1
 _POPULATION_ROWS = 20_000
 _SEEN_BITS = 256
+# A step in time is believed at once if it is under a month, or a few times a recent one.
+_BELIEVED, _STEPS, _STEP_KEPT = 31 * _DAY, 4, 0.99
 
 exp, log, log1p = math.exp, math.log, math.log1p
 
@@ -56,10 +58,24 @@ class Population:
     numbers: Sequence[Sequence[float]] = ()
     outputs: Sequence[Sequence[float]] = ()
     stamp: Any = None
+    step: float | None = None  # the longest from one event to the next, fading with each event
+    is_in_doubt: bool = False  # whether its latest event was too far off to be believed
 
-    def note_event(self, time: float, numbers: Sequence[float]) -> None:
-        self.numbers = _with_values(self.numbers, numbers)
+    def note_event(self, time: float, numbers: Sequence[float]) -> float:
+        """Gives the time at which the event counts.
+
+        A wrong time, far ahead or behind, would fade all that is known of its entities. So such an
+        event counts as if it had come now, and only a second in a row shows that time has jumped.
+        """
+        self.numbers, step = _with_values(self.numbers, numbers), abs(time - self.now)
+        is_far = self.step is not None and step > max(_BELIEVED, _STEPS * self.step)
+        self.is_in_doubt = is_far and not self.is_in_doubt
+        if self.is_in_doubt:
+            return self.now
+        if self.now:
+            self.step = max(step, _STEP_KEPT * (self.step or 0.0))
         self.now = time if _moves_time(self.now, time) else self.now
+        return time
 
     def note_label(self, new: Sequence[float] | None, old: Sequence[float] | None) -> None:
         if old is None:
@@ -85,7 +101,7 @@ def dump(value: Summary | Population) -> dict[str, Any]:
 
 def load(facts: Mapping[str, Any]) -> Any:
     if "seen" not in facts:
-        return Population(*map(facts.__getitem__, Population.__slots__))
+        return Population(**{name: facts[name] for name in Population.__slots__ if name in facts})
     summary = Summary(*map(facts.__getitem__, Summary.__slots__))
     summary.seen = int(facts["seen"], 16)
     return summary

@@ -273,6 +273,20 @@ def sent_card(sent, label):
     return next(message["card"] for _, message in sent if message["id"] == label["id"])
 
 
+@pytest.mark.parametrize(
+    ("days", "events"),
+    [([1000, 0], 12), ([-1000, 0], 12), ([1000, 1000, 1000], 2)],
+    ids=["ahead", "behind", "a real silence"],
+)
+def test_a_time_far_off_fades_no_history_until_another_bears_it_out(days, events):
+    driver = Driver(CARDS)
+    for n, day in enumerate([0] * 10 + days):
+        driver.send(payment(n), time=(time := START + day * DAY + n))
+        if day:
+            driver.restart()
+    assert count(driver, time) == events
+
+
 def test_an_idle_entity_is_forgotten():
     driver = Driver(UNEXPLAINED)
     driver.send(payment(0, "idle", "closed"), time=START)
