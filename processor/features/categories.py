@@ -35,7 +35,10 @@ class CategoryCache(dict[Any, Any]):
         self._convert, self._fields = convert, fields
 
     def read(self, rows: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
-        values = map(self.__getitem__, chain.from_iterable(rows))
+        raws = [*chain.from_iterable(rows)]
+        if bool in set(map(type, raws)):  # As keys, true and 1 are the same.
+            raws = [spelling(raw) if type(raw) is bool else raw for raw in raws]
+        values = map(self.__getitem__, raws)
         try:
             return list(zip(*[values] * len(self._fields), strict=True))
         except TypeError:  # A list or an object is no key, and `text_of` refuses it by name.
@@ -43,8 +46,7 @@ class CategoryCache(dict[Any, Any]):
 
     def __missing__(self, raw: Any) -> Any:
         value = self._convert(text := text_of(raw, ""))
-        # As keys, true and 1 are the same.
-        if len(text or "") <= self.longest_text and raw not in (0, 1):
+        if len(text or "") <= self.longest_text:
             if len(self) >= self.most_values:
                 self.clear()
             self[raw] = value
