@@ -209,6 +209,10 @@ class Auto(Estimator):
 
         return jax.jit(self.learner.effects)
 
+    def usual_forecast(self, state: Any) -> float | None:
+        served = np.asarray(state.sample.rows)[:-1][: int(state.sample.seen), 0]
+        return float(served.mean()) if len(served) and self.learner.model.outputs == 1 else None
+
     def usual_rows(self, state: Any) -> np.ndarray:
         return np.asarray(state.sample.as_given)[:-1][: int(state.sample.seen)]
 

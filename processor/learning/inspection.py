@@ -10,6 +10,7 @@ from jaxtyping import Float
 from processor.learning.model import Model
 
 _Rows = Float[np.ndarray, "rows width"]
+_Curves = Float[np.ndarray, "outputs stops"]
 _MOST_SHAPES, _MOST_CURVES = 24, 8
 _ROWS, _STOPS = 16, 16  # that a shape averages over, and along a number
 _GROUPS = 10
@@ -68,17 +69,19 @@ def _calibration(totals: Any) -> list[tuple[float, float]]:
 
 def _shapes(model: Model, effects: list[tuple[str, float, float]]) -> Iterator[dict[str, Any]]:
     """Partial dependence: the mean forecast for usual rows, as one field alone takes each value."""
-    blueprint = model.blueprint
-    task, usual = blueprint.parts.task, _usual_rows(model)
+    task, usual = model.blueprint.parts.task, _usual_rows(model)
     sizes = dict[str, float]()
     for name, size, _ in effects:
         for field in (name.partition(":")[2] if task.actions else name).split(" × "):
             sizes[field] = sizes.get(field, 0) + size**2
-    for name, stops, vary in sorted(_ways(model, usual), key=lambda way: -sizes.get(way[0], 0)):
-        some = usual[np.linspace(0, len(usual) - 1, _ROWS).astype(int)]
-        served = model.served(np.concatenate([vary(some, at) for at in range(len(stops))]), 64)
-        expected = task.expected(blueprint.program.served.unflatten(served).forecast)
+    if not (ways := sorted(_ways(model, usual), key=lambda way: -sizes.get(way[0], 0))):
+        return
+    some, means = usual[np.linspace(0, len(usual) - 1, _ROWS).astype(int)], _means(model, usual)
+    for name, stops, vary in ways:
+        expected = _expected(model, np.concatenate([vary(some, at) for at in range(len(stops))]))
         curves = expected.reshape(len(stops), _ROWS, -1).mean(1).T
+        curves = _with_means(curves, _shares(usual, len(stops), vary), means)
+        curves = curves.clip(0, 1) if task.classes else curves
         names = task.outputs or [f"chance of {task.classes[1]}" if task.classes else task.target]
         steepest = sorted(np.argsort(-np.ptp(curves, axis=1))[:_MOST_CURVES])
         yield {
@@ -86,6 +89,37 @@ def _shapes(model: Model, effects: list[tuple[str, float, float]]) -> Iterator[d
             "x": stops,
             "curves": [(names[n], curves[n].tolist()) for n in steepest],
         }
+
+
+def _expected(model: Model, rows: _Rows) -> Float[np.ndarray, "rows outputs"]:
+    blueprint = model.blueprint
+    served = blueprint.program.served.unflatten(model.served(rows, 64))
+    return blueprint.parts.task.expected(served.forecast)
+
+
+def _means(model: Model, usual: _Rows) -> Float[np.ndarray, " outputs"]:
+    """The mean forecast of the usual rows: as they were served, or else as they would be now."""
+    program = model.blueprint.program
+    served = program.estimator.usual_forecast(program.tree(model.state).learner)
+    return _expected(model, usual).mean(0) if served is None else np.array([served])
+
+
+def _shares(usual: _Rows, stops: int, vary: Any) -> Float[np.ndarray, " stops"]:
+    """Of the usual rows that have the field, by the stop that is nearest to their value."""
+    moves = np.array([np.nansum(np.abs(vary(usual, at) - usual), 1) for at in range(stops)])
+    counts = np.bincount(moves.argmin(0)[np.ptp(moves, axis=0) > 0], minlength=stops)
+    return counts / counts.sum() if counts.any() else np.full(stops, 1 / stops)
+
+
+def _with_means(
+    curves: _Curves, shares: Float[np.ndarray, " stops"], means: Float[np.ndarray, " outputs"]
+) -> _Curves:
+    """A few rows tell a curve's shape but not its height, since they miss the rare large forecasts,
+    and are all forecast from their series' latest labels. A positive curve is to stay positive."""
+    pairs = zip(curves, curves @ shares, means, strict=True)
+    return np.array(
+        [c * mean / own if min(*c, mean) > 0 else c + mean - own for c, own, mean in pairs]
+    )
 
 
 def _usual_rows(model: Model) -> _Rows:

@@ -130,6 +130,10 @@ class Estimator(Part, ABC):
         """All of them, where a report lists only the strongest: name, size and uncertainty."""
         return []
 
+    def usual_forecast(self, state: Any) -> float | None:
+        """The mean of what its `usual_rows` were served, if it keeps that."""
+        return None
+
     @abstractmethod
     def usual_rows(self, state: Any) -> Float[np.ndarray, "rows columns"]:
         """The first columns of some rows like those that it has learned."""

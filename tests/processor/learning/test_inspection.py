@@ -47,3 +47,15 @@ def test_auto_shows_every_effect_and_the_shapes_of_a_number_and_the_week():
     assert np.std(curve - 3 * np.square(stops)) < 0.6
     names, curve = shapes["weekday"]
     assert (names[curve.argmax()], np.ptp(curve)) == ("Sat", pytest.approx(10, abs=2))
+
+
+def test_a_shape_is_as_high_as_the_forecasts_that_were_reported_whatever_the_latest_labels():
+    random, driver = np.random.default_rng(0), Driver(SALES)
+    prices, is_slack = random.integers(1, 4, 240), np.arange(240) % 40 >= 25
+    labels = (prices * np.where(is_slack, 2, 40) * random.lognormal(0, 0.1, 240)).tolist()
+    rows = zip(prices.tolist(), labels, strict=True)
+    reports = driver.send(*({"price": price, "item": "a", "y": y} for price, y in rows))
+    [shape] = inspection(driver.models()[None])["shapes"]
+    height = np.average(shape["curves"][0][1], weights=np.bincount(prices)[1:])
+    assert height == pytest.approx(np.mean([r["last_row"]["mean"] for r in reports]), rel=0.03)
+    assert height == pytest.approx(np.mean(labels), rel=0.1)
