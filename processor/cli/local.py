@@ -25,7 +25,7 @@ def demo(
         ),
     ] = "auto",
     streams: Annotated[
-        str, typer.Option(metavar="A,B", help="Some of moons, linear, demand and payments.")
+        str, typer.Option(metavar="A,B", help="Some of demand, payments, moons and linear.")
     ] = "",
     steps: Annotated[
         int | None, typer.Option(min=1, help="End after this many steps of each stream.")

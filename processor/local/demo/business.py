@@ -81,7 +81,7 @@ def payments() -> Iterator[list[Message]]:
         return {
             "id": name,
             "at": _written(day),
-            "card": f"card-{1000 + card}",
+            "card": f"c{1000 + card}",
             "merchant": f"shop-{random.integers(_MERCHANTS // 4 if is_fraud else _MERCHANTS)}",
             "country": _COUNTRIES[random.integers(len(_COUNTRIES)) if is_abroad else homes[card]],
             "amount": round(usual_amounts[card] * random.lognormal(1.1 * is_fraud, 0.6), 2),

@@ -37,6 +37,7 @@ class Pipeline:
     send: Callable[[str, Sequence[Message]], None]
     topics: Topics
     open_endpoint: Callable[[str], _Endpoints]
+    is_ready: Callable[[], bool] = lambda: True  # Nothing is to be sent before.
     has_caught_up: Callable[[str], bool] = lambda _: True  # with all that was sent
     check: Callable[[], None] = lambda: None  # Raises whatever has stopped the processor.
     watcher: GroupWatcher | None = None
@@ -45,7 +46,7 @@ class Pipeline:
 def demo_settings(streams: Sequence[str], topic_prefix: str = "", **overrides: Any) -> Settings:
     """With no `streams`, of them all."""
     texts = (
-        (files(__package__) / n).read_text("utf-8") for n in ("settings.toml", "business.toml")
+        (files(__package__) / n).read_text("utf-8") for n in ("business.toml", "settings.toml")
     )
     known = {name: own for text in texts for name, own in tomllib.loads(text)["streams"].items()}
     for name in set(streams) - known.keys():
@@ -84,14 +85,15 @@ def _running(settings: Settings) -> Iterator[Pipeline]:
             if work.done():
                 work.result()
 
-        while not worker.status.is_ready:
-            wait([work], timeout=0.05)
+        admin, asking = stack.enter_context(closing(Admin(settings.kafka))), threading.Lock()
+        inputs = {stream.topic for stream in settings.streams.values()}
+        while admin.partition_counts(inputs).keys() < inputs:  # The worker creates them.
+            wait([work], timeout=0.1)
             check()
         producers = {
             name: stack.enter_context(Producer(stream.topic, settings.kafka, timeout=10))
             for name, stream in settings.streams.items()
         }
-        admin, asking = stack.enter_context(closing(Admin(settings.kafka))), threading.Lock()
 
         def send(name: str, messages: Sequence[Message]) -> None:
             for message in messages:
@@ -109,6 +111,7 @@ def _running(settings: Settings) -> Iterator[Pipeline]:
             send=send,
             topics=KafkaTopics(settings.kafka),
             open_endpoint=lambda name: following(settings.only(name)),
+            is_ready=lambda: worker.status.is_ready,
             has_caught_up=has_caught_up,
             check=check,
             watcher=stack.enter_context(GroupWatcher(settings)),

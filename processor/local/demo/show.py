@@ -45,6 +45,10 @@ def run_demo(
         if listener:
             serving = serve_dashboard(board, pipeline.topics, listener, pipeline.watcher)
             _say(f"Dashboard: {stack.enter_context(serving)}")
+        _say("Compiling the models. The first run takes a minute or two.")
+        while not pipeline.is_ready():
+            pipeline.check()
+            board.follow(reader)
         if listener and _SERVED in pipeline.settings.streams:
             _serve(pipeline, None if port is None else 0, stack)
         if steps is None:
@@ -80,7 +84,6 @@ def _start(broker: str, streams: Sequence[str], stack: ExitStack) -> Pipeline:
     without_kafka = demo_settings(streams)
     if broker == "none":
         return in_process(without_kafka)
-    _say("Compiling the models. The first run takes a minute or two.")
     try:
         is_local = broker in ("auto", "local")
         kafka = on_local_broker(streams) if is_local else on_broker(streams, broker)

@@ -71,7 +71,7 @@ def test_the_demand_has_fans_and_the_payments_have_cards_and_late_labels():
 
         assert len(demo.wait_until(forecast, timeout=300)["steps"]) == 14
         payments = fetch(demo.log, "/api/stored?stream=payments")
-        assert payments["events"]["highest"][0]["entities"][0].startswith("card-")
+        assert re.fullmatch(r"c\d+", payments["events"]["highest"][0]["entities"][0])
         assert payments["labels"]["weeks"][0]["state"] == "complete"
         assert "dead_letter" not in demo.output
 
@@ -89,7 +89,7 @@ def test_each_chargeback_comes_once_after_its_payment_and_before_its_timeout():
 
 
 def test_a_stream_that_it_does_not_have_is_named():
-    with pytest.raises(DriftlineError, match="no stream 'moon'; it has moons, linear, demand, pay"):
+    with pytest.raises(DriftlineError, match="no stream 'moon'; it has demand, payments, moons"):
         demo_settings(["moon"])
 
 
