@@ -42,9 +42,8 @@ class LabelScores:
         if self._positive is None:
             return loss | {"accuracy": served.label == label}
         chance, is_positive = chances.pop(self._positive), spelling(label) == self._positive
-        self._bins[
-            round(_BINS_A_LOGIT * math.log(chance / sum(chances.values()))), is_positive
-        ] += 1
+        logit = math.log(chance / sum(chances.values()))
+        self._bins[round(_BINS_A_LOGIT * logit), is_positive] += 1
         return {"forecast": chance, "label": is_positive, **loss}
 
     def _auc(self) -> float | None:

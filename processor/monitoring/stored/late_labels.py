@@ -131,18 +131,14 @@ class LateLabelIndex:
 
     def _add(self, item: bytes, number: int) -> None:
         week = self._week(number)
-        week.events, week.waiting, self.waiting = (
-            week.events + 1,
-            week.waiting + 1,
-            self.waiting + 1,
-        )
+        week.events += 1
+        week.waiting += 1
+        self.waiting += 1
         self._set(item, number, _WAITING)
 
     def _settle(self, item: bytes, number: int, resolution: str | None) -> None:
-        week, has_label = (
-            self._week(number),
-            resolution in (Resolution.LABELLED, Resolution.DEFAULTED),
-        )
+        week = self._week(number)
+        has_label = resolution in (Resolution.LABELLED, Resolution.DEFAULTED)
         week.waiting, self.waiting = week.waiting - 1, self.waiting - 1
         week.labelled += has_label
         self._set(item, number, _LABELLED if has_label else _CLOSED)

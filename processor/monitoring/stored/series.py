@@ -24,6 +24,7 @@ from processor.store import entries
 from processor.store.store import Store
 
 _CATALOG_BYTES = 128 << 20
+_SCORES_BYTES = 4 << 20  # as a catalog counts them, which is for the latest 10,000 keys
 _LISTED, _RANKED_EVERY = 10, 3.0  # series, seconds
 _LEAST_PERIODS, _LEAST_SIGMAS = 5, 3.0  # for a series to be ranked, and for a bias to be steady
 _KEPT_STEPS, _FEWEST_KEPT, _MOST_KEPT = 192, 6, 48  # of a series' earlier forecasts
@@ -49,7 +50,7 @@ class SeriesIndex:
     def __init__(self, forecaster: Forecaster, store: Store) -> None:
         self._forecaster, self._store = forecaster, store
         self._ranks = Catalog[Name, _Ranks](_CATALOG_BYTES, lambda name, _: label_of(name))
-        self._scores_by_key: dict[str | None, dict[str, Any]] = {}
+        self._scores_by_key = Catalog[str | None, Any](_SCORES_BYTES, lambda key, _: key or "")
         self._lists: tuple[str | None, float, dict[str, Any]] = None, -math.inf, {}
         self.count = 0
 
@@ -60,9 +61,9 @@ class SeriesIndex:
             self.count += bool(stored) - bool(self._store.get(entries.name_of(kind, item)))
             self._index((key, name), value or None)
         elif value:
-            self._scores_by_key[key] = value.scores
+            self._scores_by_key.put(key, value.scores)
         else:
-            self._scores_by_key.pop(key, None)
+            self._scores_by_key.drop(key)
         self._store.restore(entries.name_of(kind, item), stored)
 
     def names(self, key: str | None) -> Iterator[Name]:
@@ -80,7 +81,10 @@ class SeriesIndex:
             lists = {name: self._top(ranks, at) for at, name in enumerate(_Ranks._fields)}
             lists["count"] = self.count if key is None else len(ranks)
             self._lists = key, time.monotonic() if ranks else -math.inf, lists
-        scores = [own for each, own in self._scores_by_key.items() if key in (None, each)]
+        if key is None:
+            scores = [own for _, own in self._scores_by_key.items()]
+        else:
+            scores = [panel.scores] if (panel := self._find(key, PANEL, "")) else []
         return lists | {"horizons": self._bands(_pooled(scores))}
 
     def detail(self, name: Name, is_whole: bool = False) -> dict[str, Any] | None:

@@ -73,7 +73,7 @@ function besideBaseline(points, title, field, y = {}, write = figure) {
   const [steps, recent, naive] = ["step", field, `baseline_${field}`].map((name) => column(points, name));
   if (recent.at(-1) === null) return null;
   // The score of a row or two is only noise.
-  const rowsAReport = points.at(-1).rows_seen - (points.at(-2)?.rows_seen ?? 0);
+  const rowsAReport = points.at(-1).rows_seen - (points.at(-2) ?? points.at(-1)).rows_seen;
   const batch = rowsAReport < 5 ? [] : column(points, `batch_${field}`);
   const chart = besideNaive(steps, recent, naive, `naive (${points.at(-1).baseline_name})`, { batch, write });
   return overSteps(points, { title, ...chart, y: { ...chart.y, ...y } });

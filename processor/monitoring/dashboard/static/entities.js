@@ -69,7 +69,7 @@ export function showEntity(entity, view, name) {
   const [latest] = entity.events;
   showTiles("entity-figures", [
     ...(latest ? [["Latest score", scoreWriter(view.settings)(latest), latest.id]] : []),
-    ["Last event", moment(entity.last_event), `${duration(Math.max(0, entity.now - entity.last_event))} before the stream's latest`],
+    ["Idle for", duration(Math.max(0, entity.now - entity.last_event)), `since ${moment(entity.last_event)} UTC`],
   ]);
   showTable("entity-events", eventsTable(entity, view, name));
   showTable("entity-history", historyTable(entity));

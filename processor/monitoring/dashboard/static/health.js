@@ -71,7 +71,8 @@ function pooledTiles({ front: { standing }, group_health, key_count: keys, repor
 function pooledCharts({ pooled, standing }) {
   const times = pooled.map(({ second }) => new Date(1000 * second));
   const [loss, naive, coverage] = ["loss", "naive", "coverage"].map((field) => pooled.map((each) => each[field]));
-  const x = { nticks: 5 };
+  // At least a minute wide, or a lone point would get ticks in microseconds.
+  const x = { nticks: 4, tickangle: 0, range: [new Date(Math.min(times[0], times.at(-1) - 60_000)), new Date(+times.at(-1) + 1000)] };
   return [
     standing.loss === null ? null : { title: `Recent ${standing.loss_name} of all keys`, x, ...besideNaive(times, loss, naive, "naive") },
     standing.coverage === null ? null : { title: "Interval coverage of all keys", x, ...besideTarget(times, coverage) },

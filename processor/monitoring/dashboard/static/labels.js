@@ -21,14 +21,14 @@ function weeksTable({ weeks, period }, settings) {
   const has = (state) => weeks.some((week) => week.state === state);
   return {
     title: `Scores by the ${period} of the event`,
-    headings: [`${period} from`, "", "events", "waiting", "scored", ...columns.map(([, heading]) => heading)],
+    headings: [`${period} from`, "", ...columns.map(([, heading]) => heading), "events", "waiting", "scored"],
     rows: [...weeks].reverse(),
     classOf: ({ state }) => (state === "complete" ? "" : "incomplete"),
     cells: (week) => [
       day(week),
       STATES[week.state],
-      ...[week.events, week.waiting, week.scored].map(count),
       ...columns.map(([field, , write]) => write(week.scores[field] ?? null)),
+      ...[week.events, week.waiting, week.scored].map(count),
     ],
     note: [
       has("open") && `A ${period} that is not complete has only its quicker labels, so its scores mislead.`,
@@ -70,8 +70,9 @@ function delaysTable({ delays, timeout }, waiting, isOfOneModel) {
   };
 }
 
-export function showLabels(labels, { key, settings, points }) {
-  const waiting = key === null ? labels?.waiting : (points.at(-1)?.waiting ?? 0);
+export function showLabels(labels, { key, settings, points, group_health }) {
+  // The workers' count is the one at the top of the page, and the state's may be a moment apart.
+  const waiting = key === null ? (group_health ?? labels)?.waiting : (points.at(-1)?.waiting ?? 0);
   showTable("delays", labels && delaysTable(labels, waiting, key !== null || !settings.has_keys));
   const hasWeeks = key === null && labels?.weeks.length;
   draw("by-week", hasWeeks ? weeksChart(labels, settings) : null);

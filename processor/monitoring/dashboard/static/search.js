@@ -54,10 +54,17 @@ function showMatches(text, total, matches) {
   list.hidden = false;
 }
 
+let isSuggesting = false;
+
+// One request at a time, since each goes through every name and they would queue behind one another.
 async function suggest() {
+  if (isSuggesting) return;
+  isSuggesting = true;
   const text = field.value;
   const { count: total, matches } = await find(text);
-  if (text === field.value && document.activeElement === field) showMatches(text, total, matches);
+  isSuggesting = false;
+  if (text !== field.value) await suggest();
+  else if (document.activeElement === field) showMatches(text, total, matches);
 }
 
 async function submit(event) {

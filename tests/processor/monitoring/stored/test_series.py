@@ -56,3 +56,14 @@ def test_a_series_that_the_state_forgets_is_gone(application):
     index.take(b"series", event_key(None, "small"), None, 0)
     assert (index.count, index.detail((None, "small"))) == (2, None)
     assert (None, "small") not in index.names(None)
+
+
+def test_each_key_has_its_own_scores_and_the_stream_has_those_of_all(application):
+    index = application.indexes().series
+    own = index.overview(None)["horizons"]
+    *_, panel = (r for r in application.records("s.state") if r.key.startswith(b"panel/"))
+    index.take(b"panel", event_key("north", ""), panel.value, 0)
+    assert_keeps(index.overview("north")["horizons"], own)
+    assert index.overview("south")["horizons"] == []
+    doubled = [band | {"rows": 2 * band["rows"]} for band in own]
+    assert_keeps(index.overview(None)["horizons"], doubled)
