@@ -12,9 +12,7 @@ from producers.messages import encode
 
 START, DAY = 1_798_416_000_000, 86_400_000  # a Monday, in milliseconds
 
-# The shapes of the engine's own tests, whose compiled kernels they share.
-DAILY = {"task": "count", "time": "day", "series": "item", "period": "1d", "horizon": 14}
-DAILY |= {"quantiles": [0.1, 0.5, 0.9], "features": ["discount"]}
+# The shape of the engine's own tests, whose compiled kernels it shares.
 CARDS = {"task": "binary", "features": ["amount"], "entities": ["card", "merchant"]}
 CARDS |= {"label_timeout": "30d"}
 

@@ -29,3 +29,10 @@ def page(browser):
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("request", lambda request: page.fetched.append(request.url))
         yield page
+
+
+@pytest.fixture
+def _no_plots(page):
+    """For a test that reads only text. Plotly takes most of a page's time."""
+    script = "window.Plotly = { react() {}, relayout() {}, purge() {} };"
+    page.route("**/plotly.min.js", lambda r: r.fulfill(body=script, content_type="text/javascript"))

@@ -21,8 +21,9 @@ from producers.connection import Connection
 from producers.synthetic import MoonsStream
 from tests.support.commands import start_driftline, wait_until
 from tests.support.engines import EXACT
-from tests.support.monitoring import CARDS, DAILY, DAY, START, Application, sales
+from tests.support.monitoring import CARDS, DAY, START, Application, sales
 from tests.support.outputs import as_record, auto_report, dead_letter, report, unscored_report
+from tests.support.periods import DAILY
 
 MARKUP = '<img src=x onerror="console.error(1)"><a href="/x">y</a>'
 SETTINGS = """
@@ -292,10 +293,11 @@ def test_a_stream_with_a_period_leads_with_its_series(page):
         expect(page.locator("#earlier .legend")).to_contain_text("10 forecasts")
         assert_only_text_on_a_phone(page)
         assert_no_tick_repeats(page)
-        page.goto(f"{address}/?stream=s&series=absent")
+        page.evaluate("""import("./address.js").then(({ go }) => go("?stream=s&series=absent"))""")
         expect(page.locator("#stored-notice")).to_have_text("The stream has no series “absent”.")
 
 
+@pytest.mark.usefixtures("_no_plots")
 def test_an_entity_shows_its_history_and_its_scores_with_their_reasons(page):
     application = Application(CARDS)
     for n in range(24):
@@ -323,6 +325,7 @@ def test_an_entity_shows_its_history_and_its_scores_with_their_reasons(page):
         assert_only_text_on_a_phone(page)
 
 
+@pytest.mark.usefixtures("_no_plots")
 def test_a_quiet_model_and_a_whole_dead_letter_are_read_from_the_topics(page):
     application = Application(EXACT | {"keyed": True})
     application.send({"x0": 1, "x1": 0, "y": 3}, key=b"north")
@@ -341,6 +344,7 @@ def test_a_quiet_model_and_a_whole_dead_letter_are_read_from_the_topics(page):
     assert page.errors == []
 
 
+@pytest.mark.usefixtures("_no_plots")
 def test_long_keys_that_differ_at_the_end_can_be_told_apart_and_all_be_reached(page):
     keys = [f"{'tenant/' * 20}{n:03}" for n in range(60)]
     page.set_viewport_size({"width": 360, "height": 700})
@@ -356,6 +360,7 @@ def test_long_keys_that_differ_at_the_end_can_be_told_apart_and_all_be_reached(p
         expect(page.locator("#model-name")).to_have_text(f"sales / {keys[-1]}␣")
 
 
+@pytest.mark.usefixtures("_no_plots")
 def test_figures_have_the_digits_to_be_used_and_sorting_keeps_the_focus(page):
     reports = [report(n, mean=[1_234_567.25, 0.9996]) for n in range(1, 4)]
     with serve(board_of(*reports)) as address:
@@ -370,6 +375,7 @@ def test_figures_have_the_digits_to_be_used_and_sorting_keeps_the_focus(page):
         expect(page.get_by_role("link", name="mean ▼")).to_be_focused()
 
 
+@pytest.mark.usefixtures("_no_plots")
 def test_the_status_tells_a_start_a_missing_worker_and_a_silence(page):
     watcher, hour_ago = SimpleNamespace(), time.time() - 3600
     health = GroupHealth("starting", 1, 7, None, hour_ago, ["sales"], 0, 0)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from processor.state.events import event_key
-from tests.support.monitoring import DAILY, Application, sales
+from tests.support.monitoring import Application, sales
 from tests.support.outputs import assert_keeps
+from tests.support.periods import DAILY
 
 MEANS = {
     "steady": 50,
