@@ -35,13 +35,12 @@ def compact_json(value: Any) -> bytes:
 
 def render(shape: BaseModel | dict[str, Any]) -> list[bytes]:
     """One document or more, as many as each varying field has values. NaN becomes null."""
-    columns, count = list[list[bytes]](), 1
+    columns, counts = list[list[bytes]](), set[int]()
 
     def leave_gap(field: BaseModel | Each | np.ndarray) -> Any:
-        nonlocal count
         if isinstance(field, BaseModel):
             return {alias: getattr(field, name) for name, alias in _aliases(type(field))}
-        count = len(field)
+        counts.add(len(field))
         texts = _of_values(field.values) if isinstance(field, Each) else _of_array(field)
         if len(texts) > 1:
             columns.append(texts)
@@ -50,6 +49,9 @@ def render(shape: BaseModel | dict[str, Any]) -> list[bytes]:
         return orjson.Fragment(b"[%b]" % text if is_matrix else text)
 
     opening, *between = orjson.dumps(shape, default=leave_gap).split(_GAP)
+    if len(counts) > 1:
+        raise ValueError("one field is shorter than another")
+    (count,) = counts or (1,)
     pieces: list[Iterable[bytes]] = [repeat(opening, count)]
     for column, text in zip(columns, between, strict=True):
         pieces += column, repeat(text, count)
