@@ -95,7 +95,7 @@ def player(width: int, actions: int, model: str) -> Callable[..., np.ndarray]:
     compiled = jax.jit(run, compiler_options=options)
 
     def play(x: np.ndarray, rewards: np.ndarray, seed: int) -> np.ndarray:
-        decisions = np.full((len(x), 3), np.nan)
+        decisions = np.full((len(x), program.width - width), np.nan)  # after any spare columns
         decisions[:, DRAW] = np.random.default_rng([seed, 1]).random(len(x))
         state, row, picks = program.tree(program.prior), 0, np.zeros(len(x), int)
         while True:

@@ -18,7 +18,10 @@ _XLA_FLAGS = (
     "--xla_cpu_multi_thread_eigen=false",
     # Compile a whole loop into one function. A small model otherwise spends most of its time in
     # the dispatch of each operation.
-    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000",
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+    # These passes of LLVM take a quarter of the compile time, and gain nothing on short loops.
+    ",-unroll-runtime=false,-unroll-threshold=30"
+    ",-enable-misched=false,-enable-epilogue-vectorization=false",
 )
 _DEFAULTS = {
     # The matrices are small: a second thread slows an update, and contending ones ruin it.

@@ -116,3 +116,10 @@ class Cells(NamedTuple):
     ) -> Float[Array, "entries filters"]:
         """Of the log predictive density in log λ, through the forecast's mean."""
         return (self.effects * gradient[None]).sum(-1) * self.variance / self.prior
+
+    def gains(
+        self, gradient: Float[Array, "filters outputs"], curvature: Float[Array, " filters"]
+    ) -> Float[Array, "entries filters"]:
+        """By how many nats the forecast would have been worse without each, to second order."""
+        effects = self.effects
+        return (effects * (gradient[None] + effects * curvature[None, :, None] / 2)).sum(-1)

@@ -12,39 +12,43 @@ fields, and is credited to those.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Int
 
 from filters.arrays import Scalar
 from filters.auto.members import Beliefs, Members, Reading
 from filters.auto.rows import CLOCK, PERIODS, WAVES, Columns, Row
-from filters.auto.wiring import Credits
+from filters.auto.terms import MOST_CROSSED
 from filters.loops import largest, summed_by, taken
 
 _RATE = 0.002
 _LISTED = 12
 _CALENDAR = sorted({*CLOCK, *PERIODS, *WAVES})  # numbered after the user's fields
+_NONE, _MEMORY = -1, -2  # in the place of a field
 
 
 class Moments(NamedTuple):
-    """Running means, over recent rows, of what each effect added."""
+    """Running means, over recent rows, of what each effect added.
+
+    There is a place for each field, and then one for each cross. A cross counts for the first
+    effect that has its `fields`, so some places stay empty.
+    """
 
     mean: Float[Array, "effects outputs"]
     square: Float[Array, "effects outputs"]
     variance: Float[Array, " effects"]
+    fields: Int[Array, "effects 4"]  # in order, and padded with −1
+    owners: Int[Array, " crosses"]  # the effect that each counts for; −1 until that is worked out
     times_of_day: Float[Array, " 2"]  # the earliest and the latest of all rows
-
-    @property
-    def is_daily(self) -> Bool[Array, ""]:
-        return self.times_of_day[0] >= self.times_of_day[1]
 
 
 class Strongest(NamedTuple):
     """The largest effects in order, in the label's units or in log-odds."""
 
     fields: Float[Array, "listed places"]  # into `AutoLearner.field_names`, and padded with −1
-    size: Float[Array, " listed"]
+    size: Float[Array, " listed"]  # NaN past the last that there is
     uncertainty: Float[Array, " listed"]
 
 
@@ -53,61 +57,36 @@ class Effects:
         self._terms, self._outputs, self._has_time = members.terms, outputs, columns.time
         given = columns.numbers + columns.categories + columns.series
         calendar = {name: number for number, name in enumerate(_CALENDAR, start=given + 1)}
-        self._time_of_day = calendar[CLOCK[0]]
-        self._fields: list[Any] = [  # as `Terms` numbers them
-            *range(columns.numbers),
-            *map(calendar.get, CLOCK * columns.time),
-            *[None] * len(members.terms.memory),
-            *range(columns.numbers, given),
-            *map(calendar.get, PERIODS * columns.time),
-            given,
-        ]
-        # Where numbers share a dense column, the first of them is credited with it.
-        self._of_dense = [*zip([*range(members.numbers), *map(calendar.get, WAVES * columns.time)])]
-        self._dense = slice(1, 1 + len(self._of_dense))
-        self._first = dict.fromkeys(
-            filter(None, self._sets(members.terms.crossed) + self._of_dense)
+        self._singles, self._time_of_day = given + 1 + len(calendar), calendar[CLOCK[0]]
+        self._count = self._singles + members.terms.crosses.stop - members.terms.crosses.start
+        self._of_field = np.array(  # as `Terms` numbers them, and then the padding of a cross
+            [
+                *range(columns.numbers),
+                *map(calendar.get, CLOCK * columns.time),
+                *[_MEMORY] * len(members.terms.memory),
+                *range(columns.numbers, given),
+                *map(calendar.get, PERIODS * columns.time),
+                _NONE,
+            ],
+            np.int32,
         )
+        main = self._of_field[self._terms.main]
+        self._of_main, self._of_text = np.where(main < 0, self._count, main), given
+        # Where numbers share a dense column, the first of them is credited with it.
+        dense = [*range(members.numbers), *map(calendar.get, WAVES * columns.time)]
+        self._of_dense, self._dense = np.array(dense, np.int32), slice(1, 1 + len(dense))
 
     @staticmethod
     def named(given: Sequence[Any]) -> list[Any]:
         return [*given, *_CALENDAR]
 
-    def credits(self, crossed: Any, weakness: Any = None) -> Credits:
-        """Which effect each term counts for. After reshaping, the weakest may have none."""
-        terms, sets = self._terms, self._sets(crossed)
-        order = range(len(sets)) if weakness is None else np.argsort(weakness)
-        singles = [part for part in (*sets, *self._of_dense) if len(part) == 1]
-        known = [
-            *dict.fromkeys(filter(None, [*singles, *(sets[at] for at in order), *self._first]))
-        ]
-        known = known[: len(self._first)]
-        places = {part: index for index, part in enumerate(known)}
-        parts = [*(sets[term] for term in terms.of_entry[: terms.slots]), *self._of_dense]
-        # Of the effects that differ only by the time of day, one stands for all in daily rows.
-        rests = [tuple(f for f in part if f != self._time_of_day) for part in known]
-        daily_effect = {rest: places.get(rest, index) for index, rest in enumerate(rests)}
-        daily_effect[()] = len(known)
-        daily = [rest if daily_effect[rest] == at else known[at] for at, rest in enumerate(rests)]
-        fields = np.full((2, len(known), crossed.shape[1]), -1, np.int32)
-        for row, part in zip(fields.reshape(-1, crossed.shape[1]), known + daily, strict=True):
-            row[: len(part)] = part
-        owners = np.array([places.get(part, len(known)) for part in parts], np.int32)
-        return Credits(
-            owners, np.array([daily_effect[rest] for rest in (*rests, ())], np.int32), fields
-        )
-
-    def _sets(self, crossed: Any) -> list[tuple[Any, ...]]:
-        """The fields of each term, or none if it involves the memory."""
-        terms, of_terms = self._terms, list(self._terms.fields)
-        of_terms[terms.crosses] = [tuple(row[row != terms.text]) for row in crossed]
-        sets = [{self._fields[f] for f in part} for part in of_terms]
-        return [() if None in part else tuple(sorted(part)) for part in sets]
-
     def init(self) -> Moments:
-        shape = len(self._first), self._outputs
+        shape, crosses = (self._count, self._outputs), self._count - self._singles
+        fields = np.full((self._count, MOST_CROSSED), _NONE, np.int32)
+        fields[: self._singles, 0] = range(self._singles)
+        means = jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(self._count)
         none_yet = jnp.array([3.0, -3.0])  # the clock's ends, reversed
-        return Moments(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape[0]), none_yet)
+        return Moments(*means, jnp.array(fields), jnp.full(crosses, -1, jnp.int32), none_yet)
 
     def observe(
         self,
@@ -116,15 +95,21 @@ class Effects:
         beliefs: Beliefs,
         reading: Reading,
         count: Scalar,
-        credits: Credits,
     ) -> Moments:
-        owners = credits.owners
         if self._has_time:
             (earliest, latest), now = old.times_of_day, row.clock[0]
             span = jnp.stack([jnp.minimum(earliest, now), jnp.maximum(latest, now)])
             is_given = (row.waves != 0).any()
+            was_left_out = self._left_out(old)
             old = old._replace(times_of_day=jnp.where(is_given, span, old.times_of_day))
-            owners = jnp.where(old.is_daily, taken(credits.daily_effect, owners), owners)
+            old = old._replace(
+                owners=jnp.where(self._left_out(old) == was_left_out, old.owners, -1)
+            )
+        of_terms = jnp.concatenate([self._of_main, old.owners, np.full(1, self._of_text, np.int32)])
+        of_slots = taken(of_terms, self._terms.of_entry[: self._terms.slots])
+        owners = jnp.concatenate([of_slots, self._of_dense])
+        owners = jnp.where((owners < 0) | (owners == self._left_out(old)), self._count, owners)
+
         x = reading.columns[0, self._dense, None]
         by_slot = self._terms.by_slot
         means = [
@@ -136,17 +121,57 @@ class Effects:
             x**2 * beliefs.weights.variances[0, self._dense, None],
         ]
         parts = jnp.concatenate([jnp.concatenate(means), jnp.concatenate(variances)], axis=1)
-        sums = summed_by(parts, owners, len(self._first) + 1)[:-1]
+        sums = summed_by(parts, owners, self._count + 1)[:-1]
         rate = jnp.maximum(_RATE, 2 / (count + 2))
         new = sums[:, :-1], sums[:, :-1] ** 2, sums[:, -1]
         mean, square, variance = (a + rate * (b - a) for a, b in zip(old[:3], new, strict=True))
-        return Moments(mean, square, variance, old.times_of_day)
+        return old._replace(mean=mean, square=square, variance=variance)
 
-    def strongest(
-        self, moments: Moments, unit: Scalar, credits: Credits, listed: int = _LISTED
-    ) -> Strongest:
-        sizes = jnp.sqrt(jnp.maximum(moments.square - moments.mean**2, 0.0).mean(1))
-        best = largest(sizes, min(listed, len(sizes))) if len(sizes) else np.zeros(0, int)
-        uncertainty = jnp.sqrt(moments.variance[best])
-        fields = jnp.where(moments.is_daily & self._has_time, credits.fields[1], credits.fields[0])
-        return Strongest(fields[best].astype(float), unit * sizes[best], unit * uncertainty)
+    def following(self, old: Moments, crossed: Int[Array, "crosses 4"]) -> Moments:
+        """With a place for each of these crosses. An effect that is still there keeps its means."""
+        named = taken(jnp.asarray(self._of_field), crossed)
+        is_void = (named == _MEMORY).any(1, keepdims=True) | (named == self._left_out(old))
+        fields = _distinct(jnp.where(is_void, _NONE, named))
+        owners = self._singles + (fields[:, None] == fields[None]).all(2).argmax(1)
+        owners = jnp.where(fields[:, 1] < 0, fields[:, 0], owners)
+        owners = jnp.where(fields[:, 0] < 0, self._count, owners).astype(jnp.int32)
+
+        was_there = (fields[:, None] == old.fields[None, self._singles :]).all(2)
+        is_kept = was_there.any(1) & (
+            owners == np.arange(self._singles, self._count, dtype=np.int32)
+        )
+        is_kept = jnp.pad(is_kept, (self._singles, 0), constant_values=True)
+        sources = jnp.append(np.arange(self._singles), self._singles + was_there.argmax(1))
+        means = (jax.vmap(jnp.where)(is_kept, taken(a, sources), 0 * a) for a in old[:3])
+        fields = jnp.concatenate([old.fields[: self._singles], fields])
+        return Moments._make([*means, fields, owners, old.times_of_day])
+
+    def of_fields(self, moments: Moments) -> Float[Array, " fields"]:
+        """The size of each one's own effect, as `Terms` numbers them."""
+        fields = self._of_field[:-1]
+        return jnp.where(fields < 0, 0.0, taken(_sizes(moments), np.maximum(fields, 0)))
+
+    def strongest(self, moments: Moments, unit: Scalar, listed: int = _LISTED) -> Strongest:
+        sizes = jnp.where(moments.variance > 0, _sizes(moments), -1.0)
+        best = largest(sizes, min(listed, len(sizes)))
+        unit = jnp.where(sizes[best] < 0, jnp.nan, unit)
+        uncertainty = unit * jnp.sqrt(moments.variance[best])
+        return Strongest(moments.fields[best].astype(float), unit * sizes[best], uncertainty)
+
+    def _left_out(self, moments: Moments) -> Array:
+        """The time of day, while all rows have had the same."""
+        is_daily = moments.times_of_day[0] >= moments.times_of_day[1]
+        return jnp.where(is_daily, self._time_of_day, _NONE)
+
+
+def _sizes(moments: Moments) -> Float[Array, " effects"]:
+    return jnp.sqrt(jnp.maximum(moments.square - moments.mean**2, 0.0).mean(1))
+
+
+def _distinct(fields: Int[Array, "crosses 4"]) -> Int[Array, "crosses 4"]:
+    """Those of each row in order, and then the padding. A sort would break up the compiled loop."""
+    past, found = np.iinfo(np.int32).max, [jnp.full((len(fields), 1), _NONE, jnp.int32)]
+    for _ in range(MOST_CROSSED):
+        found.append(jnp.where(fields > found[-1], fields, past).min(1, keepdims=True))
+    ordered = jnp.hstack(found[1:])
+    return jnp.where(ordered == past, _NONE, ordered)

@@ -196,7 +196,7 @@ class AutoLearner(eqx.Module):
         known, unit = state.knowledge, state.user_unit
         is_real = isinstance(state.labels, Amounts)
         return AutoSummary(
-            self.model.effects.strongest(known.moments, unit, state.credits),
+            self.model.effects.strongest(known.moments, unit),
             known.blend.weights,
             known.blend.served_noise * unit**2 if is_real else jnp.full((), jnp.nan, float),
             known.blend.lateness.delay,
@@ -205,7 +205,7 @@ class AutoLearner(eqx.Module):
     def effects(self, state: AutoState) -> Strongest:
         """All of them, of which a summary has the first."""
         moments, unit = state.knowledge.moments, state.user_unit
-        return self.model.effects.strongest(moments, unit, state.credits, len(moments.variance))
+        return self.model.effects.strongest(moments, unit, len(moments.variance))
 
     def is_finite(self, state: AutoState) -> Bool[Array, ""]:
         """Reads no table or matrix: whatever enters one enters a mean in the same step."""
@@ -219,7 +219,7 @@ class AutoLearner(eqx.Module):
         )
         return jnp.isfinite(sum((0 * leaf).sum() for leaf in jax.tree.leaves(telling)))
 
-    def needs_room(self, state: AutoState) -> Bool[Array, ""]:
+    def needs_room(self, state: AutoState) -> Bool[Any, ""]:
         """Whether a table is crowded and may still grow. Learning on regardless is safe."""
         cells, memory = self.model.cell_slots, self.model.memory_slots
         return _outgrown(state.cells, cells) | _outgrown(state.memory, memory)
@@ -264,7 +264,7 @@ def _row_model(columns: Columns, classes: int, is_count: bool, tuning: Tuning) -
     return model
 
 
-def _outgrown(table: Table, sizes: tuple[int, ...]) -> Bool[Array, ""]:
+def _outgrown(table: Table, sizes: tuple[int, ...]) -> Bool[Any, ""]:
     return table.is_crowded & (table.slots < sizes[-1])
 
 
@@ -286,6 +286,8 @@ def _real_rows(mask: ArrayLike | None, rows: int) -> tuple[Array, Array | int]:
     """The indices of the rows that the mask keeps, first, and how many they are."""
     if mask is None:
         return jnp.arange(rows), rows
+    if rows == 1:
+        return jnp.arange(rows), jnp.asarray(mask)[0].astype(int)
 
     def note(row: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         indices, count = found

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from filters.arrays import Scalar, blocks
 from filters.auto.beliefs import Cells, Projection, Weights
+from filters.auto.crosses import first_crosses
 from filters.auto.labels import Labels, relative, weighted
 from filters.auto.memory import LABEL_RATES, RECENT, RESIDUAL_RATES, Recalled
 from filters.auto.rows import WAVES, Columns, Row
@@ -24,7 +25,7 @@ from filters.auto.scales import Scales, squeezed, tamed
 from filters.auto.table import Found, Table
 from filters.auto.terms import Terms
 from filters.auto.tuning import Member, Tuning
-from filters.auto.wiring import Places, Wiring
+from filters.auto.wiring import Places, Spare, Wiring
 from filters.loops import summed_by, taken
 
 _LOG_PRIOR_RANGE = (-14.0, 3.0)
@@ -43,6 +44,7 @@ class Beliefs(NamedTuple):
     noise: Float[Array, " members"]
     log_priors: Float[Array, "terms sparse"]
     slopes: Float[Array, "terms sparse"]  # Adagrad's sum of squares
+    merits: Float[Array, "crosses sparse"]  # the nats that each has lately gained on a row
 
 
 class Inputs(NamedTuple):
@@ -88,16 +90,17 @@ class Members:
         self._keeps = np.array([member.keeps for member in members if member.keeps is not None])
         self.cell_width = len(self._keeps) * (1 + outputs)
 
-        # With many classes the memory would be many columns, and only the blend sees it.
-        groups = len(columns.groups)
-        self._has_memory = outputs == 1
-        self.terms = Terms(columns, (2 * groups + 1) * self._has_memory, scale, tuning)
+        # Among many classes the memory would be many columns, so the terms see which class leads.
+        groups, self._has_memory = len(columns.groups), outputs == 1
+        remembers = np.array([member.remembers for member in members[: len(self._keeps)]])
+        recalled = (2 * groups + 1) * (self._has_memory or tuning.remembers_classes)
+        self.terms = Terms(columns, recalled, remembers, scale, tuning)
         self.numbers = min(columns.numbers, tuning.most_dense)
         plain = 1 + self.numbers + len(WAVES) * columns.time + (columns.tokens > 0)
         self.usual = min(columns.numbers, tuning.most_usual) * columns.series
         plain += self.usual
         remembered = (groups * (len(LABEL_RATES) + len(RESIDUAL_RATES)) + 1) * self._has_memory
-        self._used = plain + remembered
+        self._plain, self._used = plain, plain + remembered
         self.width = _rounded_up(self._used + tuning.hidden)
         inputs = self._used + self.terms.categories * self._has_memory
         self._unit_inputs = min(_rounded_up(inputs), tuning.most_hidden_inputs)
@@ -115,24 +118,27 @@ class Members:
         self._priors[-1, -tuning.hidden :] = _OUTPUT_PRIOR * scale
         self._ceilings = self._priors * np.where(np.arange(self.width) == 0, 10.0, 1.0)
 
-        uses_memory = [any(f in self.terms.memory for f in fields) for fields in self.terms.fields]
-        remembers = np.array([member.remembers for member in members[: len(self._keeps)]])
-        self._sees = ~np.array(uses_memory)[:, None] | remembers
+    def wired(self, spare: Spare, axes: Bool[np.ndarray, " axes"]) -> tuple[Wiring, Places]:
+        """On the host. `axes` says which of the neighbours' are in use."""
+        terms, in_use = self.terms, self.terms.in_use(spare)
+        numbers = in_use[: terms.columns.numbers]
+        crosses = first_crosses(terms, in_use, self._tuning)
+        usual = np.argsort(~numbers, kind="stable")[: self.usual].astype(np.int32)
+        columns = np.ones(self._used)
+        columns[1 : 1 + self.numbers] = numbers[: self.numbers]
+        columns[self._plain - self.usual : self._plain] = numbers[usual]
+        salts, none = np.arange(len(terms.names), dtype=np.uint32), np.zeros(len(crosses.crossed))
+        axis_gains = axes * (len(axes) + 1) / (axes.sum() + 1)
+        gains = terms.gains(in_use, crosses.crossed)
+        parts = salts, gains, *crosses, none, none, columns, axis_gains
 
-    def wiring(self, axes: int) -> Wiring:
-        terms = self.terms
-        salts, crosses = (
-            np.arange(len(terms.fields), dtype=np.uint32),
-            (terms.crossed, terms.bins, terms.shifts),
-        )
-        parts = salts, self._sees.astype(float), *crosses, np.ones(self._used), np.ones(axes)
-        return Wiring(*(jnp.array(np.stack([part, part])) for part in parts))
-
-    def places(self) -> Places:
-        values, width = self._values, self._unit_inputs - 1
-        signs = np.random.RandomState(0).choice([-1.0, 1.0], values) if values > width else 1.0
-        slots, usual = (jnp.arange(count, dtype=jnp.int32) for count in (values, self.usual))
-        return Places(slots % width, jnp.ones(values) * signs, usual)
+        inputs = np.append(columns[1:], in_use[terms.numeric : terms.text])[: self._values]
+        count, width = int(inputs.sum()), self._unit_inputs - 1
+        signs = np.random.RandomState(0).choice([-1.0, 1.0], len(inputs)) if count > width else 1.0
+        signs = signs * inputs * np.sqrt(min(self._values, width) / min(max(count, 1), width))
+        slots = ((inputs.cumsum() - 1) % width).astype(np.int32)
+        places = Places(slots, signs, usual, np.arange(float(self._outputs)))
+        return Wiring(*(np.stack([part, part]) for part in parts)), places
 
     def init(self) -> Beliefs:
         hidden, draw = self._tuning.hidden, np.random.RandomState(self._tuning.seed)
@@ -147,6 +153,7 @@ class Members:
             jnp.full(len(self._members), _FIRST_NOISE, float),
             jnp.array(log_priors),
             jnp.zeros(log_priors.shape),
+            jnp.zeros(log_priors[self.terms.crosses].shape),
         )
 
     def read(self, beliefs: Beliefs, table: Table, inputs: Inputs) -> Reading:
@@ -215,7 +222,7 @@ class Members:
             gradient[:sparse], curvature[:sparse], 1 - (1 - self._keeps) * pace
         )
         by_entry = reading.cells.prior_slopes(gradient[:sparse])
-        slope = summed_by(by_entry, self.terms.of_entry, len(self.terms.fields), reading.entries)
+        slope = summed_by(by_entry, self.terms.of_entry, len(self.terms.names), reading.entries)
         slopes = beliefs.slopes + slope**2
         log_priors = beliefs.log_priors + tuning.prior_rate * slope * lax.rsqrt(slopes + 1e-3)
 
@@ -224,8 +231,12 @@ class Members:
         noise = beliefs.noise + jnp.minimum(rate * relative(weight, labels), 0.5) * (
             suggested - beliefs.noise
         )
-        learned = Beliefs(weights, units, noise, jnp.clip(log_priors, *_LOG_PRIOR_RANGE), slopes)
-        return learned, table.written(reading.found, stored, reading.entries)
+        gains = reading.cells.gains(gradient[:sparse], curvature[:sparse])[self.terms.crosses]
+        merits = beliefs.merits + tuning.merit_rate * (gains - beliefs.merits)
+        log_priors = jnp.clip(log_priors, *_LOG_PRIOR_RANGE)
+        learned = Beliefs(weights, units, noise, log_priors, slopes, merits)
+        is_touched = reading.cells.x[:, 0] != 0
+        return learned, table.written(reading.found, stored, reading.entries, is_touched)
 
     def reopened(self, beliefs: Beliefs, numbers: Bool[Array, " numbers"]) -> Beliefs:
         """With the prior's variance added to the intercepts and to the weights of these numbers."""
@@ -241,12 +252,18 @@ class Members:
         if self._has_memory:
             latest = jnp.append(inputs.recalled.labels[:, : RECENT + 1], inputs.similar)
             numeric.append(squeezed(inputs.labels.score(latest[:, None])[:, 0]))
+        elif self.terms.memory:
+            latest = inputs.recalled.labels[:, : RECENT + 1].reshape(-1, self._outputs)
+            latest = jnp.concatenate([latest, inputs.similar[None]])
+            is_first = latest == latest.max(1, keepdims=True)
+            numeric.append(jnp.where(is_first, inputs.places.codes[None], jnp.inf).min(1))
         entries = self.terms.entries(
             inputs.row, jnp.concatenate(numeric), inputs.epoch, inputs.wiring
         )
         found = table.find(entries.keys)
-        priors = jnp.maximum(inputs.wiring.gains * jnp.exp(beliefs.log_priors), 1e-12)
-        cells = Cells.read(found.values, entries.x, taken(priors, self.terms.of_entry))
+        gains = taken(inputs.wiring.gains, self.terms.of_entry)
+        priors = jnp.maximum(gains * taken(jnp.exp(beliefs.log_priors), self.terms.of_entry), 1e-12)
+        cells = Cells.read(found.values, jnp.where(gains[:, -1] > 0, entries.x, 0.0), priors)
         return cells, found, entries.used
 
     def _columns(self, inputs: Inputs, scores: Array) -> Float[Array, "members used"]:

@@ -136,6 +136,7 @@ class Query(NamedTuple):
 
     point: Float[Array, " fields"]
     caps: Float[Array, " fields"]
+    gains: Float[Array, " fields"]  # of the weights
 
 
 class Nearby(NamedTuple):
@@ -163,7 +164,7 @@ class Neighbours(NamedTuple):
     def near(self, query: Query, base: Float[Array, " values"], unseen: Scalar) -> Nearby:
         """The mean values of similar rows, leaving out the `unseen` latest."""
         fields, rows = self.points.shape
-        weights = jnp.exp(self.log_weights).astype(jnp.float32)
+        weights = self._weights(query).astype(jnp.float32)
         behind = self._next - 1 - jnp.arange(rows, dtype=jnp.int32)
         age = jnp.where(behind < 0, behind + rows, behind).astype(jnp.float32)
         first = jnp.minimum(unseen, rows / 2).astype(jnp.float32)
@@ -203,7 +204,7 @@ class Neighbours(NamedTuple):
         by_distance = computed_once(-gain * nearby.kernel * nearby.closeness)
         gaps = jnp.minimum((self.points - query.point[:, None]) ** 2, query.caps[:, None])
         by_weight = jnp.append((gaps * by_distance[None]).sum(1), (nearby.age * by_distance).sum())
-        slope = by_weight.astype(float) * jnp.exp(self.log_weights)
+        slope = by_weight.astype(float) * self._weights(query)
         slopes = _SLOPES_KEPT * self.slopes + slope**2
         log_weights = self.log_weights + rate * slope * lax.rsqrt(slopes + 1e-6)
         return Neighbours(
@@ -213,6 +214,9 @@ class Neighbours(NamedTuple):
             slopes,
             self.seen + 1,
         )
+
+    def _weights(self, query: Query) -> Float[Array, " weights"]:
+        return jnp.exp(self.log_weights) * jnp.append(query.gains, 1.0)
 
     @property
     def _next(self) -> Array:

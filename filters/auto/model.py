@@ -6,6 +6,7 @@ A label goes to every part. The members and the neighbours look at the row afres
 the blend, the intervals and the alarm judge what was served.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -13,7 +14,8 @@ from jaxtyping import Array, Bool, Float
 from filters.arrays import Scalar, computed_once
 from filters.auto import memory
 from filters.auto.blend import NAIVE, Blend
-from filters.auto.effects import Effects
+from filters.auto.crosses import Search, is_due, searched
+from filters.auto.effects import Effects, Moments
 from filters.auto.forecasts import AutoClassForecast, AutoForecast, AutoRegressionForecast, Workings
 from filters.auto.intervals import Band, Intervals
 from filters.auto.joining import Trust
@@ -27,7 +29,7 @@ from filters.auto.scales import Scales, tamed
 from filters.auto.state import AutoState, Knowledge
 from filters.auto.table import WAYS, Table
 from filters.auto.tuning import AMOUNT_MEMBERS, CLASS_MEMBERS, Tuning
-from filters.auto.wiring import Credits
+from filters.auto.wiring import Places, Spare, Wiring
 from filters.corrections import Corrections
 from filters.loops import chosen, taken, when
 from filters.tuning.changes import cusum, maturity
@@ -40,10 +42,8 @@ _WORTH_BLENDING, _WORTH_MEASURING = 4, 20
 class RowModel:
     """`classes` is 0 for amounts and 1 for yes or no. `floor` is the least of an amount."""
 
-    wide = 64  # fields, beyond which neighbours are fewer
-
     def __init__(self, columns: Columns, classes: int, floor: float, tuning: Tuning) -> None:
-        self.columns, self._classes, self._floor, self.tuning = columns, classes, floor, tuning
+        self.columns, self.classes, self.floor, self.tuning = columns, classes, floor, tuning
         self.outputs = classes or 1
         # The usual numbers lie among the cells, in columns that no change of classes moves.
         self._stride = 1 + classes if classes > 1 else 1
@@ -57,7 +57,7 @@ class RowModel:
         self.levels = len(columns.groups) if not classes and len(columns.groups) > 1 else 0
         self._axes = self.members.numbers + SLOW_WAVES * columns.time + self.levels
         self._axes += columns.categories + columns.series
-        self.neighbours = tuning.neighbours // (2 if self._axes - columns.scaled > self.wide else 1)
+        self.neighbours = tuning.neighbours // (1 + (self._axes - columns.scaled > tuning.wide))
 
         self.cell_slots = self._affordable(tuning.cell_slots, 4 * self.members.cell_width)
         self.memory_slots = self._affordable(
@@ -67,8 +67,9 @@ class RowModel:
             self.memory_slots = (2**10 if columns.time else WAYS,)
 
     def init(self) -> AutoState:
-        labels = Classes.unknown(self.outputs) if self._classes else Amounts.unknown()
+        labels = Classes.unknown(self.outputs) if self.classes else Amounts.unknown()
         width = self.columns.width
+        wiring, places = jax.tree.map(jnp.array, self.wired(Spare()))
         sampled = min(self.tuning.sample, max(_MOST_SAMPLED // width, _LEAST_SAMPLE))
         return AutoState(
             Table.empty(self.cell_slots[0], self.members.cell_width, jnp.float32),
@@ -80,12 +81,19 @@ class RowModel:
             jnp.zeros(()),
             jnp.zeros(()),
             jnp.zeros(()),
-            self.members.wiring(self._axes),
-            self.members.places(),
-            Credits(*map(jnp.array, self.effects.credits(self.members.terms.crossed))),
-            None if self._classes else LabelUnits.unchanged(),
-            None if self._classes else Trust.even(),
+            wiring,
+            places,
+            None if self.classes else LabelUnits.unchanged(),
+            None if self.classes else Trust.even(),
         )
+
+    def wired(self, spare: Spare) -> tuple[Wiring, Places]:
+        """Those of a new state, on the host."""
+        terms, given = self.members.terms, self.columns.categories + self.columns.series
+        in_use, axes = terms.in_use(spare), np.ones(self._axes, bool)
+        axes[: self.members.numbers] = in_use[: self.members.numbers]
+        axes[self._axes - given :] = in_use[terms.numeric :][:given]
+        return self.members.wired(spare, axes)
 
     def forecast(
         self, state: AutoState, x: Float[Array, " width"], is_now: Bool[Array, ""] | None = None
@@ -126,9 +134,7 @@ class RowModel:
         multiplies = jnp.asarray(self.members.multiplies)
         members = labels.member_opinions(reading.mean, reading.variance, multiplies)
         own = recalled.labels[self._own]
-        plain = jnp.stack(
-            [similar, labels.base, own[USUAL], own[RECENT if self._classes else LAST]]
-        )
+        plain = jnp.stack([similar, labels.base, own[USUAL], own[RECENT if self.classes else LAST]])
         experts = jnp.concatenate([members, labels.opinion_of_mean(plain)])
         mean, opinions = known.blend.forecast(
             experts, _corrections(recalled, similar_residual), labels
@@ -146,7 +152,7 @@ class RowModel:
         expected = known.beliefs.noise + reading.variance - reading.unknown
         variance = jnp.maximum(jnp.where(multiplies, jnp.inf, expected).min(), 1e-6)
         is_new = (rows_seen == 0) & self.columns.series
-        point = jnp.maximum(mean[0], state.units.served.to_model(jnp.asarray(self._floor)))
+        point = jnp.maximum(mean[0], state.units.served.to_model(jnp.asarray(self.floor)))
         columns = known.intervals.columns(
             point, variance, reading.unknown, members[:, 0], recalled, is_new, labels
         )
@@ -154,7 +160,7 @@ class RowModel:
         lower = jnp.maximum(lower, labels.floor)
         workings = workings._replace(size_columns=columns)
         forecast = AutoRegressionForecast(point, std, lower, upper, rows_seen, workings)
-        return forecast.to_user(state.units.served, self._floor), reading
+        return forecast.to_user(state.units.served, self.floor), reading
 
     def learn(
         self,
@@ -169,7 +175,7 @@ class RowModel:
         if state.units is None:
             return self._learned(state, x, y, served, weight, correction)
         assert isinstance(served, AutoRegressionForecast)
-        y, served = jnp.maximum(y, self._floor), state.as_learned(served)
+        y, served = jnp.maximum(y, self.floor), state.as_learned(served)
         assert isinstance(state.labels, Amounts)
         usual = state.usual(served)
         units, is_learned = state.units.observe(y, usual, state.step)
@@ -209,7 +215,23 @@ class RowModel:
             state, y if judged is None else judged, served, relative(weight, state.labels)
         )
         state = state._replace(knowledge=knowledge, sample=sample)
-        return self._taught(state, row, y, served, weight), surprised | rescaled
+        state = self._with_new_cross(self._taught(state, row, y, served, weight))
+        return state, surprised | rescaled
+
+    def _with_new_cross(self, state: AutoState) -> AutoState:
+        known, seen = state.knowledge, state.labels.seen
+
+        def search(both: tuple[Search, Moments]) -> tuple[Search, Moments]:
+            sizes = self.effects.of_fields(both[1])
+            new = searched(both[0], self.members.terms, sizes, state.scales, seen, self.tuning)
+            return new, self.effects.following(both[1], new.wiring.now.crossed)
+
+        beliefs, has_no_owners = known.beliefs, known.moments.owners[0] < 0
+        old = Search(state.wiring, beliefs.log_priors, beliefs.slopes, beliefs.merits)
+        new, moments = when(is_due(seen, self.tuning) | has_no_owners, search, (old, known.moments))
+        beliefs = beliefs._replace(log_priors=new.log_priors, slopes=new.slopes, merits=new.merits)
+        known = known._replace(beliefs=beliefs, moments=moments)
+        return state._replace(wiring=new.wiring, knowledge=known)
 
     def _alarmed(
         self, state: AutoState, y: Scalar, served: AutoForecast
@@ -304,9 +326,7 @@ class RowModel:
         )
         inputs = _inputs(state, row, recalled, similar, workings.unusual)
         reading = self.members.read(known.beliefs, state.cells, inputs)
-        moments = self.effects.observe(
-            known.moments, row, known.beliefs, reading, labels.seen, state.credits
-        )
+        moments = self.effects.observe(known.moments, row, known.beliefs, reading, labels.seen)
         beliefs, cells = self.members.learn(
             known.beliefs,
             state.cells,
@@ -348,9 +368,9 @@ class RowModel:
         # A float32 holds 24 bits of a key exactly.
         categories = (row.categories[:given] >> 8).astype(float)
         point = jnp.concatenate([numbers, row.waves[:SLOW_WAVES], levels, categories])
-        in_use = np.where(np.arange(len(point)) < len(point) - given, np.inf, 1.0)
-        caps = jnp.where(state.wiring.now.axes > 0, in_use, 0.0)
-        query = Query(computed_once(point.astype(jnp.float32)), caps.astype(jnp.float32))
+        caps = np.where(np.arange(len(point)) < len(point) - given, np.inf, 1.0).astype(np.float32)
+        point = computed_once(point.astype(jnp.float32))
+        query = Query(point, jnp.asarray(caps), state.wiring.now.axes)
         base = jnp.append(labels.plain_score(labels.base), jnp.zeros(self.outputs))
         return query, state.knowledge.neighbours.near(query, base, unseen)
 
@@ -367,7 +387,7 @@ class RowModel:
             self.members.init(),
             Neighbours.empty(self._axes, 2 * self.outputs, self.neighbours),
             Blend.even(len(self.experts), 1 + groups, labels, tuning),
-            None if self._classes else Intervals.normal(groups),
+            None if self.classes else Intervals.normal(groups),
             self.effects.init(),
         )
 

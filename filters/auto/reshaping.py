@@ -5,13 +5,12 @@ are. So each array is carried as in `filters.reshaping`, and the tables stay as 
 the `wiring` goes on giving the same keys.
 
 What is new stays turned off until the next label, since even a weight at its prior would widen the
-forecasts. From then on the weakest crosses give way to some of the new fields. A new class is
-dormant until its own first label.
+forecasts. A new class is dormant until its own first label.
 """
 
 import zlib
 from collections.abc import Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -26,22 +25,21 @@ from filters.auto.model import RowModel
 from filters.auto.rows import CLOCK, PERIODS, SLOW_WAVES, WAVES, Columns, key_of
 from filters.auto.sample import Sample
 from filters.auto.state import AutoState
-from filters.auto.wiring import Places, Wiring
+from filters.auto.wiring import Places, Spare, Wiring
 from filters.reshaping import Sources, carried, sources
 
 Names = list[Any]
-_RENEWED_SHARE = 1 / 3  # of the crosses, at most
 
 
 class Layout(NamedTuple):
-    """The names along the axes that depend on the fields alone."""
+    """The names along the axes that depend on the fields alone. A spare place has None."""
 
     model: RowModel
     numbers: Names
     categories: Names  # with the series
 
     @classmethod
-    def of(cls, model: RowModel, numbers: Sequence[str], categories: Sequence[str]) -> "Layout":
+    def of(cls, model: RowModel, numbers: Names, categories: Names) -> "Layout":
         series = ["series"] * model.columns.series
         return cls(model, _each("number", numbers), _each("category", categories) + series)
 
@@ -50,13 +48,18 @@ class Layout(NamedTuple):
         return self.model.columns
 
     @property
+    def wired(self) -> tuple[Wiring, Places]:
+        return self.model.wired(Spare(self.numbers.count(None), self.categories.count(None)))
+
+    @property
     def row(self) -> Names:
         return self.numbers + self.categories + self._timed("time", 2) + self._tokens
 
     @property
     def fields(self) -> Names:
         """As `Terms` numbers them."""
-        recalled = self._remembered("label", RECENT + 1) + ["similar"] * self._has_memory
+        latest = [(group, rate) for group in self.columns.groups for rate in range(RECENT + 1)]
+        recalled = [*latest, "similar"] if self.model.members.terms.memory else []
         return [*self.numbers, *self._timed("clock", len(CLOCK)), *recalled, *self.coded, "text"]
 
     @property
@@ -88,10 +91,16 @@ class Layout(NamedTuple):
         """Of the network."""
         return self.dense(usual)[1:] + self.coded * self._has_memory
 
-    def effects(self, fields: Any) -> Names:
-        given = [*self.numbers, *self.categories, "text"]
-        names = self.model.effects.named(given)
-        return [frozenset(names[f] for f in own if f >= 0) for own in fields.tolist()]
+    @property
+    def effects(self) -> Names:
+        """Those of single fields."""
+        return self.model.effects.named([*self.numbers, *self.categories, "text"])
+
+    def as_dense(self, names: Names) -> Names:
+        """A number that shares another's column goes by that one's name."""
+        count = self.model.members.numbers
+        firsts = {name: self.numbers[at % count] for at, name in enumerate(self.numbers) if name}
+        return [firsts.get(name, name) for name in names]
 
     @property
     def _has_memory(self) -> bool:
@@ -117,15 +126,16 @@ class Reshaping:
     """`outputs` are the sources of the classes, or just [0]."""
 
     def __init__(self, old: Layout, new: Layout, outputs: Sources) -> None:
-        self._old, self._new, self._outputs = old, new, outputs
-        self._fresh: Any = jax.tree.map(np.asarray, jax.jit(new.model.init)())
+        self.old, self.new, self._outputs = old, new, outputs
+        wiring, places = new.wired
+        self.fresh: Any = _first_state(new.model)._replace(wiring=wiring, places=places)
         self._terms = sources(old.terms, new.terms)
         self._axes = sources(old.axes, new.axes)
         self._refuse_another_make()
 
     def tables(self, state: Any) -> AutoState:
         """Only those, which several models may share."""
-        cells, memory, count = state.cells, state.memory, self._old.model.outputs
+        cells, memory, count = state.cells, state.memory, self.old.model.outputs
         if not np.array_equal(self._outputs, range(count)):
             parts = np.append(0, np.where(self._outputs < 0, -1, 1 + self._outputs))
             evidence = carried(cells.values.reshape(len(cells.values), -1, 1 + count), 0, parts)
@@ -133,19 +143,17 @@ class Reshaping:
             plain, by_class = np.split(memory.values, [2], axis=1)
             by_class = carried(by_class.reshape(len(plain), -1, count), 0, self._outputs)
             memory = memory._replace(values=np.hstack([plain, by_class.reshape(len(plain), -1)]))
-        if memory.slots < self._fresh.memory.slots:
-            memory = jax.tree.map(np.asarray, memory.grown(self._fresh.memory.slots))
+        if memory.slots < self.fresh.memory.slots:
+            memory = memory.grown(int(self.fresh.memory.slots))
         return state._replace(cells=cells, memory=memory)
 
     def __call__(self, state: Any, with_tables: AutoState) -> AutoState:
-        old, new, fresh, known = self._old, self._new, self._fresh, state.knowledge
+        old, new, fresh, known = self.old, self.new, self.fresh, state.knowledge
         numbers = sources(old.numbers, new.numbers)
         places, units = self._places(state.places, numbers, known.beliefs.units)
         wiring, log_priors, slopes = self._rewired(state, places)
-        credits = new.model.effects.credits(wiring.crossed[1], -log_priors.mean(1))
-        columns = sources(old.weights(state.places.usual), new.weights(places.usual))
+        columns = sources(old.weights(state.places.usual), old.as_dense(new.weights(places.usual)))
         weights = _carried(known.beliefs.weights, fresh.knowledge.beliefs.weights, columns)
-        effects = sources(old.effects(state.credits.fields[0]), new.effects(credits.fields[0]))
         intervals, labels = known.intervals, state.labels
         if intervals:
             size = _extended(intervals.size, fresh.knowledge.intervals.size)
@@ -159,6 +167,7 @@ class Reshaping:
             known.beliefs._replace(
                 weights=weights._replace(mean=carried(weights.mean, 0, self._outputs, None)),
                 units=units, log_priors=log_priors, slopes=slopes,
+                merits=known.beliefs.merits,
             ),
             self._neighbours(known.neighbours),
             known.blend._replace(
@@ -168,12 +177,7 @@ class Reshaping:
                 ),
             ),
             intervals,
-            Moments(
-                carried(known.moments.mean, 0, effects, self._outputs),
-                carried(known.moments.square, 0, effects, self._outputs),
-                carried(known.moments.variance, 0, effects),
-                (known if old.columns.time else fresh.knowledge).moments.times_of_day,
-            ),
+            self._moments(known.moments),
         ])  # fmt: skip
         result = state._replace(
             cells=with_tables.cells,
@@ -184,106 +188,113 @@ class Reshaping:
             sample=self._sample(state.sample),
             wiring=wiring,
             places=places,
-            credits=credits,
         )
-        return result if {*old.row} <= {*new.row} else self._levelled(state, result)
+        return result if {*old.row} <= {*new.row, None} else self._levelled(state, result)
 
     def _refuse_another_make(self) -> None:
-        old, new, tuning = self._old, self._new, self._new.model.tuning
+        old, new, tuning = self.old, self.new, self.new.model.tuning
         counts = len(old.numbers), len(new.numbers)
         if len({each.columns.measured <= tuning.most_curves for each in (old, new)}) > 1:
             raise ValueError(f"`auto` is made otherwise past {tuning.most_curves} numbers")
-        if old.model.neighbours != new.model.neighbours:
-            raise ValueError(f"`auto` is made otherwise past {new.model.wide} fields")
-        if max(counts) > tuning.most_dense and old.numbers != new.numbers[: len(old.numbers)]:
+        was, now = ([*filter(None, each.numbers)] for each in (old, new))
+        if max(counts) > tuning.most_dense and was != now[: len(was)]:
             raise ValueError(f"past {tuning.most_dense} numbers, new ones can only be added last")
 
     def _places(self, places: Any, numbers: Sources, units: Weights) -> tuple[Any, Weights]:
         """All that can stays in its place, and the rest take the emptiest."""
-        fresh = self._fresh
+        fresh = self.fresh
         count, moved = len(fresh.places.usual), sources(numbers.tolist(), places.usual.tolist())
         usual = np.append(moved, np.full(count, -1))[:count]
-        free = dict.fromkeys([*moved[count:], *range(len(numbers))])
+        free = dict.fromkeys([*moved[count:], *fresh.places.usual, *range(len(numbers))])
         usual[usual < 0] = [at for at in free if at >= 0 and at not in usual][: (usual < 0).sum()]
 
-        inputs = sources(self._old.inputs(places.usual), self._new.inputs(usual))
+        names = self.new.inputs(usual)
+        inputs = sources(self.old.inputs(places.usual), self.old.as_dense(names))
         width, slots = (
             fresh.knowledge.beliefs.units.mean.shape[-1] - 1,
             carried(places.slots, -1, inputs),
         )
         in_use, renumbered = np.unique(slots[inputs >= 0], return_inverse=True)
         slots[inputs >= 0] = renumbered
-        for at in np.flatnonzero(inputs < 0):
+        for at in np.flatnonzero((inputs < 0) & _in_use(names)):
             slots[at] = np.bincount(slots[slots >= 0], minlength=width).argmin()
         picks = np.concatenate([[0], 1 + in_use, np.full(width - len(in_use), -1)])
-        signs = carried(places.signs, fresh.places.signs, inputs)
+        signs = np.where(fresh.places.signs == 0, 1.0, fresh.places.signs) * _in_use(names)
         units = _carried(units, fresh.knowledge.beliefs.units, picks)
-        return Places(slots, signs, usual.astype(np.int32)), units
+        codes = carried(places.codes, places.codes.max() + 1 + fresh.places.codes, self._outputs)
+        own = np.maximum(slots, 0), carried(places.signs, signs, inputs), usual.astype(np.int32)
+        return Places(*own, codes), units
 
     def _rewired(self, state: Any, places: Any) -> tuple[Any, np.ndarray, np.ndarray]:
         """The wiring, and the log priors of its terms with their slopes."""
-        old, new, was, fresh = self._old, self._new, state.wiring, self._fresh.wiring
-        beliefs, priors = state.knowledge.beliefs, self._fresh.knowledge.beliefs.log_priors
+        old, new, was, fresh = self.old, self.new, state.wiring, self.fresh.wiring
+        beliefs, priors = state.knowledge.beliefs, self.fresh.knowledge.beliefs.log_priors
         terms, crosses = self._terms, new.model.members.terms.crosses
         seed = f"{state.step} {was.salts.sum()}"
         salts = np.array([zlib.crc32(f"{seed} {name}".encode()) for name in new.terms], np.uint32)
         from_next_label = np.array([[0.0], [1.0]])
         kept = sources(range(was.crossed.shape[1]), range(fresh.crossed.shape[1]))
         renumbered = sources(new.fields, old.fields)
-        renumbered[-1] = len(new.fields) - 1  # the padding
-        dense = sources(old.dense(state.places.usual), new.dense(places.usual))
+        columns = new.dense(places.usual)
+        dense = sources(old.dense(state.places.usual), old.as_dense(columns))
         wiring: Any = Wiring(
             carried(was.salts, salts[None], terms),
             carried(was.gains, fresh.gains * from_next_label[..., None], terms, None),
             carried(renumbered[was.crossed].astype(np.int32), fresh.crossed, kept, None),
             carried(was.bins, fresh.bins, kept, None),
             carried(was.shifts, fresh.shifts, kept, None),
-            carried(was.columns, from_next_label, dense),
-            carried(was.axes, from_next_label, self._axes),
+            carried(was.compares, 0.0, kept),
+            carried(was.born, 0.0, kept),
+            carried(was.columns, from_next_label * _in_use(columns), dense),
+            carried(was.axes, from_next_label * fresh.axes, self._axes),
         )
-        log_priors = carried(beliefs.log_priors, priors, terms, None)
-        slopes = carried(beliefs.slopes, 0, terms, None)
-
+        # A cross that has lost a field is turned off, and so is the first to be replaced.
         is_broken = (wiring.crossed < 0).any(-1)
-        is_novel = (sources(old.fields, new.fields) < 0)[fresh.crossed[0]].any(-1) & (kept >= 0)
-        strength = np.where(is_broken[1], -np.inf, log_priors[crosses].mean(1))
-        count = max(is_broken[1].sum(), min(is_novel.sum(), int(_RENEWED_SHARE * len(kept))))
-        # Those that are not there yet, pairs first.
-        present = {frozenset(fields) for fields in wiring.crossed[1].tolist()}
-        is_there = [frozenset(fields) in present for fields in fresh.crossed[0].tolist()]
-        for at, other in zip(
-            strength.argsort()[:count], np.lexsort((is_there, ~is_novel)), strict=False
-        ):
-            term = crosses.start + at
-            wiring.gains[0, term] *= np.exp(log_priors[term] - priors[term])
-            wiring.salts[1, term], wiring.gains[1, term] = (
-                salts[term],
-                fresh.gains[1, crosses.start + other],
-            )
-            log_priors[term], slopes[term] = priors[term], 0.0
-            for part, own in zip(wiring[2:5], fresh[2:5], strict=True):
-                part[1, at] = own[1, other]
-        wiring.crossed[0, is_broken[0]] = renumbered[-1]
-        wiring.gains[0, crosses][is_broken[0]] = 0.0
-        return wiring, log_priors, slopes
+        wiring.crossed[is_broken], wiring.gains[:, crosses][is_broken] = renumbered[-1], 0.0
+        log_priors = carried(beliefs.log_priors, priors, terms, None)
+        return wiring, log_priors, carried(beliefs.slopes, 0, terms, None)
+
+    def _moments(self, old: Any) -> Moments:
+        fresh, was, now = self.fresh.knowledge.moments, self.old.effects, self.new.effects
+        crossed = old.fields[len(was) :]
+        crossed = np.where(crossed < 0, len(now), sources(now, was)[crossed])
+        kept = np.flatnonzero((crossed >= 0).all(1))
+        fields, picks = fresh.fields.copy(), np.full(len(fresh.fields), -1)
+        ordered, places = np.sort(crossed[kept]), len(now) + np.arange(len(kept))
+        fields[places] = np.where(ordered == len(now), -1, ordered)
+        picks[: len(now)], picks[places] = sources(was, now), len(was) + kept
+        return Moments(
+            carried(old.mean, 0, picks, self._outputs),
+            carried(old.square, 0, picks, self._outputs),
+            carried(old.variance, 0, picks),
+            fields,
+            fresh.owners,
+            (old if self.old.columns.time else fresh).times_of_day,
+        )
 
     def _neighbours(self, old: Any) -> Neighbours:
-        fresh, axes = self._fresh.knowledge.neighbours, self._axes
+        fresh, axes = self.fresh.knowledge.neighbours, self._axes
         gap = float(key_of(jax.numpy.array(np.nan)) >> 8)
-        missing = np.array([gap * (name in self._new.categories) for name in self._new.axes])
-        values = old.values.reshape(2, self._old.model.outputs, -1)
-        with_age = np.append(axes, len(old.points))
+        missing = np.array([gap * (name in self.new.categories) for name in self.new.axes])
+        values = old.values.reshape(2, self.old.model.outputs, -1)
+        with_age, seen = np.append(axes, len(old.points)), old.seen
+        log_weights, rows = carried(old.log_weights, fresh.log_weights, with_age), None
+        if (size := old.points.shape[1]) != (room := fresh.points.shape[1]):
+            seen = np.asarray(np.minimum(seen, min(size, room)))
+            latest = (int(old.seen - seen) + np.arange(room)) % size
+            rows = np.where(np.arange(room) < seen, latest, -1)
+            log_weights[-1] += np.log(room / size)  # A row's age is a share of the ring.
         return Neighbours(
-            carried(old.points, missing[:, None], axes, None),
-            carried(values, 0, self._outputs, None).reshape(fresh.values.shape),
-            carried(old.log_weights, fresh.log_weights, with_age),
+            carried(old.points, missing[:, None], axes, rows),
+            carried(values, 0, self._outputs, rows).reshape(fresh.values.shape),
+            log_weights,
             carried(old.slopes, 0, with_age),
-            old.seen,
+            seen,
         )
 
     def _sample(self, old: Any) -> Sample:
-        fresh, size = self._fresh.sample, len(old.rows) - 1
-        columns = sources(["forecast", *self._old.row], ["forecast", *self._new.row])
+        fresh, size = self.fresh.sample, len(old.rows) - 1
+        columns = sources(["forecast", *self.old.row], ["forecast", *self.new.row])
         rows = carried(old.rows, fresh.rows, sources(range(size), range(len(fresh.rows))), columns)
         return fresh._make(
             [rows, np.asarray(np.minimum(old.seen, size)) if len(rows) > size + 1 else old.seen]
@@ -296,8 +307,8 @@ class Reshaping:
         )
         if not count:
             return after
-        was = np.asarray(_links(self._old.model, before))[:count]
-        now = np.asarray(_links(self._new.model, after))[:count]
+        was = np.asarray(_links(self.old.model, before))[:count]
+        now = np.asarray(_links(self.new.model, after))[:count]
         lost = carried(was, now, self._outputs) - now
         beliefs = after.knowledge.beliefs
         beliefs.weights.mean[..., 0] += lost.mean(0)
@@ -322,4 +333,13 @@ def _extended(old: Any, fresh: Any) -> Weights:
 
 
 def _each(kind: str, items: Sequence[Hashable]) -> Names:
-    return [(kind, item) for item in items]
+    return [None if item is None else (kind, item) for item in items]
+
+
+def _in_use(names: Names) -> np.ndarray:
+    return np.array([name is not None for name in names])
+
+
+@lru_cache(maxsize=8)
+def _first_state(model: RowModel) -> AutoState:
+    return jax.tree.map(np.asarray, jax.jit(model.init)())

@@ -17,7 +17,7 @@ from filters.auto.memory import Neighbours
 from filters.auto.sample import Sample
 from filters.auto.scales import Scales
 from filters.auto.table import Table
-from filters.auto.wiring import Credits, Places, Wiring
+from filters.auto.wiring import Places, Wiring
 from filters.loops import chosen
 
 
@@ -45,7 +45,6 @@ class AutoState(NamedTuple):
     alarm: Scalar  # evidence of drift; negative while it rests
     wiring: Wiring
     places: Places
-    credits: Credits
     units: LabelUnits | None  # none for classes
     trust: Trust | None  # likewise
 

@@ -10,30 +10,24 @@ weight x that is usually 1. The terms are:
 - crosses of two to four fields, with numbers in bins. They play the part of trees.
 
 The clock and the label memory count as numbers here. Each term learns its prior variance, so the
-many that do not matter shrink away, and it does no harm that the crosses are picked blindly.
+many that do not matter shrink away. `crosses` chooses the fields of those.
 """
 
-import heapq
-import itertools
-import random
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, Float, UInt32
 
 from filters.auto.rows import CLOCK, PERIODS, Columns, Row, combined, key_of
 from filters.auto.tuning import Tuning
-from filters.auto.wiring import Wiring
+from filters.auto.wiring import Spare, Wiring
 from filters.loops import taken
 
 _KNOTS = (1.0, 0.25)
-_PAIR_BIN = 0.7
-_BINS = (0.5, 1.0, 2.0)
-_PAIR_SHARE = 0.6  # of the crosses, at most
-_MOST_CROSSED = 4
-_MOST_PAIRED = 2000  # fields, since every pair of them is looked at
+PAIR_BIN = 0.7
+MOST_CROSSED = 4
 _TEXT_WEIGHT = 2.0  # the length of a text's vector of weights
 
 
@@ -46,8 +40,15 @@ class Entries(NamedTuple):
 class Terms:
     """The terms of a kind of row. Fields are numbered: numbers, clock, memory, categories, text."""
 
-    def __init__(self, columns: Columns, remembered: int, scale: float, tuning: Tuning) -> None:
-        self._columns = columns
+    def __init__(
+        self,
+        columns: Columns,
+        remembered: int,
+        remembers: Bool[np.ndarray, " sparse"],
+        scale: float,
+        tuning: Tuning,
+    ) -> None:
+        self.columns, self.remembers = columns, remembers
         given = columns.numbers + len(CLOCK) * columns.time
         self.memory = range(given, given + remembered)
         self.numeric = self.memory.stop
@@ -62,47 +63,53 @@ class Terms:
         self._binned = columns.numbers if is_wide else 0
         singles = [*numbers, *numbers, *range(self.numeric, self.text)]
 
-        draw = random.Random(tuning.seed)
-        crosses = self._chosen_crosses(tuning.crosses, draw)
-        self.crossed = np.full((len(crosses), _MOST_CROSSED), self.text, np.int32)
-        self.bins = np.ones(self.crossed.shape)
-        for index, cross in enumerate(crosses):
-            self.crossed[index, : len(cross)] = list(cross)
-            self.bins[index, : len(cross)] = list(cross.values())
-        self.shifts = np.reshape([draw.random() for _ in self.bins.flat], self.bins.shape)
-
         main = [(field,) for field in [*singles, *self._curved.tolist()]]
-        self.fields = [*main, *(tuple(sorted(cross)) for cross in crosses), (self.text,)]
-        self.crosses = slice(len(main), len(main) + len(crosses))
+        self.main = np.array(main, np.int32).ravel()
+        self.of_field = np.unique(self.main, return_index=True)[1]  # the first term of each
+        self.crosses = slice(len(main), len(main) + tuning.crosses)
         kinds = ["line"] * len(numbers) + ["value"] * (len(singles) - len(numbers))
         kinds += [f"curve {knots}" for knots in self._knots]
         self.names = [
             *zip(kinds, main, strict=True),
-            *((f"cross {n}", ()) for n in range(len(crosses))),
+            *((f"cross {n}", ()) for n in range(tuning.crosses)),
         ]
         self.names.append(("words", ()))
         self.priors = scale * np.array(
             [tuning.main_variance / max(len(main), 1)] * len(main)
-            + [tuning.cross_variance / tuning.crosses] * len(crosses)
+            + [tuning.cross_variance / max(tuning.crosses, 1)] * tuning.crosses
             + [tuning.token_variance]
         )
         # Entries follow the terms, but for the upper knots and the tokens, which come last.
-        last = len(self.fields) - 1
+        last = len(self.names) - 1
         upper_knots = range(len(singles), len(main))
         tokens = [last] * 2 * columns.tokens  # a slot may hold two
         self.of_entry = np.array([*range(last), *upper_knots, *tokens], np.int32)
         self.slots = len(self.of_entry) - columns.tokens  # the entries but for second tokens
         self.category_entries = slice(2 * columns.numbers, len(singles))
 
+    def in_use(self, spare: Spare) -> Bool[np.ndarray, " fields"]:
+        """With one more at the end, for text and for the padding of a cross."""
+        in_use, categories = np.ones(self.text + 1, bool), self.numeric + self.columns.categories
+        in_use[self.columns.measured - spare.numbers : self.columns.measured] = False
+        in_use[categories - spare.categories : categories] = False
+        return in_use
+
+    def gains(self, in_use: np.ndarray, crossed: np.ndarray) -> Float[np.ndarray, "terms sparse"]:
+        """The terms that are in use take the spare ones' share of the prior variance."""
+        main = in_use[self.main] / in_use[self.main].mean()
+        gains = np.append(main, np.ones(len(crossed) + 1))
+        has_memory = [np.isin(self.main, self.memory), np.isin(crossed, self.memory).any(1), [0]]
+        return gains[:, None] * ((np.concatenate(has_memory) == 0)[:, None] | self.remembers)
+
     def entries(
         self, row: Row, scores: Float[Array, " numeric"], epoch: Array, wiring: Wiring
     ) -> Entries:
         """A new `epoch` leaves all old cells behind."""
-        count = self._columns.numbers
+        count = self.columns.numbers
         missing = jnp.isnan(row.numbers)
         scores = jnp.where(jnp.pad(missing, (0, self.numeric - count)), jnp.nan, scores)
         exact = lax.bitcast_convert_type(row.numbers.astype(jnp.float32) + 0.0, jnp.uint32)
-        second = key_of(jnp.round(scores[:count] / _PAIR_BIN)) if self._binned else exact
+        second = key_of(jnp.round(scores[:count] / PAIR_BIN)) if self._binned else exact
         position = taken(scores, self._curved) / self._knots
         knot = jnp.floor(position)
         upper = jnp.nan_to_num(position - knot)
@@ -112,7 +119,7 @@ class Terms:
             (jnp.where(missing, 1, second), (~missing).astype(float)),
             (row.categories, jnp.ones(self.categories)),
             (key_of(knot), jnp.where(jnp.isnan(knot), 0.0, 1 - upper)),
-            (self._cross_keys(row, scores, wiring), jnp.ones(len(self.crossed))),
+            (self._cross_keys(row, scores, wiring), jnp.ones(len(wiring.crossed))),
             (key_of(knot) + 1, upper),
             (row.tokens, words * _TEXT_WEIGHT * lax.rsqrt(jnp.maximum(words.sum(), 1.0))),
         ]
@@ -132,31 +139,12 @@ class Terms:
         bins = key_of(
             jnp.floor(taken(values, wiring.crossed) / wiring.bins + wiring.shifts * 0.999)
         )
-        places = np.arange(_MOST_CROSSED, dtype=np.uint32)[None]
+        # A difference is in the user's units, and its bins widen with its size: 0, 1, 2, 3, 4, 5-6…
+        given = jnp.concatenate([row.numbers, values[len(row.numbers) :]])
+        first, second = taken(given, wiring.crossed[:, :2]).T
+        size = jnp.round(2 * jnp.log2(jnp.abs(first - second) + 1e-30)) + 200
+        size = jnp.where(wiring.crossed[:, 0] < self.numeric, size * jnp.sign(first - second), 1.0)
+        difference = key_of(jnp.where(first == second, 0.0, size))
+        places = np.arange(MOST_CROSSED, dtype=np.uint32)[None]
+        bins = jnp.where((wiring.compares > 0)[:, None] & (places < 2), difference[:, None], bins)
         return combined(places, bins).sum(1, dtype=jnp.uint32)
-
-    def _chosen_crosses(self, count: int, draw: random.Random) -> list[dict[int, float]]:
-        """Each maps its fields to their bin widths. Pairs of categories come first, memory last."""
-
-        def lateness(pair: tuple[int, ...]) -> float:
-            kinds = (0.5 * (f in self.memory) - 0.3 * (f >= self.numeric) for f in pair)
-            return draw.random() + sum(kinds)
-
-        def binned(
-            fields: list[int] | tuple[int, ...], bins: tuple[float, ...]
-        ) -> dict[int, float]:
-            return {f: draw.choice(bins) if f < self.numeric else 1.0 for f in fields}
-
-        # Crossed with anything, the time of year would learn this week's level, and never recur.
-        time_of_year = self.memory.start - 1 if self._columns.time else None
-        fields = [field for field in range(self.text) if field != time_of_year]
-        if len(fields) < 2:
-            return []
-        candidates = itertools.combinations(fields[-_MOST_PAIRED:], 2)
-        pairs = heapq.nsmallest(int(_PAIR_SHARE * count), candidates, lateness)
-        crosses = [binned(pair, (_PAIR_BIN,)) for pair in pairs]
-        odds = [0.2 if field in self.memory else 1.0 for field in fields]
-        while len(crosses) < count:
-            picked = draw.choices(fields, odds, k=draw.randint(2, _MOST_CROSSED))
-            crosses.append(binned(picked, _BINS))
-        return crosses

@@ -57,29 +57,37 @@ class Tuning:
 
     crosses: int = 64
     """How many terms cross two to four fields."""
+    search_every: int = 32
+    """The labels after which a young model tries a new cross."""
+    merit_rate: float = 0.001
+    """How fast the record of a cross's gains forgets."""
     main_variance: float = 0.4
     """What the terms of single fields share at first."""
     cross_variance: float = 0.12
     """What the crosses share at first."""
     token_variance: float = 0.3
     """That of a word's effect at first."""
-    prior_rate: float = 0.35
+    prior_rate: float = 0.7
     """Adagrad's step for the logarithm of a term's prior variance."""
     most_curves: int = 48
     """With more numbers than this, each gets one set of bins in place of its curves."""
 
-    most_dense: int = 128
+    most_dense: int = 512
     """Further numbers share the dense columns."""
     most_usual: int = 16
     """Of this many numbers, a series remembers the usual values."""
+    remembers_classes: bool = True
+    """Whether members see the label memory among three classes or more. In format 2 none did."""
     hidden: int = 12
     """The network's units."""
     most_hidden_inputs: int = 40
     """Further inputs of the network share columns."""
 
     neighbours: int = 1024
-    """How many of the latest rows are searched for similar ones. Half as many if rows are wide."""
-    metric_rate: float = 0.2
+    """How many of the latest rows are searched for similar ones."""
+    wide: int = 96
+    """With more fields than this, half as many are."""
+    metric_rate: float = 0.5
     """Adagrad's step for the logarithm of a field's weight in the distance between rows."""
 
     sample: int = 256
@@ -89,9 +97,9 @@ class Tuning:
     """The variance of an expert's weight at first."""
     blend_drifts: tuple[tuple[float, float], ...] = (
         (0.0, 0.0),
-        (0.003, 0.003),
-        (0.003, 0.03),
-        (0.03, 0.15),
+        (0.01, 0.003),
+        (0.01, 0.03),
+        (0.1, 0.15),
     )
     """Of the weights and of the level, in each copy of the blend."""
 
@@ -105,7 +113,7 @@ class Tuning:
     """For the choice of crosses and the network's first weights."""
 
 
-# For one of many models. Each size of table costs a compilation, so a lone one starts larger.
+# For one of many models.
 SMALL = Tuning(
     sample=128, cell_slots=(2**12, 2**16), memory_slots=(2**9, 2**15), most_table_bytes=2 * 2**20
 )

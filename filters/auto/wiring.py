@@ -1,7 +1,8 @@
 """Which field goes where, as a part of the state and not of the code.
 
-A new model is wired by the number of its fields. But one that has gained or lost a field must go on
-finding its cells and weights where it left them, so each model carries its wiring along.
+Compiling a model takes seconds, so one is compiled with room for more fields than a row has, and
+its wiring turns the *spare* ones off. The wiring also changes as a model lives: it tries new
+crosses, and after it has gained or lost a field it must find its cells where it left them.
 """
 
 from typing import Any, NamedTuple
@@ -9,6 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int, UInt32
+
+
+class Spare(NamedTuple):
+    """How many of the last numbers in the user's units, and of the last categories, are unused."""
+
+    numbers: int = 0
+    categories: int = 0
 
 
 class Wiring(NamedTuple):
@@ -22,8 +30,10 @@ class Wiring(NamedTuple):
     crossed: Int[Any, "*two crosses 4"]  # the fields of each cross
     bins: Float[Any, "*two crosses 4"]  # the widths of their bins
     shifts: Float[Any, "*two crosses 4"]
+    compares: Float[Any, "*two crosses"]  # 1 where the first two fields count by their difference
+    born: Float[Any, "*two crosses"]  # the labels that had been seen when it was made
     columns: Float[Any, "*two columns"]  # 0 turns a dense one off
-    axes: Float[Any, "*two axes"]  # and one of the neighbours' space
+    axes: Float[Any, "*two axes"]  # the gains of the neighbours' weights; likewise
 
     @property
     def now(self) -> "Wiring":
@@ -35,14 +45,6 @@ class Wiring(NamedTuple):
 
 class Places(NamedTuple):
     slots: Int[Any, " inputs"]  # the network's input that each value is added to
-    signs: Float[Any, " inputs"]
+    signs: Float[Any, " inputs"]  # and its factor there
     usual: Int[Any, " usual"]  # the numbers whose usual values a series remembers
-
-
-class Credits(NamedTuple):
-    """Which of `effects` each part of a forecast counts for. One further effect takes the rest."""
-
-    owners: Int[Any, " parts"]
-    # For rows with no time of day: the effect that takes each one's share.
-    daily_effect: Int[Any, " effects"]
-    fields: Int[Any, "2 listed 4"]  # of each effect, also in daily rows; padded with −1
+    codes: Float[Any, " outputs"]  # what stands for each class in a key, whatever their order

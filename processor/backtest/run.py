@@ -70,7 +70,7 @@ class Backtest:
         self._predictions = predictions and PredictionsFile(predictions, stream.blueprint)
         stream.watch, self._refusals = self._watch, Refusals()
         self._is_scoring, self._rows = not (scoring.warm_up or scoring.since), 0
-        self.engine.warm_up()
+        self.engine.warm_up(growing=False)
 
     def evenly_spaced(self) -> set[int]:
         """Checkpoints for a plot. There are fewer with keys, since each visits every model."""

@@ -57,15 +57,9 @@ class Engine:
         view.streams = {name: self.streams[name] for name in streams}
         return view
 
-    def warm_up(self) -> None:
-        """Compile for single events. Larger messages compile when the first of their size comes."""
+    def warm_up(self, growing: bool = True) -> None:
         for stream in self.streams.values():
-            kernel = stream.blueprint.kernel(1)
-            kernel.start(kernel.empty_call(), [stream.blueprint.program.prior])()
-            if (series := stream.blueprint.forecaster) and series.period:
-                series.warm_up(series.kernel(series.period, series.horizon or 0))
-            if stream.settings.explain:
-                stream.blueprint.explainer.warm_up(stream.blueprint.program.prior)
+            stream.blueprint.warm_up(growing)
 
     def open(self, stream: str, partition: int, store: Store | None = None) -> PartitionState:
         return self.streams[stream].open(partition, store)

@@ -1,7 +1,7 @@
 """Sparse effects, dense filters and their blend, learned by `filters.auto.AutoLearner`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, final
 
@@ -16,8 +16,17 @@ if TYPE_CHECKING:
     from jax import Array
 
     from filters.auto import AutoLearner
+    from filters.auto.reshaping import Layout
     from filters.prequential import Scoreboard
     from processor.estimators.auto_series import WithOutlook
+
+
+# The numbers of columns that models are compiled for. A row is filled up to the next.
+_ROOMS = (8, 16, 24, 32, 48, 64, 96, 128, *range(160, 513, 32))
+
+
+def _spare(columns: int, others: int = 0) -> int:
+    return next((room - columns for room in _ROOMS if columns <= room <= _ROOMS[-1] - others), 0)
 
 
 class Effect(Document):
@@ -33,10 +42,8 @@ class Effect(Document):
 @final
 class Auto(Estimator):
     update = "r-vga"
-    row_counts = (1, 64, 1024)  # Each is slow to compile, and padding costs little.
     arrays, forecast_arrays, growing = auto_arrays.STATE, auto_arrays.FORECAST, auto_arrays.GROWING
     shared = ("cells", "memory")
-    padded_forecast_arrays = ("workings.unusual",)
 
     class Posterior(Document):
         parameters: int = Field(ge=0, lt=2**53)
@@ -58,12 +65,18 @@ class Auto(Estimator):
             raise ValueError('`noise_variance` needs model = "filter"')
         widths = defaultdict(int, {name: kind.width for name, kind in features.items()})
         kind_of_label = "count" if task.least == 0 else "regression"
+        # Without ids, their spare columns follow the numbers. Without either, there are none.
+        last = next((kind for kind in ("id", "history", "number") if kind in features), None)
+        # A number costs six terms, which a row of ids or text alone should not pay for.
+        more_numbers = widths["number"] and _spare(widths["number"], widths["history"])
+        self._spare = more_numbers, (more_ids := _spare(widths["id"]) if last else 0)
+        self.spare = Counter({"number": more_numbers}) + Counter({last or "": more_ids})
         self._options: dict[str, Any] = {
             "task": settings.task if task.classes else kind_of_label,
             "classes": len(task.classes),
-            "numbers": widths["number"] + widths["history"],
+            "numbers": widths["number"] + more_numbers + widths["history"],
             "scaled": widths["history"],
-            "categories": widths["id"],
+            "categories": widths["id"] + more_ids,
             "series": bool(widths["series"]),
             "time": bool(widths["time"]),
             "tokens": widths["text"],
@@ -73,21 +86,65 @@ class Auto(Estimator):
             name or ""
             for kind, feature in features.items()
             if kind not in ("time", OUTLOOK)
-            for name in dict.fromkeys(feature.names(None))
+            for name in (*dict.fromkeys(feature.names(None)), *[None] * self.spare.get(kind, 0))
         ]
         numbers, history, ids = (
             features[kind].names(None) if kind in features else ()
             for kind in ("number", "history", "id")
         )
-        self._given: Any = [*numbers, *history], ids
+        self._given: Any = (*numbers, *[None] * more_numbers, *history), (*ids, *[None] * more_ids)
         self._classes = task.classes if task.outputs else ()
         self._effect = lru_cache(maxsize=4096)(self._name_effect)
         self._is_one_of_many = settings.has_keys
         outlook: Any = features.get(OUTLOOK)
         self._outlook = outlook and (bool(outlook.period), len(outlook.levels_asked))
-        self.signature = (settings.task, settings.has_keys, *self._options.items(), self._outlook)
+        self._code = settings.task, settings.has_keys, *self._options.items(), self._outlook
+        self.signature = self._code, self._spare
         # A few seconds of replay. A row's cost grows with its width and with the outputs.
         self.journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
+
+    @property
+    def code(self) -> Hashable:
+        return self._code
+
+    @property
+    def padded_forecast_arrays(self) -> dict[str, int]:
+        in_use = self._options["numbers"] - self._spare[0]
+        return {"workings.unusual": min(in_use, self.learner.model.members.usual)}
+
+    @cached_property
+    def first_arrays(self) -> dict[str, np.ndarray]:
+        parts: Any = zip(("wiring", "places"), self._layout.wired, strict=True)
+        return {f"{name}.{field}": a for name, part in parts for field, a in part._asdict().items()}
+
+    def new_state(self) -> Any:
+        wiring, places = self._layout.wired
+        return super().new_state()._replace(wiring=wiring, places=places)
+
+    @cached_property
+    def room(self) -> dict[str, int]:
+        """One of many models has no room to spare, and is compiled for both of its sizes."""
+        model = self.learner.model
+        most = {"effects": model.cell_slots[-1], "label_memory": model.memory_slots[-1]}
+        return {} if self._is_one_of_many else auto_arrays.rows_of_tables(most)
+
+    def rows_in_use(self, arrays: dict[str, Any]) -> dict[str, int]:
+        return auto_arrays.rows_of_tables(
+            {n: int(arrays[f"{n}.slots"]) for n in auto_arrays.TABLES}
+        )
+
+    def upgraded(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        if "credits.owners" not in arrays:
+            return arrays
+        from processor.estimators.auto_format_2 import upgraded
+
+        return upgraded(arrays, self.learner.model, *self._given)
+
+    @cached_property
+    def _layout(self) -> "Layout":
+        from filters.auto.reshaping import Layout
+
+        return Layout.of(self.learner.model, *self._given)
 
     @cached_property
     def learner(self) -> "AutoLearner":
@@ -107,7 +164,7 @@ class Auto(Estimator):
 
     @property
     def parameters(self) -> int:
-        return 1024 + self.learner.width
+        return 1024 + self.learner.width - sum(self._spare)
 
     @cached_property
     def scoreboard(self) -> "Scoreboard":
@@ -160,7 +217,7 @@ class Auto(Estimator):
         fields, size, uncertainty = summary.effects
         actions = np.broadcast_to(np.arange(float(len(size)))[:, None, None], (*size.shape, 1))
         fields = jnp.concatenate([fields, actions], axis=2).reshape(size.size, -1)
-        best = largest(size.ravel(), size.shape[1])
+        best = largest(jnp.nan_to_num(size.ravel(), nan=-1.0), size.shape[1])
         effects = summary.effects._make(
             [fields[best], size.ravel()[best], uncertainty.ravel()[best]]
         )
@@ -173,17 +230,20 @@ class Auto(Estimator):
         summary, cells = summaries
         numbered, size, uncertainty = summary.effects
         # As bytes, which are quick to look up.
-        packed = np.ascontiguousarray(numbered.swapaxes(0, 1), np.int32)
-        by_rank = packed.view(f"V{4 * packed.shape[2]}")[..., 0].tolist()
-        effects = [
-            Effect.model_construct(
-                name=Each([name for name, _ in named]),
-                fields=Each([fields for _, fields in named]),
-                size=size[:, rank],
-                uncertainty=uncertainty[:, rank],
-            )
-            for rank, named in enumerate([*map(self._effect, each)] for each in by_rank)
-        ]
+        packed = np.ascontiguousarray(numbered, np.int32)
+        by_report = packed.view(f"V{4 * packed.shape[2]}")[..., 0].tolist()
+        effects = Each(
+            [
+                [
+                    {"name": name, "fields": fields, "size": its_size, "uncertainty": its_error}
+                    for (name, fields), its_size, its_error in zip(
+                        map(self._effect, named), *rest, strict=True
+                    )
+                    if its_size >= 0
+                ]
+                for named, *rest in zip(by_report, size.tolist(), uncertainty.tolist(), strict=True)
+            ]
+        )
         fields: dict[str, Any] = dict.fromkeys(self.Posterior.model_fields) | {
             "parameters": cells.astype(int),
             "noise_variance": summary.noise_variance,
@@ -217,10 +277,10 @@ class Auto(Estimator):
         return np.asarray(state.sample.as_given)[:-1][: int(state.sample.seen)]
 
     def carrier(self, old: Any) -> Callable[[Sequence[Any]], list[Any]]:
-        from filters.auto.reshaping import Layout, Reshaping
+        from filters.auto.reshaping import Reshaping
 
-        before, after = (Layout.of(each.learner.model, *each._given) for each in (old, self))
-        reshaping = Reshaping(before, after, label_sources(old._classes, self._classes))
+        outputs = label_sources(old._classes, self._classes)
+        reshaping = Reshaping(old._layout, self._layout, outputs)
 
         def carry(states: Sequence[Any]) -> list[Any]:
             tables = reshaping.tables(states[0])

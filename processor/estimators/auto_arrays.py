@@ -3,7 +3,7 @@
 from processor.parts import ArrayNames
 
 _SCALE = "centre changes deviation last recent_step rows spread step_variance usual_step"
-_TABLE = "filled owners turn values"
+_TABLE = "filled owners slots turn values"
 _TRIAL = "evidence last means rows step_square support variances"
 _GAUSSIAN = "covariance mean"
 
@@ -27,13 +27,11 @@ STATE: ArrayNames = {
     **_group("label_units.learned", "units.learned", "shift stretch"),
     **_group("label_units.served", "units.served", "shift stretch"),
     **_group("label_units.trial", "units.trial", _TRIAL),
-    **_group("wiring", "wiring", "axes bins columns crossed gains salts shifts"),
-    **_group("places", "places", "signs slots usual"),
-    **_group("credits", "credits", "fields owners"),
-    "credits.heirs": "credits.daily_effect",
+    **_group("wiring", "wiring", "axes bins born columns compares crossed gains salts shifts"),
+    **_group("places", "places", "codes signs slots usual"),
     **_group("trust", "trust", "lead losses size steps"),
     **_group("sample", "sample", "rows seen"),
-    **_group("members", "knowledge.beliefs", "log_priors noise slopes"),
+    **_group("members", "knowledge.beliefs", "log_priors merits noise slopes"),
     **_group("members.units", "knowledge.beliefs.units", _GAUSSIAN),
     **_group("members.weights", "knowledge.beliefs.weights", _GAUSSIAN),
     **_group("blend", "knowledge.blend", "noise seen served_noise shares"),
@@ -41,11 +39,12 @@ STATE: ArrayNames = {
     **_group("lateness", "knowledge.blend.lateness", "delay error_power run run_power"),
     **_group("intervals", "knowledge.intervals", "between_series ends power seen usual_log_std"),
     **_group("intervals.size", "knowledge.intervals.size", _GAUSSIAN),
-    **_group("effect_sizes", "knowledge.moments", "mean square times_of_day"),
+    **_group("effect_sizes", "knowledge.moments", "fields mean owners square times_of_day"),
     "effect_sizes.doubt": "knowledge.moments.variance",
     **_group("similar_rows", "knowledge.neighbours", "log_weights points seen slopes values"),
 }
-GROWING = ("effects.owners", "effects.values", "label_memory.owners", "label_memory.values")
+TABLES = ("effects", "label_memory")
+GROWING = tuple(f"{table}.{part}" for table in TABLES for part in ("owners", "values"))
 FORECAST: ArrayNames = {
     "forecast.lower": "lower",
     "forecast.mean": "mean",
@@ -58,3 +57,9 @@ FORECAST: ArrayNames = {
     **_group("recalled", "workings.recalled", "error labels residuals rows"),
     **_group("workings", "workings", "similar similar_residual size_columns step unusual"),
 }
+
+
+def rows_of_tables(slots: dict[str, int]) -> dict[str, int]:
+    """Those of the `GROWING` arrays, for so many slots in each of the `TABLES`."""
+    owners = {f"{table}.owners": count for table, count in slots.items()}
+    return owners | {f"{table}.values": count + 1 for table, count in slots.items()}

@@ -17,8 +17,10 @@ from processor.documents import Each
 from processor.features.history import History
 from processor.learning.calibration import means
 from processor.learning.explanations import Explainer
+from processor.learning.flat_kernel import flat_kernel
 from processor.learning.forecasts import ForecastFormat
-from processor.learning.kernel import FlatKernel, InPlaceKernel, Kernel
+from processor.learning.in_place_kernel import InPlaceKernel, in_place_kernel
+from processor.learning.kernel import Kernel
 from processor.learning.program import FlatProgram, InPlaceProgram, Program
 from processor.learning.series.forecaster import Forecaster
 from processor.messages.parser import Inputs, Parser
@@ -55,12 +57,6 @@ def _program(
     return kind(estimator, width, scoreboard, quantiles, weight_at, least)
 
 
-@lru_cache(maxsize=256)
-def _kernel(program: Any, padded: int, keyed: bool, late_labels: bool) -> Kernel:
-    kind = InPlaceKernel if program.estimator.journal_rows else FlatKernel
-    return kind(program, padded, keyed, late_labels)
-
-
 @final
 class Blueprint:
     most_model_bytes = 256 * 2**20
@@ -92,11 +88,14 @@ class Blueprint:
         ][:_MOST_TRAITS]
         """Each with whether it is a code."""
         self.has_memory = any(memory is not None for memory in self.empty_memory)
+        spare = self.parts.estimator.spare
+        self.widths = [kind.width + spare.get(n, 0) for n, kind in self.parts.features.items()]
+        """Of each kind's columns in the program's input."""
         try:
-            width = sum(feature.width for feature in self._features)
+            width = sum(self.widths)
             task = self.parts.task
             quantiles = (task.quantiles, task.least == 0) if task.quantiles else None
-            weight_at = sum(kind.width for kind in proper) if settings.weight_field else None
+            weight_at = sum(self.widths[: len(proper)]) if settings.weight_field else None
             self.program = _program(
                 self.parts.estimator, width, task.scoreboard, quantiles, weight_at, task.least
             )
@@ -111,10 +110,12 @@ class Blueprint:
             )
         parameters, outputs = self.program.estimator.parameters, len(self.parts.task.outputs) or 1
         affordable = self.most_jacobian_values // (outputs * parameters)
-        self.max_rows = max(1, min(MAX_ROWS, affordable, self.most_input_values // width))
+        columns = sum(kind.width for kind in self._features)
+        self.max_rows = max(1, min(MAX_ROWS, affordable, self.most_input_values // columns))
         sizes = self.many_sizes if parameters > MOST_DENSE_PARAMETERS else self.few_sizes
-        sizes = self.parts.estimator.row_counts or sizes
         self._sizes = (*(rows for rows in sizes if rows < self.max_rows), self.max_rows)
+        if self.is_journaled:
+            self._sizes = (InPlaceKernel.rows_a_call(width), self.max_rows)
         self.parser = Parser(settings, self.parts, self.max_rows)
 
     @cached_property
@@ -129,11 +130,11 @@ class Blueprint:
 
     @cached_property
     def forecasts(self) -> ForecastFormat:
-        return ForecastFormat(self.program.served)
+        return ForecastFormat(self.program.served, self.parts.estimator.padded_forecast_arrays)
 
     @cached_property
     def explainer(self) -> Explainer:
-        return Explainer(self.settings.fields, self.parts, self.program)
+        return Explainer(self.settings.fields, self.parts, self.program, self.widths)
 
     @property
     def blank(self) -> Inputs:
@@ -141,12 +142,26 @@ class Blueprint:
         return tuple(kind.read([[None] * len(kind.fields)])[0] for kind in self._features)
 
     def padded(self, rows: int) -> int:
-        return self._sizes[bisect_left(self._sizes, rows)]
+        return self._sizes[bisect_left(self._sizes, rows, hi=len(self._sizes) - 1)]
 
     def kernel(self, padded: int, late_labels: bool = False) -> Kernel:
         """Only one for `late_labels` takes earlier forecasts, and labels that replace others."""
         late_labels |= self.has_late_labels
-        return _kernel(self.program, padded, self.settings.has_keys, late_labels)
+        kernel = in_place_kernel if self.is_journaled else flat_kernel
+        return kernel(self.program, padded, self.settings.has_keys, late_labels)
+
+    def warm_up(self, growing: bool) -> None:
+        """Compile for single events, which under `auto` is for all, and if `growing` for that."""
+        program, kernel = self.program, self.kernel(self.padded(1))
+        states = [program.prior]
+        if growing and isinstance(program, InPlaceProgram) and not program.estimator.room:
+            states.append(program.grown(program.prior))
+        for state in states:
+            kernel.start(kernel.empty_call(), [state])()
+            if self.settings.explain:
+                self.explainer.warm_up(state)
+        if (series := self.forecaster) and series.period:
+            series.warm_up(series.kernel(series.period, series.horizon or 0))
 
     def traits(self, inputs: Inputs) -> list[float]:
         """The numbers by which a label's delay may be told, in the order of `trait_names`."""
@@ -196,11 +211,12 @@ class Blueprint:
         self, inputs: Sequence[Inputs], memories: Sequence[Memory]
     ) -> Float[np.ndarray, "rows width"]:
         """The program's input, for rows that may each go to another model."""
-        columns = [
-            kind.encode(list(map(itemgetter(at), inputs)), map(itemgetter(at), memories))
-            for at, kind in enumerate(self._features)
-        ]
-        return np.hstack(columns)
+        x, first = np.full((len(inputs), self.program.width), np.nan), 0
+        for at, (kind, width) in enumerate(zip(self._features, self.widths, strict=True)):
+            own = list(map(itemgetter(at), inputs)), map(itemgetter(at), memories)
+            x[:, first : first + kind.width] = kind.encode(*own)
+            first += width
+        return x
 
     def refuse_overflow(self, inputs: Sequence[Inputs]) -> None:
         """An overflow shows only once the kernel has run, by when an event would be waiting."""

@@ -18,7 +18,7 @@ import orjson
 from jaxtyping import Array, Float, Int
 
 from filters.attribution import Measure
-from processor.learning.kernel import compiler_options, in_jax
+from processor.learning.kernel import compiler_options
 from processor.learning.program import Program
 from processor.messages.parser import Inputs, Sent
 from processor.parts import Parts, Task
@@ -30,7 +30,9 @@ _LONGEST_VALUE = 200  # characters
 
 @final
 class Explainer:
-    def __init__(self, fields: Sequence[str], parts: Parts, program: Program) -> None:
+    def __init__(
+        self, fields: Sequence[str], parts: Parts, program: Program, widths: list[int]
+    ) -> None:
         kinds = [kind for kind in parts.features.values() if not kind.is_annotation]
         self._derived = [(at, kind) for at, kind in enumerate(kinds) if kind.is_derived]
         fields = [*fields, *(name for _, kind in self._derived for (name,) in kind.players)]
@@ -38,6 +40,15 @@ class Explainer:
         sets = [*zip(fields), *(player for kind in kinds for player in kind.players)]
         players = {player: at for at, player in enumerate(dict.fromkeys(sets))}
         self._kinds = [(kind, np.array([*map(players.get, kind.players)])) for kind in kinds]
+        # The place among the kinds' own columns of each that the model takes. A spare one is alike
+        # in all rows, so it does not matter whose it is.
+        firsts = np.cumsum([0, *(kind.width for kind in kinds)])
+        self._columns = np.concatenate(
+            [
+                first + np.arange(width) % kind.width
+                for kind, first, width in zip(kinds, firsts, widths, strict=False)
+            ]
+        )
         self._splits = [
             (at, [players[field,] for field in player])
             for player, at in players.items()
@@ -95,8 +106,8 @@ class Explainer:
     def warm_up(self, state: Any) -> None:
         """Compile for states of this size."""
         x, subjects = np.zeros((_AT_ONCE, self._program.width)), np.zeros(_AT_ONCE, int)
-        owners = np.zeros((_AT_ONCE, sum(kind.width for kind, _ in self._kinds)), int)
-        self._attribute(in_jax(state), x, owners, subjects, 0)
+        owners = np.zeros((_AT_ONCE, len(self._columns)), int)
+        self._attribute(self._program.in_jax(state), x, owners, subjects, 0)
 
     def _by_field(
         self, state: Any, x: np.ndarray, inputs: Sequence[Inputs], subjects: np.ndarray
@@ -105,7 +116,8 @@ class Explainer:
             self._kinds, zip(*inputs, strict=True), strict=False
         )  # Annotations come last.
         owners = np.hstack([own[[*map(kind.owners, values)]] for (kind, own), values in by_kind])
-        state, pieces = in_jax(state), []
+        owners = owners[:, self._columns]
+        state, pieces = self._program.in_jax(state), []
         for first in range(0, len(x), _AT_ONCE):
             count = min(_AT_ONCE, len(x) - first)
             rows = first + np.arange(_AT_ONCE) % count

@@ -9,7 +9,7 @@ Each word is the name of an array and then its shape, unless it is a single numb
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, final
 
@@ -25,11 +25,19 @@ Shape = tuple[int, ...]
 class ForecastFormat:
     """How one stream's forecasts lie in memory, and the way there from any stored one."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.shapes = layout.shapes
+    def __init__(self, layout: Layout, resizable: Mapping[str, int]) -> None:
+        self.shapes, self._resizable = layout.shapes, resizable
         self.description, self._bytes = described(self.shapes), 8 * layout.size
 
-    def read(self, description: str, stored: Any, resizable: Collection[str] = ()) -> bytes | None:
+    @property
+    def unpadded(self) -> dict[str, Shape]:
+        """The shapes without the room that spare columns take."""
+        return {
+            name: (*shape[:-1], self._resizable[name]) if name in self._resizable else shape
+            for name, shape in self.shapes.items()
+        }
+
+    def read(self, description: str, stored: Any) -> bytes | None:
         """A stored forecast as this stream has them, or None if it is of another kind.
 
         An optional array that was not served is NaN. The `resizable` arrays may lose the end
@@ -40,7 +48,7 @@ class ForecastFormat:
         found, arrays = _arrays(description, stored), []
         for name, shape in self.shapes.items():
             array = found.get(name, np.full(shape, np.nan) if is_optional(name) else None)
-            if array is not None and name in resizable and array.shape[:-1] == shape[:-1]:
+            if array is not None and name in self._resizable and array.shape[:-1] == shape[:-1]:
                 array = np.concatenate([array, np.zeros(shape)], axis=-1)[..., : shape[-1]]
             if array is None or array.shape != shape:
                 return None

@@ -135,7 +135,8 @@ def _usual_rows(model: Model) -> _Rows:
 def _ways(model: Model, rows: _Rows) -> Iterator[tuple[str, list[Any], Any]]:
     """Each field that has had several values: its name, those, and what gives rows the nth."""
     first = 0
-    for name, kind in model.blueprint.parts.features.items():
+    kinds, widths = model.blueprint.parts.features.items(), model.blueprint.widths
+    for (name, kind), width in zip(kinds, widths, strict=True):
         for column, field in enumerate(kind.fields if name == "number" else (), start=first):
             if len(seen := rows[~np.isnan(rows[:, column]), column]) and np.ptp(seen):
                 stops = np.unique(
@@ -152,7 +153,7 @@ def _ways(model: Model, rows: _Rows) -> Iterator[tuple[str, list[Any], Any]]:
                     names,
                     lambda x, n, c=cycle, s=seen, at=first: _moved(x, at, c, s[n]),
                 )
-        first += kind.width
+        first += width
 
 
 def _with(rows: _Rows, column: int, values: Any) -> _Rows:

@@ -116,8 +116,7 @@ class Migration:
         """None where it no longer fits. The row is then forecast anew when its label comes."""
         if not (served and self._same_labels):
             return None
-        resizable = self.new.parts.estimator.padded_forecast_arrays
-        return self.new.forecasts.read(self.old.forecasts.description, served, resizable)
+        return self.new.forecasts.read(self.old.forecasts.description, served)
 
     @cached_property
     def _kinds(self) -> list[tuple[str, Any, Any]]:

@@ -10,7 +10,7 @@ a snapshot is a copy. A large one is its arrays by name, which the kernel update
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, final
 
 import jax
@@ -70,6 +70,14 @@ class Served(NamedTuple):
     rows_seen: Float[Array, "..."]  # the labels behind the model, or behind the row's series
     step: Float[Array, "..."]  # the model's
     quantiles: ByLevel | None = None
+
+
+class Piece(NamedTuple):
+    """Where some rows lie in their message."""
+
+    is_step: Any  # whether that has a report
+    opens: Any = True
+    closes: Any = True
 
 
 class Summary(NamedTuple):
@@ -149,10 +157,17 @@ class Program(ABC):
         )
         self.calibration = Calibration(*quantiles) if quantiles else None
         kinds = type(estimator), type(self.scoreboard)
-        self._identity = *kinds, estimator.signature, width, quantiles, weight_at
+        self._identity = *kinds, estimator.code, width, quantiles, weight_at
         names = _ARRAYS | under("learner", estimator.arrays)
         names |= under("quantiles", self.calibration.arrays) if self.calibration else {}
         self.state = Layout(jax.eval_shape(self._initial_state), names)
+
+    def __eq__(self, other: Any) -> bool:
+        """Equal programs share their compiled code, though not their first state."""
+        return type(other) is type(self) and other._identity == self._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     def kept(self, function: Callable[..., Any], *identity: Any) -> Callable[..., Any]:
         """A function that depends on this program and on `identity`, traced once for all runs."""
@@ -203,13 +218,14 @@ class Program(ABC):
         served: Served,
         report_every: _Scalar,
         late: Late | None = None,
+        piece: Piece | None = None,
     ) -> ModelState:
         """Score the labels on the forecasts that they were `served`, and learn them.
 
         Late ones may call for only a part of that.
         """
-        is_step = True if late is None else late.has(Duty.REPORT)[0]
-        starts_batch = (state.step % report_every == 0) & is_step
+        is_step, opens, closes = piece or Piece(late is None or late.has(Duty.REPORT)[0])
+        starts_batch = (state.step % report_every == 0) & is_step & opens
         weights = None if self._weight_at is None else x[:, self._weight_at]
         x = self.unweighted(x)
         forecast = self.estimator.as_labelled(state.learner, x, served.forecast)
@@ -227,11 +243,11 @@ class Program(ABC):
         between = jnp.where(drift, 2.0, state.drift)
         return state._replace(
             learner=learned,
-            step=state.step + jnp.where(is_step, 1.0, 0.0),
+            step=state.step + jnp.where(is_step, 1.0 * closes, 0.0),
             rows_seen=state.rows_seen + count,
             drift=jnp.where(is_step, (drift | earlier).astype(float), between),
             rows=jnp.where(starts_batch, 0.0, state.rows) + count,
-            unreported=state.unreported + jnp.where(is_step, 0.0, 1.0),
+            unreported=state.unreported + jnp.where(is_step, 0.0, 1.0 * closes),
         )
 
     def scored_apart(
@@ -288,16 +304,27 @@ class Program(ABC):
 
     def summarize(self, state: ModelState, in_full: Any = True) -> Summary:
         counts = state.step, state.rows, state.rows_seen, state.drift
-        posterior = self.estimator.summarize(state.learner)
+        summarize = jax.jit(self.estimator.summarize)  # so that it is traced once
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarize, state.learner))
+        posterior = when(jnp.asarray(in_full), lambda _: summarize(state.learner), blank)
         scores = self.scoreboard.scores(state.totals, in_full)
         return Summary(*counts, posterior, scores, state.quantiles.sums if state.quantiles else {})
+
+    def report(self, state: ModelState, is_step: Any, report_every: _Scalar) -> Array:
+        """The flat summary after a job, without the parts that no report will need."""
+
+        def summarize(_: Array) -> Array:
+            return self.summary.flatten(self.summarize(state, state.step % report_every == 0))
+
+        blank = jnp.zeros(self.summary.size)
+        return summarize(blank) if is_step is True else when(is_step, summarize, blank)
 
     def adopt(self, arrays: Arrays) -> Any:
         """The state in stored arrays. Any that this version has added start at their prior.
 
         So do those of new `quantiles`, and those of levels that are no longer asked for go.
         """
-        shapes = self.state.shapes
+        shapes, arrays = self.state.shapes, self.estimator.upgraded(arrays)
         arrays = {n: a for n, a in arrays.items() if n in shapes or not n.startswith(PREFIX)}
         if "rows" not in arrays and "scores.weights" in arrays:  # Format 1 had no weights.
             arrays["rows"] = arrays["scores.weights"][0, ...]
@@ -321,6 +348,10 @@ class Program(ABC):
     @abstractmethod
     def arrays(self, state: Any) -> Arrays:
         """A state's arrays by their stored names. Later learning does not change them."""
+
+    def in_jax(self, state: Any) -> Any:
+        """Committed to the device, as a kernel's results are: each mixture would compile anew."""
+        return jax.device_put(state, jax.local_devices()[0])
 
     @abstractmethod
     def _state_of(self, arrays: Arrays) -> Any: ...
@@ -375,21 +406,55 @@ class FlatProgram(Program):
 
 @final
 class InPlaceProgram(Program):
-    """Its state is arrays by name. The kernel uses up JAX's, and leaves NumPy's as they are."""
+    """Its state is arrays by name. The kernel uses up JAX's, and leaves NumPy's as they are.
+
+    In JAX the arrays that grow have their room already, so that growing compiles nothing.
+    """
 
     @cached_property
     def prior(self) -> Arrays:
-        return self.arrays(jax.jit(self.kept(lambda: self.state.leaves(self._initial_state())))())
+        arrays, own = _prior(self), self.estimator.first_arrays
+        return arrays | {
+            name: np.broadcast_to(own[name], arrays[name].shape).copy() for name in own
+        }
 
     def tree(self, state: Arrays) -> ModelState:
         return self.state.assemble(state)
 
     def arrays(self, state: Arrays) -> Arrays:
-        return {n: a if isinstance(a, np.ndarray) else np.array(a) for n, a in state.items()}
+        used = self.estimator.rows_in_use(state)
+        return {
+            name: a if isinstance(a, np.ndarray) else np.array(_first_rows(a, used.get(name)))
+            for name, a in state.items()
+        }
+
+    def in_jax(self, state: Arrays) -> Arrays:
+        """JAX may share a NumPy array's memory, so it gets a copy that a kernel can use up."""
+        room, device = self.estimator.room, jax.local_devices()[0]
+
+        def copied(name: str, array: Any) -> Array:
+            array = np.asarray(array)
+            if len(array.shape) and room.get(name, 0) > len(array):
+                array, part = np.zeros((room[name], *array.shape[1:]), array.dtype), array
+                array[: len(part)] = part
+                return jax.device_put(array, device)
+            return jax.device_put(array.copy(), device)
+
+        return {n: a if getattr(a, "committed", False) else copied(n, a) for n, a in state.items()}
 
     def grown(self, state: Arrays) -> Arrays:
-        tree = self.tree(state)
+        tree = self.tree(self.arrays(state))
         return self.state.leaves(tree._replace(learner=self.learner.grown(tree.learner)))
 
     def _state_of(self, arrays: Arrays) -> Arrays:
         return arrays
+
+
+@lru_cache(maxsize=64)
+def _prior(program: InPlaceProgram) -> Arrays:
+    init = program.kept(lambda: program.state.leaves(program._initial_state()))
+    return jax.tree.map(np.array, jax.jit(init)())
+
+
+def _first_rows(array: Array, rows: int | None) -> np.ndarray:
+    return np.asarray(array) if rows is None else np.asarray(array)[:rows]

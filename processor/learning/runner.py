@@ -58,6 +58,7 @@ class CallPlan:
         """If there is room."""
         models, rows = self.models, len(job.inputs)
         is_full = job.model not in models and len(models) == self.kernel.max_models
+        is_full |= len(self.inputs) + rows > self.kernel.max_rows
         if is_full or len(self.jobs) == self.kernel.max_jobs:
             return False
         index = models.setdefault(job.model, len(models))

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Estimator(Part, ABC):
     """A way to learn. Its methods on a `state` are pure functions of pytrees, which get compiled.
 
-    Estimators are equal if their `signature` is, and then share their compiled code.
+    Estimators are equal if their `signature` is. Those with the same `code` share compiled code.
     """
 
     Posterior: ClassVar[type[Document]]
@@ -34,8 +34,8 @@ class Estimator(Part, ABC):
     signature: Hashable
     largest_input: float = math.inf
     """Beyond this a forecast may overflow."""
-    row_counts: tuple[int, ...] = ()
-    """The sizes to which messages are padded, if it has a preference."""
+    spare: Mapping[str, int] = {}
+    """By kind of feature, the columns of NaN that it wants after the kind's own."""
     journal_rows: int = 0
     """If above 0, a model is too large to copy: it is updated in place and stored by a journal, of
     at most this many rows. Its learner then has `needs_room` and `grown`."""
@@ -43,8 +43,6 @@ class Estimator(Part, ABC):
     """The arrays whose first axis `grown` lengthens."""
     shared: tuple[str, ...] = ()
     """The fields of a state that several copies of a model can have in common."""
-    padded_forecast_arrays: tuple[str, ...] = ()
-    """Those that can follow a change of features by losing their end, or gaining zeros there."""
 
     @abstractmethod
     def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None: ...
@@ -53,6 +51,34 @@ class Estimator(Part, ABC):
     def growth_bytes(self) -> int:
         """The most that `grown` adds to a model."""
         return 0
+
+    @property
+    def code(self) -> Hashable:
+        """What its compiled code depends on, which may be less than its `signature`."""
+        return self.signature
+
+    @property
+    def first_arrays(self) -> dict[str, np.ndarray]:
+        """Those in which a new model differs from others of the same `code`."""
+        return {}
+
+    @property
+    def padded_forecast_arrays(self) -> dict[str, int]:
+        """Those that may lose their end or gain zeros there, each with the length in use."""
+        return {}
+
+    @property
+    def room(self) -> dict[str, int]:
+        """The rows that `growing` arrays have at least while they are in JAX."""
+        return {}
+
+    def rows_in_use(self, arrays: dict[str, Any]) -> dict[str, int]:
+        """Of each `growing` array."""
+        return {}
+
+    def upgraded(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """A model's stored arrays as this version has them, apart from any that it has added."""
+        return arrays
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and other.signature == self.signature
@@ -147,6 +173,12 @@ class Estimator(Part, ABC):
         """
 
     # For a task that keeps a copy of the model for each action.
+
+    def new_state(self) -> Any:
+        """On the host."""
+        import jax
+
+        return jax.device_get(self.learner.init())
 
     def first_state(self, copy: "Array") -> Any:
         return self.learner.init()

@@ -22,7 +22,6 @@ from processor.engine.emit import Emitter
 from processor.features.history import summaries
 from processor.learning.blueprint import Blueprint
 from processor.learning.jobs import JournalTail, LiveModel
-from processor.learning.kernel import in_jax
 from processor.learning.model import Model
 from processor.learning.redo import RedoLog
 from processor.learning.series import forecasts, timeline
@@ -246,7 +245,7 @@ class Replica:
         """A model for which no request will have to compile anything."""
         blueprint = self.blueprint
         if blueprint.is_journaled or blueprint.model_bytes > _WORTH_KEEPING_IN_JAX:
-            state = in_jax(state)
+            state = blueprint.program.in_jax(state)
         model = Model(key, blueprint, state, memory)
         sizes = tuple(state[name].shape for name in blueprint.parts.estimator.growing)
         if sizes not in self._compiled:

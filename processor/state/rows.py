@@ -58,5 +58,5 @@ def load_forecast(blueprint: Blueprint, facts: Mapping[str, Any], stored: Any) -
         return None
     if "forecast" in facts:
         return blueprint.forecasts.read(facts["forecast"], stored)
-    found = format_2.forecast(blueprint.forecasts.shapes, stored)
+    found = format_2.forecast(blueprint.forecasts.unpadded, stored)
     return blueprint.forecasts.read(*found) if found else None

@@ -10,6 +10,7 @@ again.
 import gzip
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ RECORDINGS = {
 }
 
 _LASTING_SCORES = "/metrics/recent", "/metrics/total", "/baseline"
+_RELEARNED = re.compile("posterior/(effects|members|parameters)|std|lower|upper|quantiles")
 
 assert FOLDERS
 every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
@@ -33,7 +35,30 @@ def assert_same_outputs(outputs, folder):
 
     recorded = sorted(RECORDINGS[folder]["outputs_after"], key=place)
     assert len(outputs) == len(recorded) > 30
-    assert_keeps(sorted(outputs, key=place), list(unmoved_by_gaps(recorded, folder)))
+    expected = [learning_on(output, folder) for output in unmoved_by_gaps(recorded, folder)]
+    assert_keeps(sorted(outputs, key=place), expected)
+
+
+def without_idle_effects(summary):
+    """Format 2's release listed effects of size 0, such as the time of day among daily rows."""
+    effects = summary["posterior"].get("effects")
+    kept = {"effects": [effect for effect in effects if effect["size"]]} if effects else {}
+    return summary | {"posterior": summary["posterior"] | kept}
+
+
+def learning_on(output, folder):
+    """`auto` forecasts exactly as it did until its next label, but then blends by a newer rule.
+
+    Its means and scores stay near the recorded ones. Its workings and intervals need not.
+    """
+    stored = RECORDINGS[folder]["said"][output["stream"]][0]["summary"]
+    if not stored["posterior"].get("effects") or output.get("step", 0) <= stored["step"]:
+        return output
+    return {
+        path: pytest.approx(value, rel=0.01, abs=0.02) if type(value) is float else value
+        for path, value in output.items()
+        if not _RELEARNED.search(path)
+    }
 
 
 def unmoved_by_gaps(outputs, folder):

@@ -1,6 +1,6 @@
 """An estimator that chooses, made of a copy of the stream's `model` for each action."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, final
 
@@ -42,11 +42,10 @@ class ByAction(Estimator):
     def __init__(self, each: Estimator, names: Sequence[str], explore: float) -> None:
         self._each, self._names, self._actions, self._explore = each, names, len(names), explore
         self.signature = (type(each), each.signature, len(names), explore)
-        self.padded_forecast_arrays = each.padded_forecast_arrays
         self.arrays = _ARRAYS | under("models", each.arrays)
         self.forecast_arrays = _FORECAST_ARRAYS | under("forecasts", each.forecast_arrays)
         self.update, self.largest_input = each.update, each.largest_input
-        self.row_counts, self.growing = each.row_counts, each.growing
+        self.spare, self.growing = each.spare, each.growing
         self.journal_rows = each.journal_rows
 
     @cached_property
@@ -54,6 +53,28 @@ class ByAction(Estimator):
         from filters.choosing.chooser import Chooser
 
         return Chooser(self._each, self._actions, self._explore)
+
+    @property
+    def code(self) -> Hashable:
+        return type(self._each), self._each.code, self._actions, self._explore
+
+    @property
+    def first_arrays(self) -> dict[str, np.ndarray]:
+        return self._each.first_arrays
+
+    @property
+    def padded_forecast_arrays(self) -> dict[str, int]:
+        return self._each.padded_forecast_arrays
+
+    @property
+    def room(self) -> dict[str, int]:
+        return self._each.room
+
+    def rows_in_use(self, arrays: dict[str, Any]) -> dict[str, int]:
+        return self._each.rows_in_use(arrays)
+
+    def upgraded(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        return self._each.upgraded(arrays)
 
     @property
     def growth_bytes(self) -> int:
@@ -127,7 +148,7 @@ class ByAction(Estimator):
         from filters.reshaping import carried
 
         each, picks = self._each, label_sources(old._names, self._names)
-        carry_each, first = each.carrier(old._each), jax.device_get(each.learner.init())
+        carry_each, first = each.carrier(old._each), each.new_state()
 
         def carry(state: Any) -> Any:
             models = carry_each(old.learner.apart(state.models))

@@ -105,7 +105,7 @@ def test_neighbours_learn_which_field_matters(rng):
     labels, caps = np.sin(2 * points[:, :1]).astype(float), np.full(3, np.inf, np.float32)
 
     def step(ring, row):
-        query = Query(row[0], caps)
+        query = Query(row[0], caps, jnp.ones(3))
         nearby = ring.near(query, jnp.zeros(1), jnp.zeros(()))
         return ring.learned(query, nearby, row[1] - nearby.means, row[1], 0.2), None
 
@@ -119,7 +119,9 @@ def test_neighbours_learn_which_field_matters(rng):
         ::-1
     ] / 256
     kernel = (1 + distance) ** -4
-    means = jax.jit(Neighbours.near)(ring, Query(points[0], caps), np.zeros(1), 10.0).means
+    means = jax.jit(Neighbours.near)(
+        ring, Query(points[0], caps, jnp.ones(3)), np.zeros(1), 10.0
+    ).means
     np.testing.assert_allclose(means, kernel @ labels[seen] / (kernel.sum() + 1e-4), rtol=1e-4)
 
 

@@ -50,6 +50,8 @@ def test_intervals_hold_nine_labels_in_ten(streams, rng, delay):
     forecast, _, _ = streams.run(streams.amounts, x, y, delay)
     assert 0.87 < covered(forecast, y)[delay + 1 :].mean() < 0.93
     assert covered(forecast, y)[1000:].reshape(-1, 500).mean(1).min() > 0.83
+    # The blend is first served now, and has to have left its naive start.
+    assert np.std((y - forecast.mean)[2000:2500]) < 1.5 * NOISE
 
 
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
@@ -232,6 +234,14 @@ def test_classes_follow_a_cross_of_ids_and_a_word(streams, rng):
     assert forecast.nll(y)[2000:].mean() < 0.05
     strongest = jax.jit(streams.classes.summary)(state).effects
     assert {*named(streams.classes, strongest, "a", "b", "note")[:2]} == {("a", "b"), ("note",)}
+
+
+def test_runs_of_one_class_among_three_are_followed_by_the_members(streams, rng):
+    y = np.repeat(rng.integers(0, 3, 200), 20)
+    forecast, _, _ = streams.run(streams.classes, np.full((4000, 10), np.nan), y)
+    logits = forecast.workings.opinions.experts[2000:, 1]
+    assert streams.classes.member_names[1] == "recent effects"
+    assert (logits.argmax(1) == y[2000:]).mean() > 0.9
 
 
 def test_one_word_decides_in_text_without_spaces(streams, rng):

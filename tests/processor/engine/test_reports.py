@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from processor.engine import emit
-from processor.learning.kernel import FlatKernel
+from processor.learning.flat_kernel import FlatKernel
 from tests.support.engines import CLICKS, EXACT, Driver, batch, outcomes
 
 

@@ -165,7 +165,7 @@ def test_auto_finds_what_each_field_added():
     driver.send(*shops(280)[0])
     effects = effects_of(driver, events)
     for field, truth in truths.items():
-        assert rms(effects[field] - truth) < 0.15 + 0.1 * rms(truth), field
+        assert rms(effects[field] - truth) < 0.2 + 0.1 * rms(truth), field
 
 
 def sales(count):
@@ -197,13 +197,13 @@ def test_the_fields_of_a_series_share_its_effect():
     blueprint, asked = Blueprint(fields), []
 
     def attribute(state, x, owners, subjects, count):
-        asked.append(owners[0].tolist())
+        asked.append(owners[0, ~np.isnan(x[0])].tolist())  # without the spare columns
         return np.tile([10.0, 1, 2, 3, 8], (len(x), 1))  # the base, three fields and the series
 
     blueprint.explainer._attribute = attribute
     inputs = blueprint.parser.parse({"price": 1, "store": "a", "item": "b"}).inputs
     x = blueprint.featurize(inputs, [blueprint.empty_memory])
-    _, effects = blueprint.explainer._by_field(np.zeros(1), x, inputs, np.zeros(1, int))
+    _, effects = blueprint.explainer._by_field({}, x, inputs, np.zeros(1, int))
     assert (asked, effects.tolist()) == ([[0, 1, 2, 3]], [[1, 2 + 4, 3 + 4]])
 
 

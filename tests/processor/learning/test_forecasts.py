@@ -8,7 +8,8 @@ from processor.learning.program import Layout
 from processor.store import format_2
 
 SHAPES = {"mean": (), "quantiles.0.5": (), "quantiles.0.9": (), "workings": (2, 2)}
-FORMAT = ForecastFormat(Layout({name: np.empty(shape) for name, shape in SHAPES.items()}))
+LAYOUT = Layout({name: np.empty(shape) for name, shape in SHAPES.items()})
+FORMAT = ForecastFormat(LAYOUT, resizable={})
 
 
 def stored(*numbers):
@@ -27,7 +28,7 @@ def test_another_kind_of_forecast_is_not_taken_for_one_of_the_same_length(descri
 
 
 def test_a_resizable_array_is_padded_along_its_last_axis():
-    found = FORMAT.read("mean workings:2:1", stored(7, 1, 2), resizable=["workings"])
+    found = ForecastFormat(LAYOUT, {"workings": 1}).read("mean workings:2:1", stored(7, 1, 2))
     assert np.frombuffer(found)[-4:].tolist() == [1, 0, 2, 0]
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from processor import compute
 from processor.learning import traces
-from processor.learning.kernel import _owned
+from processor.learning.blueprint import Blueprint
 from processor.learning.program import FlatProgram
-from processor.settings import parse_settings
-from tests.support.engines import EXACT
+from processor.settings import StreamSettings, parse_settings
+from tests.support.engines import EXACT, SALES
 
 
 @pytest.fixture
@@ -85,7 +85,8 @@ def test_programs_of_one_shape_do_not_share_a_trace(folder):
 
 def test_a_state_that_has_been_through_a_kept_trace_compiles_nothing_new(folder):
     step = jax.jit(traces.kept(lambda state: state | {"a": state["a"] + 1}), donate_argnums=0)
-    state = step(_owned({"a": np.zeros(2), "b": np.zeros(2)}))
-    state = step(_owned(state | {"b": jax.numpy.ones(2)}))  # as when a table has grown
-    assert step(_owned(state))["a"].tolist() == [3, 3]
+    in_jax = Blueprint(StreamSettings(**SALES)).program.in_jax
+    state = step(in_jax({"a": np.zeros(2), "b": np.zeros(2)}))
+    state = step(in_jax(state | {"b": jax.numpy.ones(2)}))  # as when a table has grown
+    assert step(in_jax(state))["a"].tolist() == [3, 3]
     assert step._cache_size() == 1

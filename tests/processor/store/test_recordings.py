@@ -10,7 +10,12 @@ from processor.engine import Engine, Record
 from processor.settings import load_settings
 from producers.transport import partition_of
 from tests.support.outputs import assert_keeps, without_draws
-from tests.support.recordings import RECORDINGS, assert_same_outputs, every_format
+from tests.support.recordings import (
+    RECORDINGS,
+    assert_same_outputs,
+    every_format,
+    without_idle_effects,
+)
 
 
 @every_format
@@ -21,7 +26,7 @@ def test_exports_say_what_they_said(folder, tmp_path):
             (tmp_path / name).write_bytes(stored.read())
         models = driftline.read_models(tmp_path / name).values()
         for model, then in zip(models, said, strict=True):
-            assert_keeps(model.summary(), then["summary"])
+            assert_keeps(model.summary(), without_idle_effects(then["summary"]))
             assert_keeps(
                 *map(without_draws, (model.predict(recording["probe"]), then["predictions"]))
             )
