@@ -82,7 +82,7 @@ def long_runs(random: np.random.Generator) -> Made:
 
 
 def matches(random: np.random.Generator) -> Made:
-    """Ten dice of twelve sides. The label goes by which are equal or adjacent, and by none alone."""
+    """Ten dice of twelve sides. The label goes only by which are equal or adjacent."""
     dice = random.integers(1, 13, (MOST_ROWS, 10))
     equal = sum(dice[:, a] == dice[:, b] for a, b in ((0, 3), (1, 7), (2, 3), (4, 9)))
     adjacent = sum((dice[:, a] - dice[:, b]) % 12 == 1 for a, b in ((5, 6), (8, 0)))
