@@ -84,8 +84,10 @@ def timing_of(
 
     if options.label_time:
         timing, longest = _from_column(table, times_in(table, options.label_time, options))
+    elif late.rows and table.clock and not timeout:
+        timing, longest = Timing(late.rows), _longest_span(table, late.rows)
     elif late.rows or late.seconds or not timeout:
-        # A delay in rows says nothing of time, so a day is a start for the user to edit.
+        # Without the rows' times, a day is a start for the user to edit.
         timing, longest = Timing(late.rows, late.seconds), late.seconds or 0
     elif table.clock:
         timing, longest = Timing(seconds=timeout, is_assumed=True), 0
@@ -101,7 +103,7 @@ def timing_of(
         )
     if not timeout and (timing.rows or timing.is_in_time):
         keys["label_timeout"] = durations.written(_DAY * max(1, math.ceil(2 * longest / _DAY)))
-        if timing.is_in_time:
+        if timing.is_in_time or 2 * longest > _DAY:
             notes.append(
                 f"--label-timeout is taken to be {keys['label_timeout']}, twice the longest delay"
             )
@@ -110,6 +112,16 @@ def timing_of(
             "--delay is longer than the label timeout, so every label would be too late"
         )
     return timing, keys, notes
+
+
+def _longest_span(table: Table, rows: int) -> float:
+    """The most seconds that pass while so many more rows come."""
+    longest, times = 0.0, np.empty(0)
+    for milliseconds, _ in Timing().moments(table):
+        times = np.r_[times[-rows:], milliseconds / 1000]
+        earlier = times[np.maximum(np.arange(len(times)) - rows, 0)]
+        longest = (times - earlier).max(initial=longest)
+    return longest
 
 
 def _from_column(table: Table, column: TimeColumns) -> tuple[Timing, float]:

@@ -92,6 +92,13 @@ def test_each_period_or_group_has_the_scores_of_its_own_events(payments, run, tm
     assert imread(plot).std() > 0.05
 
 
+def test_a_delay_in_rows_that_spans_days_loses_no_label(payments, run):
+    plain, _, _ = run(payments, *FILTER, "--delay", 100)
+    by_month, notes, _ = run(payments, *FILTER, "--delay", 100, "--by", "1mo")
+    assert "--label-timeout is taken to be 7d" in notes  # 100 rows take 80 hours
+    assert (by_month["rows"], by_month["metrics"]) == (len(payments), plain["metrics"])
+
+
 def test_ids_that_recur_are_taken_for_entities(payments, run, tmp_path):
     cards = np.random.default_rng(1).integers(150, size=len(payments))
     table = payments.drop(columns="reported").assign(card=[f"card-{n}" for n in cards])
