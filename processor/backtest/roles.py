@@ -98,7 +98,8 @@ def recognise(table: Table, columns: Sequence[Column], given: Roles) -> Roles:
             roles.text.append(name)
             take(column, "free text")
         elif column.kind is not Kind.NUMBER or (column.whole and _are_codes(name, filled)):
-            if len(set(filled)) > max(2, 0.95 * len(filled)):
+            # One or two values prove little, unless the column is named as the rows' id.
+            if len(set(filled)) > max(0 if column is table.id else 2, 0.95 * len(filled)):
                 roles.left_out[name] = _UNREAD if column.kind is Kind.DATE else _IDENTIFIER
                 continue
             roles.categorical.append(name)

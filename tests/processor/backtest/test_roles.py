@@ -150,3 +150,8 @@ def test_the_filter_says_what_auto_would_use(inferred):
 
 def test_a_spreadsheets_day_numbers_are_not_passed_over_in_silence(inferred):
     assert "save them as dates" in inferred({"date": 45_000 + np.arange(ROWS) / 24}).notes[0]
+
+
+def test_an_id_that_only_the_last_row_has_is_no_category(inferred):
+    problem = inferred({"id": [None] * 200 + ["order-17"]})
+    assert problem.keys["features"] == ["x"]
