@@ -178,7 +178,8 @@ class Rewind:
         cause = "was migrated, imported, partly reset or learned by an earlier version"
         remedy = "Go back to an export with `models import`"
         if state.history.epochs:
-            remedy = f"It can unlearn from {as_time(state.history.before_epochs.spans[-1][1] + 1)}"
+            since = as_time(state.history.before_epochs.spans[-1][1] + 1)
+            remedy = f"To unlearn only what came later, use --from {since}"
         elif not self._live.settings.checkpoint_every:
             remedy += ", and set `checkpoint_every` for next time"
         return f"partition {state.partition} {cause}, and has no checkpoint that early. {remedy}"

@@ -36,7 +36,7 @@ class Unlearning:
     ) -> None:
         (name,) = settings.streams
         self._store, self._settings, self._show = store, settings, show
-        self._registry = Registry(settings)
+        self._registry, self._has_times = Registry(settings), (start, end) != (None, None)
         self._ends = store.begin_edit(create_topics=False)
         if not self._ends:
             raise DriftlineError(f"stream {name!r} of {settings.name!r} has no stored model yet")
@@ -69,7 +69,8 @@ class Unlearning:
         )
         if not rewind.records_found:
             outcome = "." if barred else ", so nothing is changed."
-            return f"No record that the models have had is among those{outcome}{barred}"
+            hint = " --from and --to go by Kafka's timestamps." * self._has_times
+            return f"No record that the models have had is among those{outcome}{barred}{hint}"
         origin = "a checkpoint" if all(rewind.needs.values()) else "the prior"
         before, after = rewind.rows
         return (

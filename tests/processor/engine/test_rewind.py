@@ -88,6 +88,16 @@ def test_another_keys_model_keeps_the_forecasts_of_a_server_that_was_behind():
     np.testing.assert_equal(arrays(driver.models()["a"]), before)
 
 
+def test_after_an_import_it_names_the_option_that_reaches_the_later_rows():
+    driver = Driver(EXACT, checkpoint_every=3600)
+    driver.send({"x0": 1, "y": 1, "buyer": "Doe"}, time=5000)
+    driver.engine.put("s", driver.models()[None])
+    records = [driver.record({"x0": 2, "y": 2, "buyer": "Doe"}, time=9000)]
+    driver.poll(records)
+    with pytest.raises(DriftlineError, match=r"imported.* use --from 1970-01-01T00:00:05\.001"):
+        unlearn(driver, records, "buyer", "Doe")
+
+
 def test_a_served_event_too_large_for_digests_is_not_passed_over_in_silence():
     driver = Driver(EXACT, label_timeout=10)
     event = {"id": 1, "x0": 1, "buyer": "Doe", "basket": [*range(MOST_VALUES)]}

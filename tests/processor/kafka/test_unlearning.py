@@ -38,7 +38,8 @@ def test_hours_of_bad_labels_go_whole_or_not_at_all_and_stay_gone(app):
     said = unlearn(app, "--from", hour(5), "--to", hour(6))
     assert "Found 8 record(s). Went back to a checkpoint, and learned the 24 others" in said
     app.assert_stores_posterior_of(app.sent[:40] + app.sent[48:])
-    assert "nothing is changed" in unlearn(app, "--from", hour(5), "--to", hour(6))
+    said = unlearn(app, "--from", hour(5), "--to", hour(6))
+    assert "nothing is changed. --from and --to go by Kafka's timestamps" in said
 
     learn_hours(app, [8])
     assert "Went back to the prior" in unlearn(app, "--to", hour(1))
