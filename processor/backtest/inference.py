@@ -200,7 +200,7 @@ def _with_key(path: Path, options: TableOptions) -> tuple[Table, tuple[str, ...]
 
 def _for_filter(table: Table, options: TableOptions) -> _Inputs:
     free = [column for column in table.features if column.name not in options.categorical]
-    flaws = {column.name: flaw for column in free if (flaw := _flaw(column, table.rows))}
+    flaws = {column.name: flaw for column in free if (flaw := _flaw(column, table))}
     usable = tuple(column for column in table.features if column.name not in flaws)
     notes = [f"column {name!r} is left out: {flaw}" for name, flaw in flaws.items()]
     if table.id and table.id not in (table.key, *usable):
@@ -293,11 +293,12 @@ def _classes(target: Column, task: str) -> tuple[Any, ...]:
     return values
 
 
-def _flaw(column: Column, rows: int) -> str | None:
+def _flaw(column: Column, table: Table) -> str | None:
     if column.kind is Kind.EMPTY:
         return "it is empty"
-    if column.kind is Kind.DATE:
+    if column.kind is Kind.DATE or (column.kind is Kind.TEXT and column.name == table.time):
         return "it holds dates or times"
+    rows = table.rows
     rarely_repeats = column.values is None or len(column.values) > max(2, (rows - column.gaps) / 2)
     if column.kind is Kind.TEXT and rarely_repeats:
         return "it has too many different values for categories (--categorical keeps it)"

@@ -155,3 +155,9 @@ def test_a_spreadsheets_day_numbers_are_not_passed_over_in_silence(inferred):
 def test_an_id_that_only_the_last_row_has_is_no_category(inferred):
     problem = inferred({"id": [None] * 200 + ["order-17"]})
     assert problem.keys["features"] == ["x"]
+
+
+def test_the_filter_leaves_out_dates_that_have_no_separators(inferred):
+    problem = inferred({"date": HOURS[:500].strftime("%Y%m%dT000000")}, auto=None)
+    assert problem.keys["features"] == ["x"]
+    assert "column 'date' is left out: it holds dates or times" in problem.notes
