@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -76,6 +77,8 @@ class TableSource:
             | (set() if self.timing.is_in_time else _ONLY_IN_TIME)
         )
         own = {key: v for key, v in keys.items() if key not in unused} | {"keyed": live.has_keys}
+        if self.timing.span >= (live.label_timeout or math.inf):  # These labels all come.
+            own["label_timeout"] = 2 * self.timing.span
         return own | {"learn_after": live.label_timeout} if self.timing.is_assumed else own
 
     def steps(self, stream: StreamSettings, timer: Timer, wanted: Wanted) -> Steps:

@@ -51,6 +51,7 @@ class Timing:
     column: TimeColumns | None = None
     is_assumed: bool = False  # whether `seconds` is the timeout, for want of anything better
     has_silence: bool = False  # whether the `column` has gaps
+    span: float = 0.0  # the most seconds that the `rows` take
 
     @property
     def is_in_time(self) -> bool:
@@ -84,8 +85,9 @@ def timing_of(
 
     if options.label_time:
         timing, longest = _from_column(table, times_in(table, options.label_time, options))
-    elif late.rows and table.clock and not timeout:
-        timing, longest = Timing(late.rows), _longest_span(table, late.rows)
+    elif late.rows and table.clock:
+        longest = _longest_span(table, late.rows)
+        timing = Timing(late.rows, span=longest)
     elif late.rows or late.seconds or not timeout:
         # Without the rows' times, a day is a start for the user to edit.
         timing, longest = Timing(late.rows, late.seconds), late.seconds or 0

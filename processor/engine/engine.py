@@ -150,7 +150,9 @@ class Engine:
                 # How a key was found when it was trained does not change what a model has learned.
                 model = model.under(target.blueprint, ignoring=("key_field",))
             except DriftlineError as error:
-                raise DriftlineError(f"the model does not fit stream {stream!r}: {error}") from None
+                remedy = "Import it under the settings that exported it, and then migrate"
+                problem = f"the model does not fit stream {stream!r}: {error}"
+                raise DriftlineError(f"{problem}. {remedy}") from None
             state = target.states[target.route.partition_of(model.key)]
             if not state.models.has_room_for(model.key):
                 raise DriftlineError(f"stream {stream!r} has no room for more; raise `max_models`")

@@ -10,7 +10,7 @@ ArrayNames = dict[str, str]
 Identifier = int | float | str | bool
 Share = Annotated[float, Field(ge=0, le=1)]
 RowsSeen = Annotated[
-    int | None, Field(description="How many labels its model, or series, has had.")
+    int | None, Field(description="How many labels its model, or series, has had or presumed.")
 ]
 LogLoss = Annotated[
     float | None,

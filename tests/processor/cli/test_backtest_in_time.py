@@ -97,6 +97,8 @@ def test_a_delay_in_rows_that_spans_days_loses_no_label(payments, run):
     by_month, notes, _ = run(payments, *FILTER, "--delay", 100, "--by", "1mo")
     assert "--label-timeout is taken to be 7d" in notes  # 100 rows take 80 hours
     assert (by_month["rows"], by_month["metrics"]) == (len(payments), plain["metrics"])
+    hasty, _, _ = run(payments, *FILTER, "--delay", 100, "--by", "1mo", "--label-timeout", "1h")
+    assert hasty["metrics"] == plain["metrics"]
 
 
 def test_ids_that_recur_are_taken_for_entities(payments, run, tmp_path):
