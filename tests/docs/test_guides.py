@@ -1,6 +1,7 @@
 """The worked guides, followed on a real broker."""
 
 import json
+import os
 import re
 import shutil
 
@@ -35,7 +36,9 @@ def test_demand(guide):
     assert [step["time"][5:10] for step in served["steps"]] == ["06-29", "06-30", "07-01"]
 
 
-def test_fraud(guide):
+def test_fraud(guide, monkeypatch):
+    # Its backtest is long enough to repay optimised code.
+    monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("level=0", "level=1"))
     if not (shutil.which("kcat") and shutil.which("curl")):
         skip_unless_ci("kcat or curl is not installed")
     _, backtest, _, answers, report = guide("fraud", "payments")
