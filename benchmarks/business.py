@@ -1,6 +1,6 @@
 """`model = "auto"` beside LightGBM and a linear model, both retrained, on business streams.
 
-    python -m benchmarks.business FOLDER
+    python -m benchmarks.business FOLDER [--beside-filter]
 
 business.toml says how the known streams are read, and an index.json in the folder may describe
 more with the same keys. Row i is predicted, and then the label of row i - delay arrives. The loss
@@ -21,6 +21,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -77,6 +78,15 @@ def driftline(path: Path, stream: Stream, declared: bool) -> Outcome:
     return Outcome(loss, seconds, coverage)
 
 
+def default_filter(path: Path, stream: Stream) -> float:
+    """Its loss. It has no use for a time or a text, and takes a series for a category."""
+    recipe = defaultdict(list, stream.recipe)
+    recipe["exclude"] = [*recipe["exclude"], *recipe["text"], *filter(None, [recipe["time"]])]
+    recipe["categorical"] = [*recipe["categorical"], *filter(None, [recipe["series"]])]
+    told, options = ("task", "categorical", "exclude"), ("--model", "filter", "--keep-order")
+    return score(stream, served(path, stream._replace(recipe=recipe), told, *options)[0])[0]
+
+
 def served(path: Path, stream: Stream, told: Iterable[str], *more: str) -> tuple[list[Any], float]:
     """Each row's prediction by `evaluate`, `told` these keys of the recipe, and its CPU time."""
     recipe = stream.recipe
@@ -124,6 +134,15 @@ def table(folder: Path, only: list[str] | None, cache: Path) -> Iterator[list[st
     yield _cells("geometric mean; total", blanks, means, "", "", np.sum(all_seconds, axis=0))
 
 
+def beside_filter(folder: Path, only: list[str] | None) -> Iterator[list[str]]:
+    yield from (["stream", "auto", "filter", "auto ÷ filter"], ["---"] * 4)
+    for name, path, recipe in streams(folder, only):
+        stream = retrained.load(path, recipe)
+        if not recipe.get("text"):
+            auto, plain = driftline(path, stream, declared=True).loss, default_filter(path, stream)
+            yield [name, figure(auto), figure(plain), f"{auto / plain:.3f}"]
+
+
 def _cells(
     name: str, losses: list[str], ratios: list[float], alone: str, coverage: str, seconds: Any
 ) -> list[str]:
@@ -162,8 +181,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="just these streams")
     parser.add_argument("--cache", type=Path, default=user_cache_path("driftline") / "rivals")
+    parser.add_argument("--beside-filter", action="store_true", help="in place of the rivals")
     arguments = parser.parse_args()
-    for cells in table(arguments.folder, arguments.only, arguments.cache):
+    chosen = arguments.folder, arguments.only
+    lines = beside_filter(*chosen) if arguments.beside_filter else table(*chosen, arguments.cache)
+    for cells in lines:
         print("|", " | ".join(cells), "|", flush=True)
 
 
