@@ -5,9 +5,8 @@ tend to add up to 1, but may be negative, so it can cancel the errors that two e
 also has a level, and weights for the latest errors. Several copies drift at different speeds.
 
 Fitted weights can lose to the best expert when there is little signal. So the copies and the
-experts themselves then enter a *mixture*. Each label moves its shares a part of the way to their
-posterior, which is Soft-Bayes (Orseau, Lattimore and Legg, 2017): no one label, and no run of late
-ones, can then take a good expert's share away. A little is also spread evenly, as in fixed share.
+experts themselves then enter a *mixture*, whose shares follow their losses by fixed share (Herbster
+and Warmuth, 1998).
 
 Both learn from the opinions that were served, never from fresh ones: an expert that is good only
 when labels are prompt must not be trusted when they are late. Late labels also repeat one another's
@@ -37,7 +36,6 @@ _DELAY_RATE, _REPETITION_RATE = 0.02, 0.001
 _MOST_LOSS = 50.0
 _SLOW_STACKS, _MOST_MOVED = 2, 0.75  # the first so many, and the share that they may be given
 _INFANCY = 2.5  # delays
-_HASTY = 32  # labels
 
 
 class Opinions(NamedTuple):
@@ -161,12 +159,10 @@ class Blend(NamedTuple):
         served_noise = self.served_noise + rate * ((error**2).sum() - self.served_noise)
         losses = labels.loss(y, _means(opinions, labels), served_noise)
         losses = jnp.minimum(weight * losses, _MOST_LOSS)
-        # Shares that are used late must move slowly even if errors are independent.
-        # At first they must leave their naive start, though, before they are served.
-        pace = jnp.maximum(lax.rsqrt(1 + lateness.lag), _HASTY / (self.seen + _HASTY))
-        pace *= lax.rsqrt(lateness.repetition)
-        posterior = self.shares * jnp.exp(-losses)
-        shares = self.shares + pace * (posterior / posterior.sum() - self.shares)
+        # Shares that are used late must move slowly even if errors are independent. Their
+        # logarithms stay linear in the label, or a presumed one could not be taken back.
+        pace = lax.rsqrt(jnp.sqrt(1 + lateness.lag)) / lateness.repetition
+        shares = self.shares * jnp.exp(-pace * losses)
         shared = jnp.maximum(_SHARED, 0.02 / (self.seen + 6)) / (1 + lateness.lag)
         shares = (1 - shared) * shares / shares.sum() + shared / len(shares)
         return Blend(stacks, noise, shares, served_noise, lateness, self.seen + 1)

@@ -47,7 +47,7 @@ def without_idle_effects(summary):
 
 
 def learning_on(output, folder):
-    """`auto` forecasts exactly as it did until its next label, but then blends by a newer rule.
+    """`auto` forecasts exactly as it did until its next label, and then learns a little otherwise.
 
     Its means and scores stay near the recorded ones. Its workings and intervals need not.
     """
