@@ -81,7 +81,7 @@ def _run(name: str) -> None:
     print(f"{name}: {parameters:,} parameters, {megabytes:.0f} MB")
 
     def turn(what: str, message: list[Any], millis: int = 0) -> dict[str, Any]:
-        """Gives the last output."""
+        """Gives the last output, if the turn came to any."""
         record = Record("s", 0, next(offsets), millis, None, orjson.dumps(message))
         began = time.process_time()
         outputs = [orjson.loads(each.value or b"") for each in engine.process_some([record])[0]]
@@ -91,7 +91,7 @@ def _run(name: str) -> None:
         gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         cost = f"{time.process_time() - began:.1f} s, {gigabytes:.2f} GB"
         print(f"  {what}, {len(message):,} rows: {cost}, {dict(kinds)}", flush=True)
-        return outputs[-1]
+        return outputs[-1] if outputs else {}
 
     events = _events(blueprint, blueprint.max_rows)
     turn("labelled", [event | {"y": event["id"] % classes, "id": None} for event in events])
@@ -99,7 +99,8 @@ def _run(name: str) -> None:
     while room := re.search(r"at most ([\d,]+)", turn("unlabelled", events).get("detail", "")):
         events = events[: int(room[1].replace(",", ""))]
     turn("late labels", [{"id": event["id"], "y": event["id"] % classes} for event in events])
-    turn("unlabelled again", events)
+    fewer = events[len(events) // 10 :]  # since new ids make the answers longer
+    turn("unlabelled again", [event | {"id": -1 - event["id"]} for event in fewer])
     turn("the first turn of their timeouts", [], millis=2000)
 
 
