@@ -11,6 +11,9 @@ in for y. For classes, y, m and `old` are each a vector with a share for every c
 That m is the forecast of the moment when `old` was learned, which is not kept. It lies between the
 one that was served and today's, and the nearer of those to `old` is taken. So neither a blind first
 forecast nor a run of like corrections can undo more than was done.
+
+A ridge regression that forgets nothing needs no such guess. Its covariance does not depend on the
+labels, and its mean is linear in them, so it is simply told the `Changes`.
 """
 
 from typing import NamedTuple
@@ -26,6 +29,12 @@ class Corrections(NamedTuple):
 
     learned: Float[Array, "*rows classes"]  # for a belief
     judged: Float[Array, "*rows classes"]  # for what weighs the served forecasts, whose m is exact
+
+
+class Changes(NamedTuple):
+    """Each row's label less the one that it replaces. NaN unless there are both."""
+
+    by: PerRow
 
 
 def of_amounts(y: PerRow, old: PerRow, served: PerRow, now: PerRow) -> PerRow:

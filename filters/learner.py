@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 from filters import beliefs, checks, tasks
 from filters.arrays import Flag, Scalar, across, apply, in_pieces, pieces_of
 from filters.beliefs import AbstractBelief
-from filters.corrections import Corrections
+from filters.corrections import Changes, Corrections
 from filters.filter import Moments
 from filters.loops import when
 from filters.models import AbstractModel, Custom, Linear, Network
@@ -185,7 +185,7 @@ class Learner(eqx.Module):
         served: Forecast | None = None,
         checked: bool = False,
         weights: ArrayLike | None = None,
-        corrections: Corrections | None = None,
+        corrections: Corrections | Changes | None = None,
     ) -> tuple[State, Flag]:
         """Learn from one message. Gives the new state, and whether the world suddenly changed.
 
@@ -193,7 +193,7 @@ class Learner(eqx.Module):
         their rows were `served`, so that the tuning is judged on what it really delivered.
         Rows count in proportion to their `weights`, but once each for the scales.
         Say `checked` if every row is known to be sound, with classes from 0, to skip the checks.
-        To have a class replace one that was learned for its row, see `filters.corrections`.
+        To have a label replace one that was learned for its row, see `filters.corrections`.
         """
         x = checks.rows(x, self.features)
         y, counted = checks.per_row("y", y, len(x)), checks.per_row("mask", mask, len(x), bool)
@@ -294,7 +294,7 @@ class Learner(eqx.Module):
         mask: Array,
         served: Forecast | None,
         weights: Array | None,
-        corrections: Corrections | None,
+        corrections: Corrections | Changes | None,
     ) -> tuple[State, Flag]:
         if served is None:
             served = self._forecast(state, x)
@@ -393,7 +393,7 @@ class Learner(eqx.Module):
         y: Array,
         mask: Array,
         weighed: Weighed,
-        corrections: Corrections | None,
+        corrections: Corrections | Changes | None,
     ) -> tuple[Mixture, Alarm, Flag]:
         """Score the members on what they served, and see whether the labels came as a shock."""
         judged = mask & (served.step > 0)  # the prior's forecast had no idea of the units
@@ -401,7 +401,7 @@ class Learner(eqx.Module):
         if members != len(state.mixture.weights):  # served before `adopt`, by members now gone
             return state.mixture, state.alarm, jnp.array(False)
         losses, surprises = self.task.judge(state.target, served, y, state.alarm.weights)
-        if corrections is not None:
+        if isinstance(corrections, Corrections):
             losses -= (corrections.judged[:, None] * jnp.log(served.member_probabilities)).sum(-1)
         if weighed.relative is not None:
             losses, surprises = weighed.relative[:, None] * losses, weighed.relative * surprises

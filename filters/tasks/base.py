@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar
 from filters.beliefs import AbstractBelief
 from filters.checks import LabelRange
-from filters.corrections import Corrections
+from filters.corrections import Changes, Corrections
 from filters.filter import Filter, Moments
 from filters.models import AbstractModel, Linear, Rescaling
 from filters.prequential import RegressionScoreboard, Scoreboard
@@ -80,7 +80,7 @@ class LabelledRows(NamedTuple):
     scatter: Float[Array, "members n c c"] | None = None  # as in `WeightedRows`, for `update`
     copies: PerRow | None = None  # how many rows each counts as
     has_gaps: Mask | None = None  # whether a feature is missing
-    corrections: Corrections | None = None  # where a class replaces one that has been learned
+    corrections: Corrections | Changes | None = None  # where a label replaces a learned one
 
     def counts(self, chosen: Mask | None = None) -> PerRow:
         """Each row's weight. It is 0 for padding, and for a row that is not `chosen`."""

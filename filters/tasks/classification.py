@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from filters import checks
 from filters.arrays import Flag, PerMember, PerRow, across, apply
 from filters.beliefs import AbstractBelief
+from filters.corrections import Corrections
 from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import AbstractClassLikelihood, Bernoulli, Categorical
 from filters.models import AbstractModel, Rescaling
@@ -126,7 +127,7 @@ class Classification(AbstractTask[Dormant | None]):
         shock: Flag,
     ) -> tuple[Dormant | None, AbstractBelief]:
         y = message.y
-        if message.corrections is not None:
+        if isinstance(message.corrections, Corrections):
             y = jax.vmap(self.likelihood.one_hot)(y) + message.corrections.learned
             y = y if self.outputs > 1 else y[:, 1]
         rows = WeightedRows(message.x, y, message.counts(), message.draft)

@@ -13,11 +13,13 @@ from statistics import NormalDist
 from typing import NamedTuple, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from filters.arrays import Flag, Mask, PerMember, PerRow, Scalar, across, apply
 from filters.beliefs import AbstractBelief
+from filters.corrections import Changes
 from filters.filter import Filter, Moments, WeightedRows
 from filters.likelihoods import Gaussian, squared_score, student_nll
 from filters.models import AbstractModel, Rescaling
@@ -300,6 +302,13 @@ class Regression(AbstractTask[Target]):
         y = jnp.clip(y, -_LARGEST_SCORE, _LARGEST_SCORE)
         credible = self.units.credible(target.scaler, y[:, None])[:, 0]
         present = message.counts(credible)
+        if isinstance(message.corrections, Changes):
+            changes = message.corrections.by
+            pulls = jnp.where(jnp.isnan(changes), 0.0, present * changes)
+            beliefs = jax.vmap(partial(_pulled, model, message.x, pulls))(
+                beliefs, self._noise(target), message.scatter_of(beliefs)
+            )
+            present = jnp.where(jnp.isnan(changes), present, 0.0)
         excused = self.spikes.excuses(target.spikes, message.y - message.served.mean)
         rows = WeightedRows(message.x, y, present)
         teach = partial(self._teach, model, rows, ~excused & self.units.robust)
@@ -347,6 +356,19 @@ class Regression(AbstractTask[Target]):
             return target.noise.variance
         variance = self.fixed_noise / self.to_user(target).stretch[0] ** 2
         return jnp.full_like(target.noise.variance, variance)
+
+
+def _pulled(
+    model: AbstractModel,
+    x: Float[Array, "n d"],
+    pulls: PerRow,
+    belief: AbstractBelief,
+    noise: Scalar,
+    scatter: Array,
+) -> AbstractBelief:
+    """The ridge posterior, had the labels of rows that it has learned been higher by `pulls`."""
+    gradient = apply(model.jacobian(belief.mean, x)[:, 0].T, pulls / (noise + scatter[:, 0, 0]))
+    return belief.moved_to(belief.mean + belief.multiply(gradient[None])[0])
 
 
 TASKS = {"regression": lambda options: Regression(options.units, options.noise_variance)}

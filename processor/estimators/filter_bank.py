@@ -128,7 +128,10 @@ class FilterBank(Estimator):
         self.arrays = {**_ARRAYS, **under("target", task.arrays)}
         self.forecast_arrays = task.forecast_arrays
         self.update = "ridge" if task.is_gaussian and not settings.hidden else "r-vga"
-        if not (settings.standardize or settings.robust):
+        is_raw = not (settings.standardize or settings.robust)
+        self._is_exact = is_raw and self.update == "ridge" and settings.q == 0
+        self._is_exact &= settings.noise_variance != "auto"
+        if is_raw:
             self.largest_input = MAX_LABEL
         self._coefficients = lru_cache(maxsize=1024)(self._name_coefficients)
 
@@ -144,6 +147,12 @@ class FilterBank(Estimator):
 
     def forecast(self, state: Any, x: "Array", mask: "Array | None") -> Any:
         return self.learner.forecast(state, self._one_hot(x))
+
+    def corrected(self, y: "Array", old: "Array", now: Any, served: Any) -> tuple["Array", Any]:
+        from filters.corrections import Changes
+
+        labels, corrections = super().corrected(y, old, now, served)
+        return labels, Changes(y - old) if self._is_exact else corrections
 
     def learn(
         self,

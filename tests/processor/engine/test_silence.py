@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.support.engines import CLICKS, OFFERS, Driver, outcomes
+from tests.support.engines import CLICKS, EXACT, OFFERS, Driver, outcomes
 
 DAY = 86_400_000
 LATE = {"label_timeout": "60d"}
@@ -193,3 +193,24 @@ def test_an_imported_model_is_taught_the_events_that_were_presumed_for_the_old_o
     play(driver, [((40 + day) * DAY, None, {"price": 0.0}) for day in range(1, 63)])
     (model,) = driver.models().values()
     assert model.blueprint.program.tree(model.state).totals.history[2] == 2 + waiting
+
+
+def test_an_exact_ridge_ends_at_the_closed_form_whatever_was_presumed():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(900, 2))
+    y = np.where(random.random(900) < 0.7, x[:, 0] + random.normal(size=900), 0.0)
+    times, sent = np.linspace(0, 90, 900), []
+    for n, (time, (x0, x1), label) in enumerate(zip(times, x, y, strict=True)):
+        sent.append((int(time * DAY), None, {"id": n, "x0": x0, "x1": x1}))
+        if label:
+            sent.append((int((time + random.exponential(5)) * DAY), None, {"id": n, "y": label}))
+    quiet = [((90 + day) * DAY, None, {"x0": 0.0}) for day in range(1, 63)]
+    outputs = play(
+        Driver(EXACT | LATE, default_label=0), sorted(sent + quiet, key=lambda each: each[0])
+    )
+    posterior, covariance = (
+        reports(outputs)[-1]["posterior"],
+        np.linalg.inv(x.T @ x + np.eye(2) / 2),
+    )
+    assert posterior["mean"] == pytest.approx(covariance @ x.T @ y, abs=1e-9)
+    assert posterior["std"] == pytest.approx(np.sqrt(np.diag(covariance)), abs=1e-9)
