@@ -117,6 +117,9 @@ class Members:
             drifts[:], drifts[0] = member.drift**2 * scale, member.level_drift**2 * scale
         self._priors[-1, -tuning.hidden :] = _OUTPUT_PRIOR * scale
         self._ceilings = self._priors * np.where(np.arange(self.width) == 0, 10.0, 1.0)
+        # A weight that drifts within its prior also fades: at this rate the prior is stationary.
+        fades = (self._priors > 0) & (np.arange(self.width) > 0)
+        self._kept = np.sqrt(1 - self._drifts / np.where(fades, self._priors, np.inf))
 
     def wired(self, spare: Spare, axes: Bool[np.ndarray, " axes"]) -> tuple[Wiring, Places]:
         """On the host. `axes` says which of the neighbours' are in use."""
@@ -209,6 +212,7 @@ class Members:
         unsettled = jnp.where(labels.seen < tuning.settle, (labels.seen + 4) ** -2, 0.0)
         weights = beliefs.weights.updated(reading.dense, gradient, curvature)
         weights = weights.drifted(unsettled * self._priors + self._drifts, self._ceilings)
+        weights = weights._replace(mean=weights.mean * self._kept[:, None])
 
         units = beliefs.units.updated(
             reading.units,
