@@ -75,7 +75,7 @@ def player(width: int, actions: int, model: str) -> Callable[..., np.ndarray]:
     """
     keys = {"task": "choice", "actions": list(range(actions)), "features": width, "model": model}
     program = Blueprint(StreamSettings(**keys)).program
-    grows = program.estimator.journal_rows > 0
+    grows = program.estimator.storage.journal_rows > 0
 
     def run(state: Any, row: Any, picks: Any, x: Any, rewards: Any) -> Any:
         def goes_on(carry: Any) -> Any:

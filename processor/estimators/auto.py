@@ -10,6 +10,7 @@ from pydantic import Field
 
 from processor.documents import Each
 from processor.estimators import auto_arrays
+from processor.estimators.auto_storage import AutoStorage
 from processor.parts import OUTLOOK, Document, Estimator, Feature, Task, label_sources
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Effect(Document):
 @final
 class Auto(Estimator):
     update = "r-vga"
-    arrays, forecast_arrays, growing = auto_arrays.STATE, auto_arrays.FORECAST, auto_arrays.GROWING
+    arrays, forecast_arrays = auto_arrays.STATE, auto_arrays.FORECAST
     shared = ("cells", "memory")
 
     class Posterior(Document):
@@ -92,75 +93,43 @@ class Auto(Estimator):
             features[kind].names(None) if kind in features else ()
             for kind in ("number", "history", "id")
         )
-        self._given: Any = (*numbers, *[None] * more_numbers, *history), (*ids, *[None] * more_ids)
+        self.given: Any = (*numbers, *[None] * more_numbers, *history), (*ids, *[None] * more_ids)
         self._classes = task.classes if task.outputs else ()
         self._effect = lru_cache(maxsize=4096)(self._name_effect)
-        self._is_one_of_many = settings.has_keys
+        self.is_one_of_many = settings.has_keys
         outlook: Any = features.get(OUTLOOK)
         self._outlook = outlook and (bool(outlook.period), len(outlook.levels_asked))
         self._code = settings.task, settings.has_keys, *self._options.items(), self._outlook
         self.signature = self._code, self._spare
         # A few seconds of replay. A row's cost grows with its width and with the outputs.
-        self.journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
+        journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
+        self.storage = AutoStorage(self, journal_rows)
 
     @property
     def code(self) -> Hashable:
         return self._code
 
-    @property
-    def padded_forecast_arrays(self) -> dict[str, int]:
-        in_use = self._options["numbers"] - self._spare[0]
-        return {"workings.unusual": min(in_use, self.learner.model.members.usual)}
-
-    @cached_property
-    def first_arrays(self) -> dict[str, np.ndarray]:
-        parts: Any = zip(("wiring", "places"), self._layout.wired, strict=True)
-        return {f"{name}.{field}": a for name, part in parts for field, a in part._asdict().items()}
-
     def new_state(self) -> Any:
-        wiring, places = self._layout.wired
+        wiring, places = self.layout.wired
         return super().new_state()._replace(wiring=wiring, places=places)
 
     @cached_property
-    def room(self) -> dict[str, int]:
-        """One of many models has no room to spare, and is compiled for both of its sizes."""
-        model = self.learner.model
-        most = {"effects": model.cell_slots[-1], "label_memory": model.memory_slots[-1]}
-        return {} if self._is_one_of_many else auto_arrays.rows_of_tables(most)
-
-    def rows_in_use(self, arrays: dict[str, Any]) -> dict[str, int]:
-        return auto_arrays.rows_of_tables(
-            {n: int(arrays[f"{n}.slots"]) for n in auto_arrays.TABLES}
-        )
-
-    def upgraded(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        if "credits.owners" not in arrays:
-            return arrays
-        from processor.estimators.auto_format_2 import upgraded
-
-        return upgraded(arrays, self.learner.model, *self._given)
-
-    @cached_property
-    def _layout(self) -> "Layout":
+    def layout(self) -> "Layout":
         from filters.auto.reshaping import Layout
 
-        return Layout.of(self.learner.model, *self._given)
+        return Layout.of(self.learner.model, *self.given)
 
     @cached_property
     def learner(self) -> "AutoLearner":
         from filters.auto import SMALL, AutoLearner
 
-        return AutoLearner(**self._options, tuning=SMALL if self._is_one_of_many else None)
+        return AutoLearner(**self._options, tuning=SMALL if self.is_one_of_many else None)
 
     @cached_property
     def _with_outlook(self) -> "WithOutlook | None":
         from processor.estimators.auto_series import WithOutlook
 
         return self._outlook and WithOutlook(self.learner, *self._outlook)
-
-    @property
-    def growth_bytes(self) -> int:
-        return self.learner.tuning.most_table_bytes * (1 + self._options["series"])
 
     @property
     def parameters(self) -> int:
@@ -197,7 +166,7 @@ class Auto(Estimator):
         return (self._with_outlook or self.learner).explainer(state, players)
 
     def most_explained(self, players: int) -> int:
-        forecasts = 6 * self.journal_rows  # which take about as long as learning those rows
+        forecasts = 6 * self.storage.journal_rows  # which take about as long as learning those rows
         return forecasts // (self.learner.walks(players) * (1 + players))
 
     def first_state(self, copy: "Array") -> Any:
@@ -280,7 +249,7 @@ class Auto(Estimator):
         from filters.auto.reshaping import Reshaping
 
         outputs = label_sources(old._classes, self._classes)
-        reshaping = Reshaping(old._layout, self._layout, outputs)
+        reshaping = Reshaping(old.layout, self.layout, outputs)
 
         def carry(states: Sequence[Any]) -> list[Any]:
             tables = reshaping.tables(states[0])

@@ -44,7 +44,6 @@ STATE: ArrayNames = {
     **_group("similar_rows", "knowledge.neighbours", "log_weights points seen slopes values"),
 }
 TABLES = ("effects", "label_memory")
-GROWING = tuple(f"{table}.{part}" for table in TABLES for part in ("owners", "values"))
 FORECAST: ArrayNames = {
     "forecast.lower": "lower",
     "forecast.mean": "mean",
@@ -57,9 +56,3 @@ FORECAST: ArrayNames = {
     **_group("recalled", "workings.recalled", "error labels residuals rows"),
     **_group("workings", "workings", "similar similar_residual size_columns step unusual"),
 }
-
-
-def rows_of_tables(slots: dict[str, int]) -> dict[str, int]:
-    """Those of the `GROWING` arrays, for so many slots in each of the `TABLES`."""
-    owners = {f"{table}.owners": count for table, count in slots.items()}
-    return owners | {f"{table}.values": count + 1 for table, count in slots.items()}

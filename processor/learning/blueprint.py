@@ -18,10 +18,12 @@ from processor.features.history import History
 from processor.learning.calibration import means
 from processor.learning.explanations import Explainer
 from processor.learning.flat_kernel import flat_kernel
+from processor.learning.flat_program import FlatProgram
 from processor.learning.forecasts import ForecastFormat
 from processor.learning.in_place_kernel import InPlaceKernel, in_place_kernel
+from processor.learning.in_place_program import InPlaceProgram
 from processor.learning.kernel import Kernel
-from processor.learning.program import FlatProgram, InPlaceProgram, Program
+from processor.learning.program import Program
 from processor.learning.series.forecaster import Forecaster
 from processor.messages.parser import Inputs, Parser
 from processor.messages.schemas import (
@@ -53,7 +55,7 @@ def _program(
     weight_at: int | None,
     least: float,
 ) -> Program:
-    kind = InPlaceProgram if estimator.journal_rows else FlatProgram
+    kind = InPlaceProgram if estimator.storage.journal_rows else FlatProgram
     return kind(estimator, width, scoreboard, quantiles, weight_at, least)
 
 
@@ -74,7 +76,7 @@ class Blueprint:
         proper = [kind for kind in self._features if not kind.is_annotation]
         self._first_annotation = len(proper)
         self.empty_memory: Memory = tuple(kind.empty_memory for kind in self._features)
-        self.is_journaled = self.parts.estimator.journal_rows > 0
+        self.is_journaled = self.parts.estimator.storage.journal_rows > 0
         self.has_late_labels = bool(settings.label_timeout) or settings.has_changing_rows
         self.history: History | None = cast(Any, self.parts.features.get("history"))
         self.forecaster = (
@@ -130,7 +132,9 @@ class Blueprint:
 
     @cached_property
     def forecasts(self) -> ForecastFormat:
-        return ForecastFormat(self.program.served, self.parts.estimator.padded_forecast_arrays)
+        return ForecastFormat(
+            self.program.served, self.parts.estimator.storage.padded_forecast_arrays
+        )
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -154,7 +158,7 @@ class Blueprint:
         """Compile for single events, which under `auto` is for all, and if `growing` for that."""
         program, kernel = self.program, self.kernel(self.padded(1))
         states = [program.prior]
-        if growing and isinstance(program, InPlaceProgram) and not program.estimator.room:
+        if growing and isinstance(program, InPlaceProgram) and not program.estimator.storage.room:
             states.append(program.grown(program.prior))
         for state in states:
             kernel.start(kernel.empty_call(), [state])()

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from processor.learning.duties import Duty, Late
+from processor.learning.flat_program import FlatProgram
 from processor.learning.kernel import (
     END,
     FRESH,
@@ -25,7 +26,7 @@ from processor.learning.kernel import (
     Kernel,
     compiler_options,
 )
-from processor.learning.program import FlatProgram, ModelState, Served
+from processor.learning.program import ModelState, Served
 from processor.learning.redo import RedoLog
 
 _MOST_ROWS = 2048  # of a call

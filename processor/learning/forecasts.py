@@ -16,7 +16,7 @@ from typing import Any, final
 import numpy as np
 
 from processor.learning.calibration import PREFIX
-from processor.learning.program import Layout
+from processor.learning.layout import Layout
 
 Shape = tuple[int, ...]
 

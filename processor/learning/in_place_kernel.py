@@ -18,6 +18,7 @@ from jaxtyping import Array, Int
 
 from filters.loops import at, put, when
 from processor.learning.duties import Duty, Late
+from processor.learning.in_place_program import InPlaceProgram
 from processor.learning.kernel import (
     END,
     FRESH,
@@ -29,7 +30,7 @@ from processor.learning.kernel import (
     Kernel,
     compiler_options,
 )
-from processor.learning.program import Arrays, InPlaceProgram, ModelState, Piece
+from processor.learning.program import Arrays, ModelState, Piece
 from processor.learning.redo import RedoLog
 
 # Further bits of a job's kind, for the parts of a long message. All its rows are forecast first.
@@ -173,16 +174,10 @@ class InPlaceKernel(Kernel):
         return cursor, program.is_finite(state), program.state.leaves(state)
 
     def _forecast(self, call: Call, state: ModelState, row: Array, served: Array) -> Array:
-        program = self._program
-
-        def forecast(served: Array) -> Array:
-            return put(
-                served, row, program.served.flatten(program.serve(state, at(call.x, row)[None]))
-            )
-
-        return (
-            forecast(served) if call.taught is None else when(_is_due(call, row), forecast, served)
-        )
+        forecast = partial(self._program.serve_row, state, call.x, row)
+        if call.taught is None:
+            return forecast(served)
+        return when(_is_due(call, row), forecast, served)
 
     def _learn(
         self, call: Call, row: Array, piece: Piece, state: ModelState, served: Array

@@ -29,8 +29,9 @@ def compiler_options(parameters: int, padded: int) -> dict[str, Any]:
     library_work = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if is_middling else ""
     return {
         "xla_cpu_experimental_ynn_fusion_type": library_work,
-        # A sum is then one vectorised loop, fused with its terms.
-        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+        # Without the first, a sum is one vectorised loop, fused with its terms. The second would
+        # move work out of a `when`, where it is seldom done, to where it always is.
+        "xla_disable_hlo_passes": "tree_reduction_rewriter,while-loop-invariant-code-motion",
         "xla_cpu_prefer_vector_width": 512,
     }
 

@@ -8,12 +8,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import orjson
 from jaxtyping import Array, Float, Int
 
-from filters.loops import at, put
 from processor import documents
 from processor.features.history import summaries
 from processor.learning.blueprint import Blueprint, Memory, with_ids
@@ -26,10 +24,6 @@ from processor.messages.parser import Examples, Parser
 from processor.settings import StreamSettings
 from producers.errors import DriftlineError
 from producers.messages import encode
-
-_ROWS_IN_PLACE = (
-    64  # A model that takes a row at a time is compiled for this many, however few come.
-)
 
 Context = Mapping[str, bytes]
 """A model's stored entries beside its snapshot, by `KIND/NAME`: see `processor.state.contexts`."""
@@ -108,7 +102,7 @@ class Model:
         self, x: Float[np.ndarray, "rows width"], rows_a_call: int
     ) -> Float[np.ndarray, "rows served"]:
         program, calls = self.blueprint.program, []
-        size = _ROWS_IN_PLACE if self.blueprint.is_journaled else rows_a_call
+        size = program.rows_a_call(rows_a_call)
         for first in range(0, len(x), size):
             padded, count = np.zeros((size, x.shape[1])), min(size, len(x) - first)
             padded[:count] = x[first : first + count]
@@ -117,10 +111,8 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """The model's part of a report: `step`, `rows_seen`, `posterior`, `metrics` and so on."""
-        program, state = self.blueprint.program, self.state
-        if growing := program.estimator.growing:  # A summary reads none, whatever their size.
-            state = state | {name: np.zeros((0, 2), np.uint32) for name in growing}
-        summary = np.asarray(_summarize(program, state))
+        program = self.blueprint.program
+        summary = np.asarray(_summarize(program, program.for_summary(self.state)))
         (standing,) = documents.render(self.blueprint.standing(summary[None], [self.memory]))
         return {"key": self.key, **orjson.loads(standing)}
 
@@ -192,18 +184,7 @@ def _reader(blueprint: Blueprint) -> Callable[[Any, int], Examples]:
 def _serve(
     program: Program, state: Any, x: Float[Array, "rows width"], count: Int[Array, ""]
 ) -> Float[Array, "rows served"]:
-    def serve(state: Any, x: Array, count: Array) -> Float[Array, "rows served"]:
-        def of_rows(x: Array) -> Array:
-            return jax.vmap(program.served.flatten)(program.serve(program.tree(state), x))
-
-        def add_row(row: Array, served: Array) -> Array:
-            return put(served, row, of_rows(at(x, row)[None])[0])
-
-        if not program.estimator.journal_rows:
-            return of_rows(x)
-        return jax.lax.fori_loop(0, count, add_row, jnp.zeros((len(x), program.served.size)))
-
-    return program.kept(serve)(state, x, count)
+    return program.kept(program.serve_first)(state, x, count)
 
 
 @jax.jit(static_argnums=0)

@@ -3,15 +3,14 @@
 An estimator learns. A `Program` adds what all have in common: each label is scored on the forecast
 that it was served, beside the naive forecasts, and messages and rows are counted.
 
-Outside compiled code a small model is one flat vector, so that many go through a call together and
-a snapshot is a copy. A large one is its arrays by name, which the kernel updates in place.
+`flat_program` and `in_place_program` have the two ways to hold a model outside compiled code.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, final
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +23,8 @@ from filters.prequential import Into, Scores, Totals
 from processor.learning import traces
 from processor.learning.calibration import PREFIX, ByLevel, Calibrated, Calibration
 from processor.learning.duties import Duty, Late
-from processor.parts import ArrayNames, Estimator, under
+from processor.learning.layout import Layout
+from processor.parts import Estimator, under
 
 _Scalar = Float[Array, ""]
 Arrays = dict[str, Any]
@@ -90,52 +90,6 @@ class Summary(NamedTuple):
     posterior: Any
     scores: Scores
     quantiles: dict[str, Float[Array, "windows 4"]]  # the sums of each level's scores
-
-
-@final
-class Layout:
-    """Where each leaf of a pytree lies in a flat vector: in the order of their names.
-
-    What is stored must have `names` for all its leaves. What is not goes by their paths.
-    """
-
-    def __init__(self, template: Any, names: ArrayNames | None = None) -> None:
-        leaves, self._tree = jax.tree_util.tree_flatten_with_path(template)
-        self._names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
-        if names is not None:
-            by_path = {path: name for name, path in names.items()}
-            self._names = [by_path[path] for path in self._names]
-        shapes = dict(zip(self._names, (leaf.shape for _, leaf in leaves), strict=True))
-        self.shapes: dict[str, tuple[int, ...]] = dict(sorted(shapes.items()))
-        self._spans: dict[str, slice] = {}
-        self.size = 0
-        for name, shape in self.shapes.items():
-            self._spans[name] = slice(self.size, self.size + math.prod(shape))
-            self.size += math.prod(shape)
-
-    def leaves(self, tree: Any) -> dict[str, Any]:
-        return dict(zip(self._names, jax.tree.leaves(tree), strict=True))
-
-    def flatten(self, tree: Any) -> Array:
-        leaves = self.leaves(tree)
-        return jnp.concatenate([jnp.ravel(leaves[name]).astype(float) for name in self.shapes])
-
-    def named(self, flat: Any) -> dict[str, Any]:
-        """The leaves by name. `flat` is a JAX or NumPy array, and its leading axes are kept."""
-        return {
-            name: flat[..., self._spans[name]].reshape((*flat.shape[:-1], *shape))
-            for name, shape in self.shapes.items()
-        }
-
-    def column(self, flat: Any, name: str) -> Any:
-        """One leaf that is a single number."""
-        return flat[..., self._spans[name].start]
-
-    def assemble(self, leaves: Mapping[str, Any]) -> Any:
-        return jax.tree.unflatten(self._tree, [leaves[name] for name in self._names])
-
-    def unflatten(self, flat: Any) -> Any:
-        return self.assemble(self.named(flat))
 
 
 class Program(ABC):
@@ -324,7 +278,7 @@ class Program(ABC):
 
         So do those of new `quantiles`, and those of levels that are no longer asked for go.
         """
-        shapes, arrays = self.state.shapes, self.estimator.upgraded(arrays)
+        shapes, arrays = self.state.shapes, self.estimator.storage.upgraded(arrays)
         arrays = {n: a for n, a in arrays.items() if n in shapes or not n.startswith(PREFIX)}
         if "rows" not in arrays and "scores.weights" in arrays:  # Format 1 had no weights.
             arrays["rows"] = arrays["scores.weights"][0, ...]
@@ -349,6 +303,18 @@ class Program(ABC):
     def arrays(self, state: Any) -> Arrays:
         """A state's arrays by their stored names. Later learning does not change them."""
 
+    def rows_a_call(self, wanted: int) -> int:
+        """How many `serve_first` is to be compiled for."""
+        return wanted
+
+    def serve_first(self, state: Any, x: Array, count: Array) -> Float[Array, "rows served"]:
+        """The flat forecasts of the first `count` rows, in compiled code."""
+        return jax.vmap(self.served.flatten)(self.serve(self.tree(state), x))
+
+    def for_summary(self, state: Any) -> Any:
+        """A state whose shapes are the same for all models."""
+        return state
+
     def in_jax(self, state: Any) -> Any:
         """Committed to the device, as a kernel's results are: each mixture would compile anew."""
         return jax.device_put(state, jax.local_devices()[0])
@@ -361,7 +327,7 @@ class Program(ABC):
 
     def _fits(self, arrays: Arrays) -> bool:
         def fixed(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-            return shape[name in self.estimator.growing :]
+            return shape[name in self.estimator.storage.growing :]
 
         shapes = self.state.shapes
         return arrays.keys() == shapes.keys() and all(
@@ -374,87 +340,3 @@ class Program(ABC):
         return ModelState(
             self.learner.init(), self.scoreboard.init(), zero, zero, zero, zero, zero, quantiles
         )
-
-
-@final
-class FlatProgram(Program):
-    """Its state is a vector, which is replaced and never written into."""
-
-    @cached_property
-    def prior(self) -> Float[np.ndarray, " state"]:
-        return np.asarray(jax.jit(self.kept(lambda: self.state.flatten(self._initial_state())))())
-
-    def tree(self, state: Float[Array, " state"]) -> ModelState:
-        return self.state.unflatten(state)
-
-    def arrays(self, state: Float[np.ndarray, " state"]) -> Arrays:
-        return self.state.named(state)
-
-    def _state_of(self, arrays: Arrays) -> Float[np.ndarray, " state"]:
-        return np.concatenate([arrays[name] for name in self.state.shapes], axis=None, dtype=float)
-
-    @cached_property
-    def _converted(self) -> Any:
-        """Other settings of the same shape may have made other arrays."""
-
-        def convert(arrays: Arrays) -> Arrays:
-            state = self.state.assemble(arrays)
-            return self.state.leaves(state._replace(learner=self.learner.adopt(state.learner)))
-
-        return jax.jit(convert)
-
-
-@final
-class InPlaceProgram(Program):
-    """Its state is arrays by name. The kernel uses up JAX's, and leaves NumPy's as they are.
-
-    In JAX the arrays that grow have their room already, so that growing compiles nothing.
-    """
-
-    @cached_property
-    def prior(self) -> Arrays:
-        arrays, own = _prior(self), self.estimator.first_arrays
-        return arrays | {
-            name: np.broadcast_to(own[name], arrays[name].shape).copy() for name in own
-        }
-
-    def tree(self, state: Arrays) -> ModelState:
-        return self.state.assemble(state)
-
-    def arrays(self, state: Arrays) -> Arrays:
-        used = self.estimator.rows_in_use(state)
-        return {
-            name: a if isinstance(a, np.ndarray) else np.array(_first_rows(a, used.get(name)))
-            for name, a in state.items()
-        }
-
-    def in_jax(self, state: Arrays) -> Arrays:
-        """JAX may share a NumPy array's memory, so it gets a copy that a kernel can use up."""
-        room, device = self.estimator.room, jax.local_devices()[0]
-
-        def copied(name: str, array: Any) -> Array:
-            array = np.asarray(array)
-            if len(array.shape) and room.get(name, 0) > len(array):
-                array, part = np.zeros((room[name], *array.shape[1:]), array.dtype), array
-                array[: len(part)] = part
-                return jax.device_put(array, device)
-            return jax.device_put(array.copy(), device)
-
-        return {n: a if getattr(a, "committed", False) else copied(n, a) for n, a in state.items()}
-
-    def grown(self, state: Arrays) -> Arrays:
-        tree = self.tree(self.arrays(state))
-        return self.state.leaves(tree._replace(learner=self.learner.grown(tree.learner)))
-
-    def _state_of(self, arrays: Arrays) -> Arrays:
-        return arrays
-
-
-@lru_cache(maxsize=64)
-def _prior(program: InPlaceProgram) -> Arrays:
-    init = program.kept(lambda: program.state.leaves(program._initial_state()))
-    return jax.tree.map(np.array, jax.jit(init)())
-
-
-def _first_rows(array: Array, rows: int | None) -> np.ndarray:
-    return np.asarray(array) if rows is None else np.asarray(array)[:rows]

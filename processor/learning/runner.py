@@ -169,17 +169,24 @@ class Runner:
 
     def _add_late_labels(self, plan: CallPlan, call: Any) -> None:
         first_rows = dict(zip(plan.jobs, plan.table[2::4], strict=True))
-        for job in (job for job in plan.jobs if type(job) is not Predict):
-            for row, (taught, duties) in enumerate(
-                zip(job.taught, job.duties, strict=True), first_rows[job]
-            ):
-                call.taught[row], call.duties[row] = np.nan if taught is None else taught, duties
-            for row, served in enumerate(job.served, first_rows[job]):
-                if isinstance(served, Pending) and served.job in first_rows:
-                    call.served_at[row] = first_rows[served.job] + served.row
+        taught: dict[int, float | None] = {}
+        duties, places, stored = dict[int, int](), dict[int, int](), dict[int, bytes]()
+        for job, first in first_rows.items():
+            if type(job) is Predict:
+                continue
+            taught.update(enumerate(job.taught, first))
+            duties.update(enumerate(job.duties, first))
+            for row, served in enumerate(job.served, first):
+                if type(served) is Pending and served.job in first_rows:
+                    places[row] = first_rows[served.job] + served.row
                 elif served:
-                    call.served_at[row] = spare = plan.kernel.max_rows + row
-                    call.served[spare] = np.frombuffer(self._bytes(served))
+                    places[row] = spare = plan.kernel.max_rows + row
+                    stored[spare] = self._bytes(served)
+        call.taught[[*taught]] = [*taught.values()]  # None becomes NaN.
+        call.duties[[*duties]] = [*duties.values()]
+        call.served_at[[*places]] = [*places.values()]
+        forecasts = np.frombuffer(b"".join(stored.values()))
+        call.served[[*stored]] = forecasts.reshape(-1, call.served.shape[1])
 
     def _settle(self, plan: CallPlan, call: Call, result: CallResult) -> Results:
         """Give the models what they have learned, and sort out the jobs."""

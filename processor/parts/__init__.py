@@ -29,6 +29,7 @@ from processor.parts.base import (
 from processor.parts.codec import Codec
 from processor.parts.estimator import Estimator, Parts
 from processor.parts.feature import OUTLOOK, OUTLOOK_COLUMNS, Feature
+from processor.parts.storage import Storage
 from processor.parts.task import Task, label_sources
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "Parts",
     "RowsSeen",
     "Share",
+    "Storage",
     "Task",
     "label_sources",
     "scaler_arrays",

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from processor.parts.base import ArrayNames, Document, Part
 from processor.parts.feature import Feature
+from processor.parts.storage import Storage
 from processor.parts.task import Task
 
 if TYPE_CHECKING:
@@ -36,11 +37,7 @@ class Estimator(Part, ABC):
     """Beyond this a forecast may overflow."""
     spare: Mapping[str, int] = {}
     """By kind of feature, the columns of NaN that it wants after the kind's own."""
-    journal_rows: int = 0
-    """If above 0, a model is too large to copy: it is updated in place and stored by a journal, of
-    at most this many rows. Its learner then has `needs_room` and `grown`."""
-    growing: tuple[str, ...] = ()
-    """The arrays whose first axis `grown` lengthens."""
+    storage: Storage = Storage()
     shared: tuple[str, ...] = ()
     """The fields of a state that several copies of a model can have in common."""
 
@@ -48,37 +45,9 @@ class Estimator(Part, ABC):
     def __init__(self, settings: Any, task: Task, features: dict[str, Feature]) -> None: ...
 
     @property
-    def growth_bytes(self) -> int:
-        """The most that `grown` adds to a model."""
-        return 0
-
-    @property
     def code(self) -> Hashable:
         """What its compiled code depends on, which may be less than its `signature`."""
         return self.signature
-
-    @property
-    def first_arrays(self) -> dict[str, np.ndarray]:
-        """Those in which a new model differs from others of the same `code`."""
-        return {}
-
-    @property
-    def padded_forecast_arrays(self) -> dict[str, int]:
-        """Those that may lose their end or gain zeros there, each with the length in use."""
-        return {}
-
-    @property
-    def room(self) -> dict[str, int]:
-        """The rows that `growing` arrays have at least while they are in JAX."""
-        return {}
-
-    def rows_in_use(self, arrays: dict[str, Any]) -> dict[str, int]:
-        """Of each `growing` array."""
-        return {}
-
-    def upgraded(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        """A model's stored arrays as this version has them, apart from any that it has added."""
-        return arrays
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and other.signature == self.signature

@@ -247,7 +247,7 @@ class Replica:
         if blueprint.is_journaled or blueprint.model_bytes > _WORTH_KEEPING_IN_JAX:
             state = blueprint.program.in_jax(state)
         model = Model(key, blueprint, state, memory)
-        sizes = tuple(state[name].shape for name in blueprint.parts.estimator.growing)
+        sizes = tuple(state[name].shape for name in blueprint.parts.estimator.storage.growing)
         if sizes not in self._compiled:
             for rows_a_call in (1, _ROWS_A_CALL):
                 model.answer(Examples([blueprint.blank], None, None), rows_a_call)

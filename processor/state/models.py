@@ -29,7 +29,7 @@ def cached_models(blueprint: Blueprint) -> int:
     """
     if blueprint.is_journaled and blueprint.settings.max_models:
         return blueprint.settings.max_models
-    each = blueprint.model_bytes + blueprint.parts.estimator.growth_bytes // 4 + 500
+    each = blueprint.model_bytes + blueprint.parts.estimator.storage.growth_bytes // 4 + 500
     return CACHE_BYTES // each
 
 
@@ -164,7 +164,7 @@ class Models(Table[LiveModel]):
 
     def _write(self, item: bytes, value: LiveModel | None) -> None:
         if self._is_journaled:
-            rows = self._blueprint.parts.estimator.journal_rows // max(1, self.count)
+            rows = self._blueprint.parts.estimator.storage.journal_rows // max(1, self.count)
             if value and self.journal.extend(item, value, self.allowance + rows):
                 return
             self.journal.clear(item)

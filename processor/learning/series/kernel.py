@@ -4,7 +4,6 @@ As in `learning.kernel`, one compiled loop of a fixed shape works through them i
 that records were cut into polls changes no bit of a result.
 """
 
-import math
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, final
 
@@ -19,6 +18,7 @@ from filters.series.learner import SeriesLearner
 from filters.series.state import Past
 from processor.learning import traces
 from processor.learning.kernel import compiler_options
+from processor.learning.layout import Layout, flattened
 
 _MOST_REQUESTS, _MOST_VALUES = 256, 2**18
 
@@ -37,25 +37,6 @@ class Result(NamedTuple):
     series: Float[Any, "series own"]
     columns: Float[Any, "requests columns"]  # as `features.outlook` has them
     paths: Float[Any, "requests steps 2 numbers"]
-
-
-@final
-class _Flat:
-    """A pytree as a vector, in the order of its fields."""
-
-    def __init__(self, template: Any) -> None:
-        leaves, self._tree = jax.tree.flatten(template)
-        self._shapes = [leaf.shape for leaf in leaves]
-        self._ends = np.cumsum([*map(math.prod, self._shapes)])
-        self.size = int(self._ends[-1])
-
-    def tree(self, flat: Array) -> Any:
-        parts = zip(jnp.split(flat, self._ends[:-1]), self._shapes, strict=True)
-        return jax.tree.unflatten(self._tree, [part.reshape(shape) for part, shape in parts])
-
-    @staticmethod
-    def of(tree: Any) -> Array:
-        return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(tree)])
 
 
 @final
@@ -78,17 +59,17 @@ class SeriesKernel:
     def own_sizes(self) -> tuple[int, int]:
         """Of a series' vector, and of its first part, which does not depend on the features."""
         own = jax.eval_shape(self.learner.new_series)
-        return _Flat(own).size, _Flat((own.record, own.earlier)).size
+        return Layout(own).size, Layout((own.record, own.earlier)).size
 
     @cached_property
     def prior(self) -> Float[np.ndarray, " shared"]:
         return np.asarray(
-            jax.jit(traces.kept(lambda: _Flat.of(self.learner.init()), self.learner))()
+            jax.jit(traces.kept(lambda: flattened(self.learner.init()), self.learner))()
         )
 
     @cached_property
     def plain_shared_size(self) -> int:
-        return len(self.prior) - _Flat(jax.eval_shape(self.learner.init).effects).size
+        return len(self.prior) - Layout(jax.eval_shape(self.learner.init).effects).size
 
     def empty_call(self) -> Call:
         count, width = self.most_requests, self.learner.setting.layout.width
@@ -106,21 +87,21 @@ class SeriesKernel:
 
     def _run(self, call: Call, count: Int[Array, ""], shared: Array, series: Array) -> Any:
         learner = self.learner
-        of_all, of_one = (_Flat(jax.eval_shape(f)) for f in (learner.init, learner.new_series))
+        of_all, of_one = (Layout(jax.eval_shape(f)) for f in (learner.init, learner.new_series))
 
         def request(turn: Array, so_far: Result) -> Result:
             (place, newest, steps, is_path), values, y, x, ahead, plans = (
                 at(a, turn) for a in call
             )
-            own, past = of_one.tree(at(so_far.series, place)), Past(values, newest)
+            own, past = of_one.unflatten(at(so_far.series, place)), Past(values, newest)
 
             def period(old: Result) -> Result:
                 shared, after, outlook = learner.learn(old.shared, own, past, steps, x, y)
                 interval, quantiles = jnp.split(outlook.bounds, [2])
                 about = steps, outlook.rows, outlook.level, outlook.usual
                 columns = outlook.mean, outlook.std, interval, about, quantiles, outlook.shares
-                series = put(old.series, place, _Flat.of(after))
-                return Result(shared, series, put(old.columns, turn, _Flat.of(columns)), old.paths)
+                series = put(old.series, place, flattened(after))
+                return Result(shared, series, put(old.columns, turn, flattened(columns)), old.paths)
 
             def path(paths: Array) -> Array:
                 return put(paths, turn, learner.forecast(so_far.shared, own, past, ahead, plans))
@@ -132,13 +113,13 @@ class SeriesKernel:
         requests, levels = self.most_requests, len(learner.levels)
         columns = jnp.zeros((requests, 8 + levels + learner.setting.layout.players))
         start = (
-            of_all.tree(shared),
+            of_all.unflatten(shared),
             series,
             columns,
             jnp.zeros((requests, self.steps, 2, 3 + levels)),
         )
         shared, *others = lax.fori_loop(0, count, request, Result(*start))
-        return _Flat.of(shared), *others
+        return flattened(shared), *others
 
 
 kernel_for = lru_cache(maxsize=64)(SeriesKernel)

@@ -26,7 +26,7 @@ def has_surface(settings: StreamSettings) -> bool:
     parts = settings.parts()
     kinds = (kind for kind in parts.features.values() if not kind.is_annotation)
     columns = [bool(kind.levels) for kind in kinds for _ in range(kind.width)]
-    is_stored_whole = not parts.estimator.journal_rows  # at every commit
+    is_stored_whole = not parts.estimator.storage.journal_rows  # at every commit
     return (
         is_stored_whole
         and columns == [False, False]

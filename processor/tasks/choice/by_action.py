@@ -45,8 +45,7 @@ class ByAction(Estimator):
         self.arrays = _ARRAYS | under("models", each.arrays)
         self.forecast_arrays = _FORECAST_ARRAYS | under("forecasts", each.forecast_arrays)
         self.update, self.largest_input = each.update, each.largest_input
-        self.spare, self.growing = each.spare, each.growing
-        self.journal_rows = each.journal_rows
+        self.spare, self.storage = each.spare, each.storage
 
     @cached_property
     def learner(self) -> "Chooser":
@@ -57,28 +56,6 @@ class ByAction(Estimator):
     @property
     def code(self) -> Hashable:
         return type(self._each), self._each.code, self._actions, self._explore
-
-    @property
-    def first_arrays(self) -> dict[str, np.ndarray]:
-        return self._each.first_arrays
-
-    @property
-    def padded_forecast_arrays(self) -> dict[str, int]:
-        return self._each.padded_forecast_arrays
-
-    @property
-    def room(self) -> dict[str, int]:
-        return self._each.room
-
-    def rows_in_use(self, arrays: dict[str, Any]) -> dict[str, int]:
-        return self._each.rows_in_use(arrays)
-
-    def upgraded(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        return self._each.upgraded(arrays)
-
-    @property
-    def growth_bytes(self) -> int:
-        return self._each.growth_bytes
 
     @property
     def parameters(self) -> int:

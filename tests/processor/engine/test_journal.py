@@ -93,7 +93,7 @@ def test_a_keyed_model_starts_small_and_grows_at_the_same_row_live_and_in_a_repl
         sum(array.nbytes for array in arrays(model).values())
         for model in (small, driver.models()["a"])
     )
-    assert before < 500_000 < after < before + small.blueprint.parts.estimator.growth_bytes
+    assert before < 500_000 < after < before + small.blueprint.parts.estimator.storage.growth_bytes
     assert_restores(driver)
     assert journal_keys(driver) == [b"journal/0/a"]
     assert small.summary()["step"] == 1  # The copy was not used up.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from processor.learning.forecasts import ForecastFormat
-from processor.learning.program import Layout
+from processor.learning.layout import Layout
 from processor.store import format_2
 
 SHAPES = {"mean": (), "quantiles.0.5": (), "quantiles.0.9": (), "workings": (2, 2)}

@@ -7,7 +7,7 @@ import pytest
 from processor import compute
 from processor.learning import traces
 from processor.learning.blueprint import Blueprint
-from processor.learning.program import FlatProgram
+from processor.learning.flat_program import FlatProgram
 from processor.settings import StreamSettings, parse_settings
 from tests.support.engines import EXACT, SALES
 
