@@ -62,7 +62,7 @@ def test_late_labels_are_replayed_with_what_they_were_served(driver):
 
 
 def test_a_long_journal_gives_way_to_a_snapshot(driver, monkeypatch):
-    monkeypatch.setattr(driver.models()[None].blueprint.parts.estimator, "journal_rows", 500)
+    monkeypatch.setattr(driver.models()[None].blueprint.parts.estimator.storage, "journal_rows", 500)
     budget, lengths = 500 + Models.allowance, []
     for first in range(0, budget + 400, 200):
         driver.send(*map(sale, range(first, first + 200)))
