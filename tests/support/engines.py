@@ -106,18 +106,17 @@ class Driver:
                 answers.append(json.loads(output.value))
         return answers + (self.poll(forwarded) if forwarded else [])
 
-    def commit(self, whole=False):
+    def commit(self, whole=False, write_every=0):
         written = [record for engine in self.engines for record in engine.changes(whole)]
         self.state_log += written
         for engine in self.engines:
-            engine.commit(
-                {("driftline.s.state", p): len(self.state_log) for p in range(self.partitions)}
-            )
+            ends = {("driftline.s.state", p): len(self.state_log) for p in range(self.partitions)}
+            engine.commit(ends, write_every)
         return written
 
     def restart(self, **changes):
         """Commit, then restore a new engine from the state records."""
-        self.commit()
+        self.commit(write_every=0 if self.folder else math.inf)  # A temporary one goes at once.
         self.stream = self.stream | changes
         self._start()
 

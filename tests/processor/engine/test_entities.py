@@ -75,7 +75,7 @@ def test_the_columns_are_the_fading_sums_of_the_earlier_events():
 
 
 def test_an_amount_a_label_and_a_new_merchant_show_against_the_card_s_own():
-    driver = Driver(CARDS)
+    driver = Driver(UNEXPLAINED)
     for n in range(30):
         driver.send(
             payment(n, "small", amount=10 + n % 3),
@@ -83,6 +83,7 @@ def test_an_amount_a_label_and_a_new_merchant_show_against_the_card_s_own():
             time=START,
         )
         driver.send({"id": n, "y": 1}, {"id": -n - 1, "y": 0}, time=START)
+    driver.restart(explain=50)
     small, large = (
         history(driver.one(payment(None, card, amount=900), time=START))
         for card in ("small", "large")
@@ -279,11 +280,12 @@ def sent_card(sent, label):
     ids=["ahead", "behind", "a real silence"],
 )
 def test_a_time_far_off_fades_no_history_until_another_bears_it_out(days, events):
-    driver = Driver(CARDS)
+    driver = Driver(UNEXPLAINED)
     for n, day in enumerate([0] * 10 + days):
         driver.send(payment(n), time=(time := START + day * DAY + n))
         if day:
             driver.restart()
+    driver.restart(explain=50)
     assert count(driver, time) == events
 
 

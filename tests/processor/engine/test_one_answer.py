@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import driftline
+from filters.auto import AutoLearner
 from processor.codecs.schemas import Schema, Schemas, framed
 from processor.estimators import ESTIMATORS
 from processor.settings import StreamSettings, parse_settings
@@ -92,6 +93,12 @@ OF_PERIODS = {"period", "aggregate", "gaps", "horizon"}  # test_periods.py has t
 QUICK = [(task, "filter", 1) for task in TASKS] + [("count", "auto", 5), ("choice", "auto", 0)]
 HISTORIES, START = 4, 1_798_700_000_000
 SCHEMAS = Schemas({f"{topic}-value": {1: Schema("JSON")} for topic in ("s", "labels")})
+
+
+@pytest.fixture(autouse=True)
+def short_explanations(monkeypatch):
+    """They need only agree here, and `auto`'s would take most of the time."""
+    monkeypatch.setattr(AutoLearner, "walks", staticmethod(lambda players: 2))
 
 
 def drawn(stream, table, chance):
