@@ -102,6 +102,16 @@ class Outlook(Feature):
             for row in rows
         ]
 
+    def claim(self, spot: Spot, is_asked: bool = False) -> Spot | None:
+        """The spot if it is yet to get its columns, which until then are unknown.
+
+        A row keeps the outlook of when it was asked. A later one would know of later labels.
+        """
+        if spot.columns is not None and not is_asked:
+            return None
+        spot.columns = self._unknown
+        return spot
+
     def completed(self, value: Spot, earlier: Spot) -> Spot:
         return earlier
 

@@ -45,7 +45,7 @@ class Periods:
         self._kept = self._forecaster.cycles(self._period).kept
         self._gaps_are_zero = self._forecaster.outlook.gaps_are_zero
         self._rule = self._forecaster.rule(self._period)
-        self._least = blueprint.parts.task.least
+        self._least, self._claim = blueprint.parts.task.least, self._forecaster.outlook.claim
 
     def check(
         self,
@@ -100,7 +100,7 @@ class Periods:
             series.plans = series.plans | {place.number: features}
         at.keep()
         request = forecaster.for_period(self._period, at.panel, series, place, features)
-        request.spot = spot
+        request.spot = self._claim(spot, is_asked=True)
         self._agenda.requests.append(request)
 
     def labelled(
@@ -135,9 +135,7 @@ class Periods:
         if self._aggregate:
             series.open = self._gathered(series.open, place, spot.time, features, new, old)
         else:
-            self._note_value(
-                at, place, new, 1, features, spot if spot.columns is None else None, job
-            )
+            self._note_value(at, place, new, 1, features, self._claim(spot), job)
         # One that is behind the others may be catching up, so it is left until they move on.
         due = max(self._next_end(series), (watermark.now or 0) + 1)
         state.series.set_due(at.item, series, due)
@@ -278,7 +276,7 @@ class Periods:
         self, at: At, place: Place, spot: Spot, features: Sequence[float], new: float, old: Any
     ) -> None:
         series = at.series
-        if not self._aggregate and spot.columns is None:
+        if not self._aggregate and self._claim(spot):
             request = self._forecaster.for_period(self._period, at.panel, series, place, features)
             request.spot = spot
             self._agenda.requests.append(request)

@@ -10,6 +10,7 @@ from typing import Any, final
 from processor.engine.agenda import Agenda
 from processor.engine.series.at import At
 from processor.engine.statistics import Statistics
+from processor.features.outlook import Spot
 from processor.learning.blueprint import Blueprint
 from processor.learning.jobs import Learn
 from processor.learning.series.forecaster import Forecaster
@@ -30,6 +31,7 @@ class Timelines:
         assert blueprint.forecaster
         self._forecaster: Forecaster = blueprint.forecaster
         self._agenda, self._gaps = agenda, statistics.gaps
+        self._claim = blueprint.forecaster.outlook.claim
 
     def check(self, *_: Any) -> None:
         """Any row will do."""
@@ -39,10 +41,11 @@ class Timelines:
     ) -> None:
         if (spot := inputs[self._forecaster.at]).is_placed:
             at = At(state, record, key, source, spot.series)
+            self._claim(spot, is_asked=True)
             if period := at.panel.period:
                 if at.series.rule != self._forecaster.rule(period) and state.series.get(at.item):
                     at.keep()
-                self._request(at, period, inputs, math.nan)
+                self._request(at, period, inputs, math.nan, spot)
 
     def labelled(
         self, state: PartitionState, job: Learn, source: int, inputs: Inputs, new: float, old: Any
@@ -50,14 +53,14 @@ class Timelines:
         """`new` takes the place of any `old` label of that row."""
         if not (spot := inputs[self._forecaster.at]).is_placed:
             return
-        at = At(state, job.record, job.key, source, spot.series)
+        at, claimed = At(state, job.record, job.key, source, spot.series), self._claim(spot)
         series, gap = at.series, spot.time - at.series.time
         if 0 < gap < math.inf:
             _vote(at.panel, Period.within(gap))
         series.time = spot.time
         if period := at.panel.period:
             self._gaps.note(gap, self._forecaster.calendar(period).period, new)
-            slot = self._request(at, period, inputs, new)
+            slot = self._request(at, period, inputs, new, claimed)
             value, rows = series.window.at(slot)
             if old is None or not rows:
                 value, rows = value + (new - value) / (rows + 1) if rows else new, rows + 1
@@ -74,7 +77,9 @@ class Timelines:
             series.early = [*series.early[1 - _MOST_EARLY :], (spot.time + spot.offset, new)]
         at.keep()
 
-    def _request(self, at: At, period: str, inputs: Inputs, label: float) -> int:
+    def _request(
+        self, at: At, period: str, inputs: Inputs, label: float, claimed: Spot | None
+    ) -> int:
         forecaster, spot = self._forecaster, inputs[self._forecaster.at]
         series = forecaster.adopted(at.series, period)
         place = forecaster.calendar(period).place(spot.time, spot.offset)
@@ -83,7 +88,7 @@ class Timelines:
         )
         if place.slot > series.window.newest or not series.window.rows:
             request.label = label
-        request.spot = spot if spot.columns is None else None
+        request.spot = claimed
         self._agenda.requests.append(request)
         return place.slot
 

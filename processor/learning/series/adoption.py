@@ -39,7 +39,10 @@ def adopt(series: Series, rule: Rule, calendar: Calendar, kept: int) -> None:
         value *= calendar.period.seconds / was.seconds if is_finer and rule.is_sum else 1
         are_zero = rule.gaps_are_zero and not is_finer
         window = window.with_value(slot, value, int(rows.sum()), kept, are_zero)
-    series.window, series.rule, series.learned, series.early = window, rule, None, []
+    # What it learned under another period is passed over anyway, and requests may still need it.
+    if was == calendar.period:
+        series.learned = None
+    series.window, series.rule, series.early = window, rule, []
     if not stands:
         series.known, series.open, series.plans, series.published = None, None, {}, []
     if window.rows and not stands:

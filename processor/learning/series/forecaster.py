@@ -148,16 +148,16 @@ class Forecaster:
     def look_ahead(self, rows: Iterable[Inputs | None], find: Find) -> None:
         """Give rows their outlook from what is stored, and change none of that."""
         panel, requests = find(PANEL, "") or Panel(), []
-        if not (period := self.period_of(panel)):
-            return
+        period: Any = self.period_of(panel)
         found = cache(lambda name: self.adopted(find(SERIES, name) or Series(), period))
         for inputs in filter(None, rows):
-            if (spot := inputs[self.at]).is_placed:
+            if (spot := inputs[self.at]).is_placed and self.outlook.claim(spot) and period:
                 place = self.calendar(period).place(spot.time, spot.offset)
                 asked = found(spot.series), place, self.features(inputs)
                 requests.append(self.for_period(period, panel, *asked))
                 requests[-1].spot = spot
-        self.run(requests, self.kernel(period, 0, most=_REQUESTS_OF_A_KEY))
+        if requests:
+            self.run(requests, self.kernel(period, 0, most=_REQUESTS_OF_A_KEY))
 
     def kernel(
         self, period: str, steps: int, most: int = 2**20, periods: bool = True

@@ -62,7 +62,9 @@ def test_late_labels_are_replayed_with_what_they_were_served(driver):
 
 
 def test_a_long_journal_gives_way_to_a_snapshot(driver, monkeypatch):
-    monkeypatch.setattr(driver.models()[None].blueprint.parts.estimator.storage, "journal_rows", 500)
+    monkeypatch.setattr(
+        driver.models()[None].blueprint.parts.estimator.storage, "journal_rows", 500
+    )
     budget, lengths = 500 + Models.allowance, []
     for first in range(0, budget + 400, 200):
         driver.send(*map(sale, range(first, first + 200)))
@@ -93,7 +95,7 @@ def test_a_keyed_model_starts_small_and_grows_at_the_same_row_live_and_in_a_repl
         sum(array.nbytes for array in arrays(model).values())
         for model in (small, driver.models()["a"])
     )
-    assert before < 500_000 < after < before + small.blueprint.parts.estimator.storage.growth_bytes
+    assert before < 600_000 < after < before + small.blueprint.parts.estimator.storage.growth_bytes
     assert_restores(driver)
     assert journal_keys(driver) == [b"journal/0/a"]
     assert small.summary()["step"] == 1  # The copy was not used up.

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.engines import Driver
-from tests.support.periods import day
+from tests.support.engines import DEMAND, Driver
+from tests.support.periods import DAILY, day
 
 SOLD = {"task": "count", "time": "day", "series": "item", "quantiles": [0.9], "report_every": 10**9}
 LEVELS = SOLD | {"task": "regression"}
@@ -92,6 +92,26 @@ def test_a_worker_a_restart_a_server_and_an_export_give_one_answer(tmp_path):
     served = driver.replica().answer(driver.record(question).value).predictions
     for other in (model.predict(question), served):
         assert [item["mean"] for item in other] == pytest.approx([item["mean"] for item in answer])
+
+
+@pytest.mark.parametrize(
+    ("stream", "days"),
+    [
+        pytest.param(DEMAND, range(30), id="no period"),
+        pytest.param(DAILY | {"label_timeout": "10d"}, range(30), id="a period"),
+        pytest.param(
+            DEMAND, [*range(8), *range(14, 250, 7)], id="a new period", marks=pytest.mark.long
+        ),
+    ],
+)
+def test_an_answer_knows_nothing_of_the_labels_that_follow_it_in_its_poll(stream, days):
+    random, messages = np.random.default_rng(0), []
+    for turn, at in enumerate(days):
+        for item in range(2):
+            messages.append({"id": f"{turn} {item}", "day": day(at), "item": item})
+            messages += [{"id": f"{turn - 4} {item}", "y": int(random.poisson(9))}] * (turn >= 4)
+    live = Driver(stream)
+    assert Driver(stream).send(*messages) == [out for each in messages for out in live.send(each)]
 
 
 def test_the_reasons_for_a_forecast_add_up_and_name_the_series():
