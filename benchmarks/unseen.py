@@ -88,6 +88,8 @@ def public() -> Iterator[Made]:
             table["date"] = pd.to_datetime(table[["year", "month"]].assign(day=1))
         if "time" in recipe:
             table = table.sort_values(recipe["time"], kind="stable")
+        elif set(date := ["year", "month", "day"]) <= set(table):  # as `evaluate` would
+            table = table.sort_values([*date, "hour"], kind="stable")
         else:
             table = table.sample(frac=1, random_state=0)
         yield name, table[:MOST_ROWS], recipe
