@@ -10,7 +10,8 @@ Values are newest first, and NaN is a missing one. A season of which a series ha
 the crowd's. The window is read once, and each step ahead then costs little.
 
 A sharp yearly peak is too rare for errors to speak for it in the first years. So it is believed as
-far as it stands out from its neighbours, and the other series had it too.
+far as it stands out from its neighbours, and the other series had it too. A spike in the newest
+value moves no level far until the next value bears it out.
 """
 
 from collections.abc import Callable
@@ -37,6 +38,7 @@ _LEVEL_SPAN, _SPREAD_RATES = 256, np.array([0.03, 0.005])
 # The largest value is cut short at so many times the next: more, once it may be last year's peak.
 _WILD, _WILD_PEAK = 3.0, 10.0
 _AROUND, _SHARP, _YOUNG_CYCLES = np.array([0, -3, -2, 2, 3]), 3.0, 3.0
+_SPIKE = 4.0  # usual steps
 _NEAR_ZERO, _LARGEST_RATIO = 0.05, 5.0
 _PLAIN_NOISE = 0.3  # in squared levels, beyond which a season of few cycles is drawn to the level
 _TINY = 1e-290
@@ -95,8 +97,10 @@ def read(cycles: Cycles, window: Window, crowd: Callable[[Array], Array], usual:
     is_signed = values.min() < 0
 
     span, recent = min(_LEVEL_SPAN, cycles.window), cycles.recent
-    levels, trended = _levels(values[:span], has[:span])
     are_steps = has[1:span] * has[: span - 1] * _fading(_SPREAD_RATES, span - 1)
+    newest = _newest_without_spike(values[:span], has[:span], are_steps[0])
+    calm = jnp.where(np.arange(len(values)) == 0, newest, values)
+    levels, trended = _levels(calm[:span], has[:span])
     lately, always = _mean(are_steps, jnp.diff(values[:span]) ** 2)
     # A sparse series has not grown calm for having had no sale lately.
     spread = jnp.sqrt(jnp.where(levels[2] ** 2 < always, always, lately))
@@ -111,7 +115,7 @@ def read(cycles: Cycles, window: Window, crowd: Callable[[Array], Array], usual:
 
     fading = _fading(_SHIFT_RATES, recent)
     shifts = fading * has[None, :recent]
-    plain = _mean(shifts, values[:recent])
+    plain = _mean(shifts, calm[:recent])
     behind = _mean(shifts, crowd(-jnp.arange(recent)))
     seasons = [_season(values, has, length, recent) for length in cycles.lengths]
     pairs = [fading * season.is_paired[None] for season in seasons]
@@ -178,6 +182,19 @@ def read(cycles: Cycles, window: Window, crowd: Callable[[Array], Array], usual:
         return height, jnp.where(is_peak, youth * shared * sharp / (1 + sharp), 0.0)
 
     return Reading(ahead, peak, has.sum(), levels[2], spread, jnp.abs(values).max(), is_signed)
+
+
+def _newest_without_spike(values: Array, has: Array, are_steps: Array) -> Scalar:
+    """It is drawn in if it lies far from the three before it, and the last of those does not.
+
+    Not so near 0, where a lone value is how a slow seller sells.
+    """
+    steps, weights = jnp.abs(jnp.diff(values)), are_steps[None]
+    (reach,) = _SPIKE * _mean(weights, jnp.minimum(steps, 2 * _mean(weights, steps)))
+    newest, a, b, c = values[:4]
+    usual = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
+    is_alone = (has[:4].sum() == 4) & (jnp.abs(a - usual) < reach) & (jnp.abs(usual) > reach)
+    return jnp.where(is_alone, jnp.clip(newest, usual - reach, usual + reach), newest)
 
 
 def _levels(values: Array, has: Array) -> tuple[Array, Callable[[Steps], Array]]:

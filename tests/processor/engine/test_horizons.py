@@ -166,3 +166,11 @@ def test_one_wild_value_does_not_carry_the_forecast_away():
     outputs = Driver(DAILY).send(*(sale(at, 10**9 if at == 50 else y) for at, y in enumerate(sold)))
     found = means(of_type("forecast", outputs)[-1])
     assert (np.median(found), found.max() < 40) == (pytest.approx(20, rel=0.3), True)
+
+
+def test_a_leap_is_followed_only_once_the_next_value_bears_it_out():
+    walk, driver = 1000 + np.random.default_rng(0).integers(-15, 16, 120).cumsum(), Driver(DAILY)
+    outputs = driver.send(*(sale(at, y) for at, y in enumerate(walk.tolist())))
+    outputs += driver.send(*(sale(at, int(walk[-1]) + 400) for at in (120, 121)))
+    first, second = (means(each)[0] - walk[-1] for each in of_type("forecast", outputs)[-2:])
+    assert first < 150 < 250 < second
