@@ -88,7 +88,7 @@ FREE = {
 CHANCES = {"label_timeout": 0.9, "quantiles": 0.8, "key_field": 0.2, "keyed": 0.3}  # else a half
 GIVEN = {"task", "model", "features", "classes", "actions"}
 OF_THE_WORKER = {"topic", "start"}  # They only say where it reads.
-OF_PERIODS = {"period", "aggregate", "gaps", "horizon"}  # test_periods.py has the like for them
+OF_PERIODS = {"period", "aggregate", "gaps", "horizon"}  # which only a long test has
 
 QUICK = [(task, "filter", 1) for task in TASKS] + [("count", "auto", 5), ("choice", "auto", 0)]
 HISTORIES, START = 4, 1_798_700_000_000
@@ -259,3 +259,21 @@ def test_one_history_has_one_answer(task, model, seed, tmp_path):
 @pytest.mark.parametrize(("task", "model", "seed"), [*product(TASKS, ESTIMATORS, range(1, 4))])
 def test_so_it_has_under_many_more_settings(task, model, seed, tmp_path):
     check(task, model, seed, tmp_path / "export")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "periods",
+    [
+        {"period": "1s", "label_timeout": 40},
+        {"period": "5s", "aggregate": "sum"},
+        {"period": "5s", "aggregate": "last", "gaps": "missing", "key_field": "shop"},
+    ],
+)
+@pytest.mark.usefixtures("cramped")
+def test_and_under_a_period(periods, seed, tmp_path):
+    chance = random.Random(f"{periods} {seed}")
+    given = {"task": "count", "features": ["price"], "time": "at", "series": "item", "horizon": 2}
+    outputs, _ = play(drawn(given | periods, FREE, chance), chance, tmp_path / "export")
+    assert {"report", "prediction", "forecast"} <= set(outcomes(outputs))
