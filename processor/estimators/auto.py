@@ -93,17 +93,18 @@ class Auto(Estimator):
             features[kind].names(None) if kind in features else ()
             for kind in ("number", "history", "id")
         )
-        self.given: Any = (*numbers, *[None] * more_numbers, *history), (*ids, *[None] * more_ids)
+        self._numbers = [*numbers, *[None] * more_numbers, *history]
+        self._ids = [*ids, *[None] * more_ids]
         self._classes = task.classes if task.outputs else ()
         self._effect = lru_cache(maxsize=4096)(self._name_effect)
-        self.is_one_of_many = settings.has_keys
+        self._is_keyed = settings.has_keys
         outlook: Any = features.get(OUTLOOK)
         self._outlook = outlook and (bool(outlook.period), len(outlook.levels_asked))
         self._code = settings.task, settings.has_keys, *self._options.items(), self._outlook
         self.signature = self._code, self._spare
         # A few seconds of replay. A row's cost grows with its width and with the outputs.
         journal_rows = 2_000_000 // (100 + sum(widths.values())) // (len(task.outputs) or 1)
-        self.storage = AutoStorage(self, journal_rows)
+        self.storage = AutoStorage(lambda: self.layout, settings.has_keys, journal_rows)
 
     @property
     def code(self) -> Hashable:
@@ -117,13 +118,13 @@ class Auto(Estimator):
     def layout(self) -> "Layout":
         from filters.auto.reshaping import Layout
 
-        return Layout.of(self.learner.model, *self.given)
+        return Layout.of(self.learner.model, self._numbers, self._ids)
 
     @cached_property
     def learner(self) -> "AutoLearner":
         from filters.auto import SMALL, AutoLearner
 
-        return AutoLearner(**self._options, tuning=SMALL if self.is_one_of_many else None)
+        return AutoLearner(**self._options, tuning=SMALL if self._is_keyed else None)
 
     @cached_property
     def _with_outlook(self) -> "WithOutlook | None":

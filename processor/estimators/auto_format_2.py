@@ -22,16 +22,14 @@ _MEANS = ("effect_sizes.mean", "effect_sizes.square", "effect_sizes.doubt")
 Arrays = dict[str, Any]
 
 
-def upgraded(
-    arrays: Arrays, model: RowModel, numbers: tuple[Any, ...], ids: tuple[Any, ...]
-) -> Arrays:
-    """For the `model` with these fields, among which a spare one is None."""
+def upgraded(arrays: Arrays, layout: Layout) -> Arrays:
     tables = {name: array for name, array in arrays.items() if name.startswith(TABLES)}
     tables |= {
         f"{name}.slots": np.array(len(arrays[f"{name}.owners"]), np.uint32) for name in TABLES
     }
     own = [name for name in arrays if name in STATE or name.startswith("credits.")]
-    reshaping = _reshaping(model, numbers, ids, arrays["wiring.crossed"].shape[-2])
+    fields = tuple(layout.numbers), tuple(layout.categories)
+    reshaping = _reshaping(layout.model, *fields, arrays["wiring.crossed"].shape[-2])
 
     def of_copy(at: tuple[int, ...]) -> Arrays:
         old = {name: arrays[name][*at, ...] for name in own if name not in tables} | tables
@@ -49,16 +47,16 @@ def upgraded(
 
 
 @lru_cache(maxsize=8)
-def _reshaping(model: RowModel, numbers: Any, ids: Any, crosses: int) -> Reshaping:
-    given = [*filter(None, numbers)], [*filter(None, ids)]
-    columns = replace(model.columns, numbers=len(given[0]), categories=len(given[1]))
+def _reshaping(model: RowModel, numbers: Any, categories: Any, crosses: int) -> Reshaping:
+    in_use = [*filter(None, numbers)], [*filter(None, categories)]
+    ids = len(in_use[1]) - model.columns.series
+    columns = replace(model.columns, numbers=len(in_use[0]), categories=ids)
     tuning = replace(
         model.tuning, most_dense=128, wide=64, remembers_classes=False, crosses=crosses
     )
     old = RowModel(columns, model.classes, model.floor, tuning)
-    return Reshaping(
-        Layout.of(old, *given), Layout.of(model, numbers, ids), np.arange(model.outputs)
-    )
+    new = Layout(model, [*numbers], [*categories])
+    return Reshaping(Layout(old, *in_use), new, np.arange(model.outputs))
 
 
 def _with_new_arrays(old: Arrays, reshaping: Reshaping) -> Arrays:

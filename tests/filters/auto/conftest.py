@@ -7,14 +7,11 @@ import pytest
 from jax import lax
 
 from filters.auto import AutoLearner, Tuning
+from processor.learning.kernel import compiler_options
 
 MOST_ROWS = 8000
-# The service's, under which a whole loop becomes one function.
-COMPILER_OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "tree_reduction_rewriter,while-loop-invariant-code-motion",
-    "xla_backend_optimization_level": 1,  # These loops run long enough to repay it.
-}
+# The service's, under which a whole loop becomes one function. These run long enough to optimise.
+COMPILER_OPTIONS = compiler_options(0, padded=1) | {"xla_backend_optimization_level": 1}
 ONE_SIZE = Tuning(cell_slots=(2**15,), memory_slots=(2**12,))
 
 
