@@ -16,6 +16,8 @@ from jaxtyping import Array, Float
 
 from filters.arrays import Design, Parameters, Scalar, apply, blocks, computed_once, inner
 
+Group = Float[Array, " k"]
+
 _MOST_IN_A_PIECE = 2**23  # values of a Jacobian
 
 
@@ -56,9 +58,10 @@ class AbstractBelief(eqx.Module):
         """A longer message is taken in pieces, so that its Jacobian never has to fit in memory."""
         return max(1, min(256, _MOST_IN_A_PIECE // (outputs * len(self.mean))))
 
-    def mapped(self, linear: Callable[[Array], Array], mean: Parameters) -> "AbstractBelief":
-        """N(mean, AΣAᵀ) for a `linear` map A near the identity.
+    def sheared(self, scales: Group, shear: Group, mean: Parameters) -> "AbstractBelief":
+        """N(mean, AΣAᵀ) for a map A near the identity, which treats equal groups of θ alike.
 
+        A multiplies a group by `scales`, and adds the group's product with `shear` to its last.
         A form of Σ that cannot follow A stays as it is: moving only the mean diverges on a trend.
         """
         return self
@@ -103,8 +106,8 @@ class Deferred(AbstractBelief):
     ) -> AbstractBelief:
         return self.settled().condition(design, residual, spread)
 
-    def mapped(self, linear: Callable[[Array], Array], mean: Parameters) -> "Deferred":
-        base = self.base.moved_to(self.mean).mapped(linear, mean)
+    def sheared(self, scales: Group, shear: Group, mean: Parameters) -> "Deferred":
+        base = self.base.moved_to(self.mean).sheared(scales, shear, mean)
         return Deferred(base.mean, base, self.keep, self.added)
 
     def rows_at_once(self, outputs: int) -> int:
@@ -118,6 +121,8 @@ _BLOCK_ROWS = 64
 # Up to here, rank-one updates are quicker than a call to LAPACK.
 _FEW_PARAMETERS = 16
 _FEW_MULTIPLICATIONS = 20_000
+# Up to here, their outer products are taken from Σ in one pass, which leaves it symmetric.
+_FEW_OBSERVATIONS = 12
 
 
 @final
@@ -139,16 +144,29 @@ class Dense(AbstractBelief):
         return jnp.diagonal(by_group, axis1=1, axis2=3).mean(1)
 
     def multiply(self, rows: Design) -> Design:
-        return inner(rows, self.covariance.T)
+        if len(rows) == 1 or len(self.mean) <= _FEW_PARAMETERS:
+            return inner(rows, self.covariance.T)
+        return inner(self.covariance, rows).T  # The other order copies a bank's Σ to transpose it.
 
     def diffuse(self, variances: Parameters, keep: float | Scalar = 1.0) -> "Dense":
         diagonal = jnp.eye(len(variances), dtype=bool)
         added = jnp.where(diagonal, computed_once(variances)[None, :], 0.0)
         return Dense(self.mean, keep * self.covariance + added)
 
-    def mapped(self, linear: Callable[[Array], Array], mean: Parameters) -> "Dense":
-        covariance = jax.vmap(linear)(jax.vmap(linear)(self.covariance).T)
-        return Dense(mean, (covariance + covariance.T) / 2)
+    def sheared(self, scales: Group, shear: Group, mean: Parameters) -> "Dense":
+        """With A = D + EV, where E picks the groups' last, AΣAᵀ = DΣD + EU + (EU)ᵀ.
+
+        U = VΣD + ½VΣVᵀEᵀ has a row for each group, so Σ is read twice and never transposed.
+        """
+        size, groups = len(scales), len(mean) // len(scales)
+        scales, is_last = computed_once(scales), jnp.arange(size) == size - 1
+        spread = inner(shear[None], self.covariance.reshape(-1, size))
+        spread = spread.reshape(groups, size, groups).transpose(2, 0, 1)
+        u = spread * scales[None, None] + apply(spread, shear)[..., None] * is_last[None, None] / 2
+        diagonal = jnp.tile(scales, groups)
+        u = computed_once(u.reshape(groups, -1))
+        edge = jnp.where(is_last[None, :, None], u[:, None], 0.0).reshape(len(mean), -1)
+        return Dense(mean, jnp.outer(diagonal, diagonal) * self.covariance + (edge + edge.T))
 
     def condition(
         self, design: Design, residual: Float[Array, " m"], spread: Design | None = None
@@ -184,8 +202,11 @@ class Dense(AbstractBelief):
         root = jnp.linalg.cholesky(innovation)
         solved = solve_triangular(root, jnp.column_stack([spread, error]), lower=True)
         gain, error = solved[:, :-1].T, solved[:, -1]
+        mean = self.mean + apply(gain, error)
+        if len(design) <= _FEW_OBSERVATIONS:
+            return Dense(mean, self.covariance - sum(jnp.outer(each, each) for each in gain.T))
         covariance = self.covariance - inner(gain, gain)
-        return Dense(self.mean + apply(gain, error), (covariance + covariance.T) / 2)
+        return Dense(mean, (covariance + covariance.T) / 2)
 
 
 # Higher ranks gain little. Snapshots of streams that set no rank have this one in their shapes.

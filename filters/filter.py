@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
@@ -253,12 +254,16 @@ class _Newton(NamedTuple):
     spread: Design
 
     def spread_of(self, jacobian: Jacobian, prior_spread: Jacobian) -> Jacobian:
-        """JΣ′. One observation changes Σ by a rank of one, so Σ′ need not be written out."""
-        if len(self.design) > 1:
-            return _spread(self.belief, jacobian)
-        (design,), (spread,) = self.design, self.spread
-        explained = apply(jacobian, spread) / (1 + apply(design, spread))
-        return prior_spread - explained[..., None] * spread[None, None]
+        """JΣ′. A few observations change Σ by a low rank, so Σ′ need not be written out."""
+        if len(self.design) == 1:
+            (design,), (spread,) = self.design, self.spread
+            explained = apply(jacobian, spread) / (1 + apply(design, spread))
+            return prior_spread - explained[..., None] * spread[None, None]
+        if isinstance(self.belief, beliefs.Dense) and 8 * len(self.design) < len(self.belief.mean):
+            innovation = jnp.eye(len(self.design)) + inner(self.spread, self.design)
+            gain = solve_triangular(jnp.linalg.cholesky(innovation), self.spread, lower=True)
+            return prior_spread - jacobian @ gain.T @ gain
+        return _spread(self.belief, jacobian)
 
 
 class _Step(NamedTuple):

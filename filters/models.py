@@ -126,6 +126,13 @@ class Linear(AbstractModel):
         intercepts = table[:, -1] + outputs.shift - apply(weights, inputs.shift)
         return jnp.column_stack([weights, intercepts]).ravel()
 
+    def shear(self, inputs: Rescaling) -> tuple[Float[Array, " k"], Float[Array, " k"]]:
+        """The factors of an output's parameters in new units, and their parts in its intercept."""
+        scales = self._design(1 / inputs.stretch[None])[0]
+        if not self.intercept:
+            return scales, jnp.zeros_like(scales)
+        return scales, jnp.append(-inputs.shift / inputs.stretch, 0.0)
+
     def _design(self, x: Float[Array, "n d"]) -> Float[Array, "n columns"]:
         return jnp.pad(x, ((0, 0), (0, int(self.intercept))), constant_values=1.0)
 

@@ -6,7 +6,7 @@ leave out its rows and columns. Before that, the usual effect of a dropped featu
 intercept, so that forecasts keep their level.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
@@ -60,7 +60,7 @@ def reshaped(
 
     def carry(belief: AbstractBelief, prior: AbstractBelief) -> AbstractBelief:
         if dropped.any():
-            belief = belief.mapped(absorb, belief.mean).moved_to(absorb(belief.mean))
+            belief = _mapped(belief, absorb)
         return _carried_belief(belief, prior, picks, stretch)
 
     def by_column(part: Any, fresh: Any, picks: Sources) -> Any:
@@ -84,6 +84,14 @@ def reshaped(
     assert isinstance(before, Deferred)
     mean = carried(jax.vmap(absorb)(before.mean), jnp.nan, picks) * stretch[None]
     return _drifting_to(new, state, mean, carried(before.added, 0.0, picks) * stretch[None] ** 2)
+
+
+def _mapped(belief: AbstractBelief, linear: Callable[[Array], Array]) -> AbstractBelief:
+    """Only a dense covariance can follow the map."""
+    if not isinstance(belief, Dense):
+        return belief.moved_to(linear(belief.mean))
+    covariance = jax.vmap(linear)(jax.vmap(linear)(belief.covariance).T)
+    return Dense(linear(belief.mean), (covariance + covariance.T) / 2)
 
 
 def _drifting_to(learner: Learner, state: State, mean: Array, added: Array) -> State:

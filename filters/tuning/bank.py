@@ -131,9 +131,7 @@ class Bank(eqx.Module):
         def rescale(belief: AbstractBelief, anchored: Array) -> AbstractBelief:
             into, out_of = inputs.only_if(anchored), outputs.only_if(anchored)
             # Σ ignores the label's scale: if that grows, the world has changed, and Σ should too.
-            same = Rescaling.identity(model.outputs)
-            mean = model.rescaled(belief.mean, into, out_of)
-            return belief.mapped(lambda vector: model.rescaled(vector, into, same), mean)
+            return belief.sheared(*model.shear(into), model.rescaled(belief.mean, into, out_of))
 
         return jax.vmap(rescale)(beliefs, jnp.asarray(self._column("anchored")))
 

@@ -136,7 +136,7 @@ def evaluate(
                 "steps"
             ]
         else:
-            for_auto = auto if is_auto(model, any(auto) or bool(time and not model), ()) else None
+            for_auto = auto if is_auto(model, auto, bool(time and not model), ()) else None
             inferred = infer_problem(path, options, task, for_auto, default_label=default_label)
             problem = delayed(inferred, late, options).with_keys(quantiles=quantiles)
             _tell(problem.notes)

@@ -27,7 +27,12 @@ _MAX_NUMBERED_CLASSES = 10
 # A model's cost grows with the square of its columns, so further values of a category share some.
 _MAX_SLOTS = 128
 
-_Inputs = tuple[Table, Keys, list[str]]  # with the features in use; their keys; notes
+
+class _Inputs(NamedTuple):
+    table: Table  # with the features in use
+    keys: Keys
+    notes: list[str]
+    row_id: str | None
 
 
 class AutoOptions(NamedTuple):
@@ -44,13 +49,14 @@ class AutoOptions(NamedTuple):
         return list(dict.fromkeys(field for each in self.entities for field in each.split("+")))
 
 
-def is_auto(model: str | None, is_implied: bool, hidden: Sequence[int]) -> bool:
+def is_auto(model: str | None, auto: AutoOptions, has_time: bool, hidden: Sequence[int]) -> bool:
+    """`has_time` says that a time is to be learned from, and not only to order the rows."""
+    given = [f"--{name}" for name, value in auto._asdict().items() if value]
+    is_implied = bool(given) or has_time
     if model not in (None, "filter", "auto"):
         raise DriftlineError(f"--model is filter or auto, not {model!r}")
     if model == "filter" and is_implied:
-        raise DriftlineError(
-            "--time, --text, --series, --entities, --timezone and --holidays need --model auto"
-        )
+        raise DriftlineError(f"{(given or ['--time'])[0]} needs --model auto")
     if (model == "auto" or is_implied) and hidden:
         raise DriftlineError("--hidden is for --model filter, which takes no time, text or series")
     return model == "auto" or is_implied
@@ -89,7 +95,8 @@ def infer_problem(
     table = in_order(table, options, key_fields)
     findings = _reviewed(table, target, options, sample or partial(labelled.of_table, table))
     table = _without_copies(table, options, findings)
-    table, inputs, notes = _for_auto(table, options, auto) if auto else _for_filter(table, options)
+    found = _for_auto(table, options, auto) if auto else _for_filter(table, options)
+    table, inputs, notes, row_id = found
     if not table.features:
         raise DriftlineError("; ".join(["no column is left to learn from", *notes]))
     if task is None and chosen == "multiclass" and target.kind is Kind.NUMBER:
@@ -119,7 +126,8 @@ def infer_problem(
     keys = {key: value for key, value in keys.items() if value}
     findings = findings.for_features(table.feature_names)
     source = TableSource(table, target, has_actions=bool(options.action))
-    return Problem(source, keys, table.feature_names, classes, (*table.notes, *notes), findings)
+    all_notes = *table.notes, *notes
+    return Problem(source, keys, table.feature_names, classes, all_notes, findings, row_id)
 
 
 def _with_default(target: Column, default: Any) -> Column:
@@ -201,20 +209,29 @@ def _with_key(path: Path, options: TableOptions) -> tuple[Table, tuple[str, ...]
 def _for_filter(table: Table, options: TableOptions) -> _Inputs:
     free = [column for column in table.features if column.name not in options.categorical]
     flaws = {column.name: flaw for column in free if (flaw := _flaw(column, table))}
+    wanted = options.wanted
+    doubtful = [c for c in free if c.name in flaws or (c.whole and c.name not in wanted)]
+    found = roles.recognise(table, doubtful, Roles())
+    flaws |= {
+        name: cause
+        for name, cause in found.left_out.items()
+        if cause == roles.IDENTIFIER and name not in wanted
+    }
     usable = tuple(column for column in table.features if column.name not in flaws)
     notes = [f"column {name!r} is left out: {flaw}" for name, flaw in flaws.items()]
-    if table.id and table.id not in (table.key, *usable):
-        notes.append(f"column {table.id.name!r} is left out: it identifies rows")
-    useless = roles.recognise(table, [c for c in free if c.name in flaws], Roles()).left_out
-    if wasted := [name for name in flaws if name not in useless]:
+    if has_id := table.id and table.id not in (table.key, *usable):
+        notes.append(f"column {table.id.name!r} is left out: {roles.IDENTIFIER}")
+    if wasted := [name for name in flaws if name not in found.left_out]:
         notes.append(f"--model auto would use {listing(wasted)}")
     notes += [
-        f"column {column.name!r}: values after its first {_MAX_SLOTS} share their coefficients"
+        f"column {column.name!r}: values after its first {_MAX_SLOTS} share their coefficients; "
+        "--model auto gives each its own, and is quicker with so many"
         for column in usable
         if column.kind is Kind.TEXT and (column.values is None or len(column.values) > _MAX_SLOTS)
     ]
     categorical = {column.name: _slots(column) for column in usable if column.kind is Kind.TEXT}
-    return replace(table, features=usable), {"categorical": categorical}, notes
+    row_id = None if has_id else found.row_id
+    return _Inputs(replace(table, features=usable), {"categorical": categorical}, notes, row_id)
 
 
 def _for_auto(table: Table, options: TableOptions, auto: AutoOptions) -> _Inputs:
@@ -266,7 +283,8 @@ def _for_auto(table: Table, options: TableOptions, auto: AutoOptions) -> _Inputs
         "timezone": auto.timezone,
         "holidays": auto.holidays,
     }
-    return table, inputs, [*found.notes, *notes]
+    has_id = table.id and table.id.name in found.left_out
+    return _Inputs(table, inputs, [*found.notes, *notes], None if has_id else found.row_id)
 
 
 def _likely_task(target: Column) -> str:

@@ -40,7 +40,9 @@ def draw(evaluation: Evaluation, path: Path) -> None:
         figure = Figure(
             figsize=(13 if panels else 9, 10 if len(panels) > 2 else 8), layout="constrained"
         )
-        grid = figure.add_gridspec(len(panels) or 1, 2, width_ratios=[4, 3])
+        # The first of three lists the effects or coefficients, whose names need the room.
+        heights = [1.6, 1, 1] if len(panels) == 3 else [1] * (len(panels) or 1)
+        grid = figure.add_gridspec(len(heights), 2, width_ratios=[4, 3], height_ratios=heights)
         left = figure.add_subfigure(grid[:, 0] if panels else grid[:, :])
         axes = left.subplot_mosaic([["total"], ["recent"], ["second"]])
         _curves(axes["total"], evaluation, first, "total")
@@ -133,6 +135,7 @@ def _parts(axes: Axes, evaluation: Evaluation) -> None:
         axes.plot(at, naive, ".-", color=BASELINE)
         axes.plot(at, ours, ".-", color=MODEL)
         step = -(-len(parts) // _PERIODS_NAMED)
+        names = [f"{name}\n{part.rows:,} rows" for name, part in zip(names, parts, strict=True)]
         at, names = at[::step], names[::step]
     else:
         axes.bar(at - 0.2, ours, 0.4, color=MODEL)

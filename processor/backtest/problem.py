@@ -69,6 +69,7 @@ class Problem(Generic[SomeSource]):
     classes: tuple[Any, ...]
     notes: Sequence[str]  # what was inferred or assumed
     findings: Findings
+    row_id: str | None = None  # a column that was left out, since it identifies rows
 
     def with_keys(self, **keys: Any) -> Self:
         """With more settings. One that is None stays as it is."""

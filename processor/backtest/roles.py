@@ -45,7 +45,7 @@ _AMOUNTS = {
     *("size", "area", "weight", "length", "distance", "duration", "age", "year"),
 }
 
-_IDENTIFIER = "it identifies rows (--categorical keeps it)"
+IDENTIFIER = "it identifies rows"
 _UNREAD = "its times cannot be read as dates (--time says why)"
 
 Sample = dict[str, list[Any]]
@@ -62,6 +62,12 @@ class Roles:
     entities: list[str] = field(default_factory=list)  # among the categories
     left_out: dict[str, str] = field(default_factory=dict)  # with the cause
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def row_id(self) -> str | None:
+        """The column that is likeliest to be what a late label names its event by."""
+        found = [name for name, cause in self.left_out.items() if cause == IDENTIFIER]
+        return min(found, key=lambda name: words(name)[-1:] != ["id"], default=None)
 
 
 def recognise(table: Table, columns: Sequence[Column], given: Roles) -> Roles:
@@ -100,7 +106,7 @@ def recognise(table: Table, columns: Sequence[Column], given: Roles) -> Roles:
         elif column.kind is not Kind.NUMBER or (column.whole and _are_codes(name, filled)):
             # One or two values prove little, unless the column is named as the rows' id.
             if len(set(filled)) > max(0 if column is table.id else 2, 0.95 * len(filled)):
-                roles.left_out[name] = _UNREAD if column.kind is Kind.DATE else _IDENTIFIER
+                roles.left_out[name] = _UNREAD if column.kind is Kind.DATE else IDENTIFIER
                 continue
             roles.categorical.append(name)
             if column.kind is Kind.NUMBER:

@@ -181,6 +181,9 @@ def delayed(
     timing, keys, notes = timing_of(table, options or TableOptions(), problem.keys, late)
     if "label_timeout" in keys and "label_timeout" not in problem.keys:
         taken = {c.name for c in (*table.features, source.target, table.key) if c}
+        if problem.row_id:
+            keys["id_field"] = problem.row_id
+            notes.append(f"a live label will name its event by {problem.row_id!r}; see `id_field`")
         while (name := keys.get("id_field", "id")) in taken:
             keys["id_field"] = f"event_{name}"
     source = TableSource(table, source.target, source.has_actions, timing)

@@ -179,7 +179,7 @@ def evaluate(
     )
     # Where the model is given, a file's time may serve only to order its rows.
     only_orders = path and (config or widths or model == "filter")
-    implies_auto = any(auto) or (options.time is not None and not only_orders)
+    has_time = options.time is not None and not only_orders
     asked["quantiles"] = levels(quantiles)
     configured = (
         choose_stream(load_settings(config), stream, topic=None) if config and path else None
@@ -211,13 +211,13 @@ def evaluate(
         }
         refuse(own, "does not go with --config; set it in that file")
         columns = options.categorical or options.features or options.annotations
-        if task or model or implies_auto or hidden or columns:
+        if task or model or any(auto) or has_time or hidden or columns:
             raise DriftlineError("with --config, set the task, features and model in that file")
     elif stream:
         raise DriftlineError("--stream names a stream of --config, which is missing")
     elif task not in (None, *TASKS):
         raise DriftlineError(f"--task is one of {', '.join(TASKS)}, not {task!r}")
-    for_auto = auto if is_auto(model, implies_auto, widths) else None
+    for_auto = auto if is_auto(model, auto, has_time, widths) else None
 
     reword: Callable[[str], str] = str
     if topic and not config:  # Advice about how to read it then has to name options.

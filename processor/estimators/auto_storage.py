@@ -37,8 +37,9 @@ class AutoStorage(Storage):
 
     @cached_property
     def first_arrays(self) -> dict[str, Any]:
-        parts = zip(("wiring", "places"), self._layout().wired, strict=True)
-        return {f"{name}.{field}": a for name, part in parts for field, a in part._asdict().items()}
+        wiring, places = self._layout().wired
+        parts = {"wiring": wiring._asdict(), "places": places._asdict()}
+        return {f"{name}.{field}": a for name, part in parts.items() for field, a in part.items()}
 
     @property
     def padded_forecast_arrays(self) -> dict[str, int]:

@@ -129,6 +129,18 @@ def test_a_rescaled_linear_model_is_the_same_function():
     assert_allclose(outputs, 4 * model(theta, jnp.asarray(x)) + 7, atol=1e-12)
 
 
+@pytest.mark.parametrize(("outputs", "intercept"), [(1, True), (3, True), (3, False)])
+def test_a_covariance_follows_that_change_of_units(outputs, intercept):
+    model, random = Linear(4, outputs, intercept), np.random.default_rng(0)
+    inputs = Rescaling(*jnp.asarray(random.uniform(0.5, 2, (2, 4))))
+    root, mean = random.normal(size=(model.size, model.size)), jnp.zeros(model.size)
+    change = jax.jacobian(model.rescaled)(mean, inputs, Rescaling.identity(outputs))
+    belief = Dense(mean, jnp.asarray(root @ root.T))
+    found = jax.jit(lambda: belief.sheared(*model.shear(inputs), mean))().covariance
+    assert_allclose(found, change @ root @ root.T @ change.T, atol=1e-12)
+    assert (found == found.T).all()
+
+
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_whitening_gives_the_gradient_and_curvature_of_the_loss(name):
     likelihood = LIKELIHOODS[name]()

@@ -159,3 +159,16 @@ def test_the_guard_never_accepts_a_step_that_makes_things_worse():
     newton = prior.mean + batch_posterior(np.asarray(jacobian), error, 100.0, 0.01)[0]
     after = guarded.update(prior, x, y).mean
     assert squared_error(after) <= squared_error(prior.mean) < squared_error(newton)
+
+
+def test_a_wide_update_of_few_observations_is_that_of_the_precision_form():
+    """A dense belief takes short cuts there, and a low-rank one of full rank is exact without."""
+    x, _ = regression(3, 12)
+    softmax_filter = Filter(Linear(12, outputs=3), Categorical(3))
+    dense, full = (
+        softmax_filter.scan(softmax_filter.init(2.0, rank), x[:, None], [[0], [2], [1]])[0]
+        for rank in (None, 39)
+    )
+    assert_allclose(dense.mean, full.mean, atol=1e-9)
+    assert_allclose(dense.covariance, full.multiply(jnp.eye(39)), atol=1e-9)
+    assert (dense.covariance == dense.covariance.T).all()

@@ -19,6 +19,12 @@ from processor.backtest.series.rolling import Scores
 from processor.logs import printable
 
 MOST_FANS = 6
+# For ticks that are years, months, days, hours, minutes and seconds apart.
+_DATES: Any = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "", "%Y", "%Y", "%d %b %Y", "%d %b %Y %H:%M"],
+}
 
 
 def keeping_largest(found: Iterable[Forecast], kept: list[Any]) -> Iterator[Forecast]:
@@ -92,21 +98,21 @@ def _fan(axes: Axes, player: Player, forecast: Forecast, values: np.ndarray | No
     before = times(origin._replace(slot=origin.slot - back) for back in range(len(past)))
     ahead = times(forecast.request.places)
     axes.plot(before, past, ".-", color="#24292f", linewidth=1, markersize=2, label="values")
-    band: Any = {"color": MODEL, "alpha": 0.2, "linewidth": 0}
+    band: Any = {"color": MODEL, "linewidth": 0}
     if len(own) == 1:
         axes.vlines(
             ahead, own[:, 1], own[:, 2], color=MODEL, alpha=0.3, linewidth=8, label="90% interval"
         )
     else:
-        axes.fill_between(ahead, own[:, 1], own[:, 2], label="90% interval", **band)
+        axes.fill_between(ahead, own[:, 1], own[:, 2], label="90% interval", alpha=0.17, **band)
     axes.plot(ahead, own[:, 0], ".-", color=MODEL, markersize=3, label="mean")
     levels = player.forecaster.outlook.levels_asked
     if len(own) > 1:
         low, high = (own[:, 3 + levels.index(level)] for level in ("0.25", "0.75"))
-        axes.fill_between(ahead, low, high, label="50% interval", **band)
+        axes.fill_between(ahead, low, high, label="50% interval", alpha=0.35, **band)
     if values is not None:
         axes.plot(ahead, values, ".", color="#24292f", markersize=5)
     name = "/".join(filter(None, (forecast.key, forecast.series)))
     axes.set(title=printable(name if len(name) <= 60 else f"{name[:30]}…{name[-29:]}"))
     axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, **_DATES))

@@ -9,7 +9,11 @@ import pytest
 from matplotlib.image import imread
 from sklearn.metrics import log_loss
 
+from processor.backtest.inference import AutoOptions, infer_problem
+from processor.backtest.table import delayed
+from processor.backtest.timing import Lateness
 from producers import DriftlineError
+from producers.tables import TableOptions
 from tests.processor.cli.test_evaluate import evaluate
 
 DAY = pd.Timedelta(days=1)
@@ -128,3 +132,15 @@ def test_what_cannot_be_played_is_refused_by_name(payments, run, cell, options, 
     table.loc[700, "reported"] = cell
     with pytest.raises(DriftlineError, match=message):
         run(table, *FILTER, *options)
+
+
+@pytest.mark.parametrize("model", ["filter", "auto"])
+@pytest.mark.parametrize("prefix", ["p", ""], ids=["text", "numbers"])
+def test_the_written_settings_join_labels_by_the_tables_own_id(payments, tmp_path, model, prefix):
+    ids = {"receipt": [f"r{n}" for n in payments.index]}
+    ids["payment_id"] = [f"{prefix}{n}" for n in payments.index]
+    payments.drop(columns="shop").assign(**ids).to_csv(path := tmp_path / "p.csv", index=False)
+    options = TableOptions(target="fraud", time="paid", label_time="reported")
+    inferred = infer_problem(path, options, auto=AutoOptions() if model == "auto" else None)
+    keys = delayed(inferred, Lateness.of(None, "10d", 0), options).keys
+    assert (keys["id_field"], set(keys["features"]) - {"paid"}) == ("payment_id", {"amount"})

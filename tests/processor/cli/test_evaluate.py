@@ -92,7 +92,7 @@ def test_a_files_text_stays_text(tmp_path):
         (("--stream", "sales"), "--config"),
         (("--predictions", "table.csv"), "overwritten"),
         (("--model", "forest"), "filter or auto"),
-        (("--model", "filter", "--text", "a"), "need --model auto"),
+        (("--model", "filter", "--text", "a"), "--text needs --model auto"),
         (("--series", "a", "--hidden", "4"), "--hidden is for"),
         (("--series", "y"), "another part"),
         (("--exclude", "b"), "no column 'b'"),

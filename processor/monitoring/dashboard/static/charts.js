@@ -27,6 +27,8 @@ export function overSteps(points, { title, aside, legend = [], traces, y }) {
     x: {
       range: [first - (first === last), Math.max(last, first + 5)],
       tickformat: ",.1~f",
+      tickprefix: "message ",
+      showtickprefix: "first",
       unifiedhovertitle: { text: "message %{x:,d}" },
     },
     y,

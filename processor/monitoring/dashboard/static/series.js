@@ -119,7 +119,7 @@ function scoreTiles({ mae, naive_mae, bias, coverage }) {
   return [
     ["Forecast error", figure(mae), `seasonal naive ${figure(naive_mae)}`],
     ["Bias", signed(bias), "forecast less value"],
-    ["Interval coverage", percent(coverage), "target 90%"],
+    ["Coverage, all steps ahead", percent(coverage), "target 90%"],
   ];
 }
 
@@ -137,7 +137,7 @@ function showLists({ largest, worst, biased, horizons, count: total }, stream) {
     ? list("The largest series", ["mean", "error", "seasonal naive"], largest, (row) => [figure(row.mean), ...errors(row)])
     : list("The largest series", ["mean"], largest, (row) => [figure(row.mean)]));
   showTable("worst-series", worst.length && list("Forecast worst", ["MASE", "error", "seasonal naive"], worst, (row) => [figure(row.scores.mase), ...errors(row)],
-    "MASE is the error over the series' usual change from one cycle to the next."));
+    "MASE is the error over the series' usual change from one cycle to the next, as that was before these forecasts."));
   showTable("biased", hasScores && list("With a steady bias", ["bias", "mean", "periods"], biased, ({ scores, mean }) => [signed(scores.bias), figure(mean), count(scores.periods)],
     biased.length ? "Their forecasts lie above or below the values by more than chance explains." : "No series is forecast too high or too low by more than chance explains."));
 }
