@@ -19,8 +19,14 @@ AMOUNTS = ["regression", "count"]
 CLAIMS = (CHANCE < 0.02) * SIZE
 
 
+# So many rows repay optimised code.
+@jax.jit(static_argnums=0, compiler_options={"xla_backend_optimization_level": 1})
+def scan(task, x, y):
+    return LEARNERS[task].scan(LEARNERS[task].init(), x, y)
+
+
 def run(task, y, x=X):
-    return jax.device_get(LEARNERS[task].scan(LEARNERS[task].init(), x, y))
+    return jax.device_get(scan(task, x * 1.0, y * 1.0))
 
 
 def run_weighted(learner, x, y, weights, state=None):
