@@ -10,7 +10,7 @@ from typing import final
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from filters.arrays import Flag, Scalar
 from filters.loops import chosen, put, when
@@ -27,7 +27,6 @@ _FEWEST_ROWS = 3  # behind a forecast, for it to teach the other series anything
 # Each kind of lesson is drawn for all of the first so many values, and later for ever fewer, down
 # to a share: those for the shared parts, those of totals, and a series' own from further back.
 _SHARED, _TOTALS, _OWN = (20_000, 1 / 4), (2500, 1 / 6), (100, 1 / 3)
-_FEW, _RUN_SPAN = 2.0, 128
 _LOTS = np.array([(5**0.5 - 1) / 2, 2**0.5, 3**0.5])
 
 
@@ -95,7 +94,8 @@ class Lesson:
             ages[0] + ahead >= farthest / 2,
         )
         earlier = chosen(is_due | (rows == 0), (record, own.earlier[0]), own.earlier)
-        crowd = shared.crowd.observe(self._past.values, period, plain, view.reading.spread)
+        shown = jnp.where(view.has_stopped, jnp.nan, plain)
+        crowd = shared.crowd.observe(self._past.values, period, shown, view.reading.spread)
         crowd = crowd.observe_level(self._setting.layout.codes_of(self._x), rows, y)
         shared = shared._replace(crowd=crowd, rows=shared.rows + 1)
         return shared, after._replace(record=record, earlier=earlier)
@@ -107,7 +107,7 @@ class Lesson:
             return shared, own, y
         about = layout, own.habits, self._x, (base := self._near.base), reading
         is_informed = (reading.rows >= _FEWEST_ROWS) & (reading.largest > 0)
-        std = jnp.where(is_informed, self._spread.std, jnp.inf)
+        std = jnp.where(is_informed & ~self._view.has_stopped, self._spread.std, jnp.inf)
         effects, habits = shared.effects.learn(*about, y, std)
         # By what this value has just taught, since the first holiday is the biggest news.
         mean = effects.on(*about).mean
@@ -173,25 +173,12 @@ class Lesson:
         """The lessons of one period repeat each other's news, as very late labels do."""
         y = jnp.maximum(y, 0.0) if self._setting.whole else y
         row = jax.tree.map(lambda leaf: leaf[None], served)
-        # As its mean sinks, a series that has stopped would teach its zeros to those of all sizes.
-        is_odd = self._setting.whole & (served.mean > _FEW) & _has_stopped(self._past.values)
-        return when(
-            ~is_odd, lambda old: self._quantiles.learn_sound(old, row, y[None], delay=1e4), shapes
-        )
-
-
-def _has_stopped(values: Float[Array, " kept"]) -> Flag:
-    """Whether its latest zeros are too many in a row for the share of zeros before them."""
-    values = values[:_RUN_SPAN]
-    run = jnp.where(values > 0, np.arange(len(values)), len(values)).min()
-    is_before = np.arange(len(values)) >= run
-    zeros, rows = ((is_before & each).sum() for each in (values == 0, ~jnp.isnan(values)))
-    return (rows > 0) & (((zeros + 0.2) / (rows + 0.4)) ** ((values == 0).sum() - zeros) < 1e-3)
+        return self._quantiles.learn_sound(shapes, row, y[None], delay=1e4)
 
 
 def _can_teach(view: View) -> Flag:
     """The errors of a series that has never moved have no scale to be set against."""
-    return (view.reading.rows >= _FEWEST_ROWS) & ~view.has_stood_still
+    return (view.reading.rows >= _FEWEST_ROWS) & ~view.has_stood_still & ~view.has_stopped
 
 
 def _share(rows: Scalar, rule: tuple[int, float]) -> Scalar:

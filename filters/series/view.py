@@ -13,6 +13,7 @@ from filters.series import forecasters
 from filters.series.effects import Effect, Features
 from filters.series.mixing import BANDS, Weighing, band_of
 from filters.series.state import Own, Past, Record, Setting, Shared
+from filters.series.stops import Stop
 
 STD = 1.3  # mean sizes of an error
 LARGEST = 1e100
@@ -50,12 +51,14 @@ class View:
     ) -> None:
         self._setting, self._shared, self._habits = setting, shared, own.habits
         values = jnp.clip(past.values, 0.0 if setting.whole else -LARGEST, LARGEST)
+        stop = Stop.of(setting.cycles, _window(setting, values, back), setting.whole)
+        self.has_stopped = stop.has_stopped
         self.record, self.explained = record or own.record, own.explained
         if setting.layout.columns:
             self.explained = moved(own.explained, past.newest - own.record.period.astype(int))
             plain = values - self.explained
             values = jnp.where(values >= 0, jnp.maximum(plain, 0.0), plain)
-        window = lax.dynamic_slice_in_dim(values, back, setting.cycles.window)
+        window = jnp.where(stop.is_void, jnp.nan, _window(setting, values, back))
         self._season = shared.crowd.season_from(past.newest - back)
         reading = forecasters.read(setting.cycles, window, self._season, shared.crowd.level)
         # Until a series has had some values, its level is the best hint of its spread.
@@ -110,6 +113,10 @@ class View:
         )
         guess, columns = self.record.misses.of_step(reading, ahead, cycles.reach, base, discord)
         return Step(forecasts, base, guess, columns, shared.steps.size(guess, columns))
+
+
+def _window(setting: Setting, values: Array, back: Array | int) -> Float[Array, " window"]:
+    return lax.dynamic_slice_in_dim(values, back, setting.cycles.window)
 
 
 def moved(values: Float[Array, " kept"], periods: Int[Array, ""]) -> Float[Array, " kept"]:

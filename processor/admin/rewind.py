@@ -159,7 +159,7 @@ class Rewind:
     def _plan(self, state: PartitionState) -> None:
         past, (start, end) = state.history, self._unwanted.times
         holding = (at for at, epoch in enumerate(past.epochs) if epoch.may_hold(start, end))
-        if past.before_epochs.may_hold(start, end):
+        if past.lacks_a_way_back(start, end):
             raise DriftlineError(self._no_way_back(state))
         if (at := next(holding, None)) is None:
             return
@@ -176,10 +176,9 @@ class Rewind:
 
     def _no_way_back(self, state: PartitionState) -> str:
         cause = "was migrated, imported, partly reset or learned by an earlier version"
-        remedy = "Go back to an export with `models import`"
-        if state.history.epochs:
-            since = as_time(state.history.before_epochs.spans[-1][1] + 1)
-            remedy = f"To unlearn only what came later, use --from {since}"
+        remedy = "Import a model that never had those rows, with `models import`"
+        if (since := state.history.reachable_from) is not None:
+            remedy += f". To unlearn only what came later, use --from {as_time(since)}"
         elif not self._live.settings.checkpoint_every:
             remedy += ", and set `checkpoint_every` for next time"
         return f"partition {state.partition} {cause}, and has no checkpoint that early. {remedy}"

@@ -8,7 +8,7 @@ from typing import final
 from processor.admin.dead_letters import DeadLetters, Message
 from processor.admin.rewind import Rewind, as_time
 from processor.admin.stored_models import StoredModels
-from processor.admin.unwanted import Unwanted
+from processor.admin.unwanted import KAFKA_KEY, Unwanted
 from processor.engine.stream import Stream
 from processor.refusals import RefusalError
 from processor.settings import Settings
@@ -45,7 +45,7 @@ class Unlearning:
         self._stored = store.copy(self._ends, show)
         for partition, stored in self._stored.items():
             live.open(partition).load(models_first(stored.entries))
-        unwanted = Unwanted.of(live.blueprint, start, end, where)
+        self._unwanted = unwanted = Unwanted.of(live.blueprint, start, end, where)
         self._letters = DeadLetters(store.admin, settings, show)
         self._rewind = Rewind(settings, live, unwanted, self._letters.never_read(name), schemas)
         self._barred = self._letters_of(unwanted) if where else {}
@@ -70,6 +70,8 @@ class Unlearning:
         if not rewind.records_found:
             outcome = "." if barred else ", so nothing is changed."
             hint = " --from and --to go by Kafka's timestamps." * self._has_times
+            if self._unwanted.field not in (None, KAFKA_KEY, *self._live.settings.fields):
+                hint += f" Check the spelling of {self._unwanted.field!r}, which is no feature."
             return f"No record that the models have had is among those{outcome}{barred}{hint}"
         origin = "a checkpoint" if all(rewind.needs.values()) else "the prior"
         before, after = rewind.rows
@@ -83,7 +85,8 @@ class Unlearning:
     def copies(self) -> str:
         settings, live = self._settings, self._live
         topics = ", ".join(map(repr, (*live.settings.topics, *settings.output_topics)))
-        return (
+        earlier = "The models keep what they learned before --from, or had when imported. "
+        return earlier * (self._unwanted.start is not None) + (
             f"Copies remain in {live.state_topic!r} until compaction, in {topics} until "
             f"retention, in {live.repartition_topic!r} as long as in the input, in any export, "
             "and in the folders under `state_dir` until you delete those."

@@ -70,7 +70,7 @@ def list_letters(
             (*map(printable, kind), f"{n:,}", f"{redriven[kind]:,}")
             for kind, n in counts.most_common()
         ]
-        print_table([("STREAM", "REASON", "LETTERS", "REDRIVEN"), *rows])
+        print_table([("STREAM", "REASON", "LETTERS", "REDRIVEN OR BARRED"), *rows])
         print("".join(text for *_, text in sorted(latest)), end="")
     elif not as_json:
         typer.echo("There are no such dead letters.", err=True)
@@ -97,7 +97,7 @@ def redrive(
     with _at_work(settings) as (admin, show), Redrive(admin, settings, show) as job:
         job.run(reason, again, dry_run)
     counts = job.counts
-    earlier = f"; {counts.sent_before:,} had been sent before" * bool(counts.sent_before)
+    earlier = f"; {counts.sent_before:,} had been sent before, or barred" * bool(counts.sent_before)
     typer.echo(
         f"{'Would send' if dry_run else 'Sent'} {counts.sent:,} message(s){earlier}.", err=True
     )

@@ -187,6 +187,8 @@ def unlearn(
             confirm("Store the result?", yes)
             job.commit()
             typer.echo(f"Unlearned. {job.copies if where else ''}".strip(), err=True)
+        elif job.is_needed:
+            typer.echo("Nothing was changed.", err=True)
 
 
 def _milliseconds(text: str | None, flag: str) -> int | None:

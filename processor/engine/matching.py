@@ -24,7 +24,11 @@ from processor.state.known_rows import KnownRow
 from processor.state.partition import PartitionState
 
 _REFUSALS = {
-    None: (Reason.ORPHAN_LABEL, "no event with this id is waiting; see `early_label_timeout`"),
+    None: (
+        Reason.ORPHAN_LABEL,
+        "no event with this id is waiting. An import brings none, and for a label that comes "
+        "before its event, see `early_label_timeout`",
+    ),
     Resolution.LABELLED: (Reason.DUPLICATE_LABEL, "it has had its label already"),
     Resolution.CAME_LABELLED: (Reason.DUPLICATE_LABEL, "it came with its label"),
     Resolution.TIMED_OUT: (Reason.LATE_LABEL, "it timed out; see `label_timeout`"),

@@ -76,6 +76,18 @@ class History:
     def latest_checkpoint(self) -> int:
         return self.epochs[-1].number if self.epochs else PRIOR
 
+    def lacks_a_way_back(self, start: float, end: float) -> bool:
+        """To before the rows of those times. What an imported model had learned bears no time."""
+        has_prior = any(epoch.number == PRIOR for epoch in self.epochs)
+        return self.before_epochs.may_hold(start, end) or (start == -math.inf and not has_prior)
+
+    @property
+    def reachable_from(self) -> int | None:
+        """The time from which on there is a way back, if any."""
+        if self.epochs and (before := self.before_epochs.spans):
+            return before[-1][1] + 1
+        return min((each.spans[0][0] for each in self.epochs if each.spans), default=None)
+
     def next_checkpoint(self, records: Sequence[Record]) -> int | None:
         """The position of the first of these before which one is due."""
         if not (self._most and records):

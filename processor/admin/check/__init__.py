@@ -10,7 +10,12 @@ from itertools import chain
 
 from processor.admin.check.cluster import Cluster
 from processor.admin.check.findings import Finding, Level, Section, guarded
-from processor.admin.check.streams import latest_records, schema_registry, stored_models
+from processor.admin.check.streams import (
+    latest_records,
+    schema_registry,
+    state_folder,
+    stored_models,
+)
 from processor.engine import Engine
 from processor.settings import Settings
 from processor.topics.registry import Registry
@@ -40,6 +45,7 @@ def check(settings: Settings) -> Iterator[Section]:
 
 def _stream(cluster: Cluster, settings: Settings, name: str) -> Iterator[Finding]:
     Engine(settings)  # It refuses some settings that the file's own rules let pass.
+    yield from state_folder(settings.state_folder(name))
     registry = Registry(settings)
     yield from guarded(stored_models(cluster, settings, name))
     for topic in settings.streams[name].topics:

@@ -5,10 +5,12 @@ depends on earlier records, such as a label that finds no event, is not seen her
 """
 
 import difflib
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
+from pathlib import Path
 from typing import Any, final
 
 from processor.admin.check.cluster import Cluster
@@ -34,6 +36,14 @@ _SAMPLE, _LEAST_OF_EACH = 200, 20  # offsets of a topic, and of each of its part
 def schema_registry(settings: Settings) -> Iterator[Finding]:
     RegistryApi(settings.schema_registry).require_registry()
     yield Finding(Level.OK, f"{settings.schema_registry.url} answers")
+
+
+def state_folder(folder: Path) -> Iterator[Finding]:
+    """Only a warning, since the workers may run on other machines."""
+    nearest = next(filter(os.path.lexists, [folder.absolute(), *folder.absolute().parents]))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        text = f"a worker on this machine would stop: it cannot write in {nearest}; see `state_dir`"
+        yield Finding(Level.WARNING, text)
 
 
 def stored_models(cluster: Cluster, settings: Settings, name: str) -> Iterator[Finding]:

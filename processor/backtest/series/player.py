@@ -76,9 +76,8 @@ class Player:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{self._dead:,} series have long had no row, and get no forecast"] * bool(
-            self._dead
-        )
+        note = f"there is no forecast for {self._dead:,} series with no row for a long time"
+        return [note] * bool(self._dead)
 
     def rows_through(self, number: float) -> Iterator[tuple[int, Row]]:
         """The next ones, each after the number of its period."""

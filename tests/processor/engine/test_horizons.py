@@ -56,6 +56,21 @@ def test_a_series_that_has_stopped_does_not_teach_the_others_its_zeros():
     assert min(step["lower"] for step in latest(driver)["steps"]) >= 4
 
 
+def test_a_product_that_has_stopped_is_not_ordered_and_leaves_the_others_as_they_were():
+    sold = np.random.default_rng(1).poisson([200, 50, 20, 40], (150, 4)).tolist()
+
+    def totals(stop):
+        driver = Driver(DAILY)
+        for at, row in enumerate(sold):
+            driver.send([sale(at, y * (n < 3 or at < stop), n) for n, y in enumerate(row)])
+        return [latest(driver, str(n))["steps"][-1]["total"] for n in range(4)]
+
+    (*others, stopped), (*alone, _) = totals(stop=133), totals(stop=150)
+    assert [t["mean"] for t in others] == pytest.approx([t["mean"] for t in alone], rel=0.015)
+    assert stopped["mean"] < 1
+    assert stopped["quantiles"]["0.9"] < 10  # It used to sell 40 a day.
+
+
 @pytest.mark.long
 def test_a_sharp_peak_that_the_series_shared_is_forecast_in_the_second_year():
     driver, random = Driver(DAILY, period="1w"), np.random.default_rng(0)

@@ -98,6 +98,17 @@ def test_after_an_import_it_names_the_option_that_reaches_the_later_rows():
         unlearn(driver, records, "buyer", "Doe")
 
 
+@pytest.mark.parametrize("later", [0, 1])
+def test_a_model_that_was_imported_into_a_new_stream_is_not_said_to_have_forgotten(later):
+    teacher, driver = Driver(EXACT), Driver(EXACT, checkpoint_every=3600)
+    teacher.send({"x0": 1, "y": 1, "buyer": "Doe"})
+    driver.engine.put("s", teacher.models()[None])
+    driver.poll(records := [driver.record({"x0": 2, "y": 2, "buyer": "Doe"}, time=9000)] * later)
+    remedy = r"use --from 1970-01-01T00:00:09\.000" if later else "`models import`$"
+    with pytest.raises(DriftlineError, match=f"imported.* {remedy}"):
+        unlearn(driver, records, "buyer", "Doe")
+
+
 def test_a_served_event_too_large_for_digests_is_not_passed_over_in_silence():
     driver = Driver(EXACT, label_timeout=10)
     event = {"id": 1, "x0": 1, "buyer": "Doe", "basket": [*range(MOST_VALUES)]}

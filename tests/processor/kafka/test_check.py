@@ -47,6 +47,15 @@ def test_every_fault_of_the_topics_and_timeouts_is_told_at_once(app):
     assert_each_once(found(app, "warning"), "no stream 'gone'")
 
 
+def test_it_warns_of_a_state_dir_that_cannot_be_made(app, tmp_path):
+    (tmp_path / "file").touch()
+    app.configure(state_dir=str(tmp_path / "file" / "state"))
+    assert_each_once(found(app, "warning"), f"cannot write in {tmp_path / 'file'};")
+    app.configure(state_dir=str(tmp_path / "new" / "state"))
+    assert found(app, "warning") == []
+    assert not (tmp_path / "new").exists()
+
+
 def test_it_names_a_changed_shape_and_leaves_a_worker_alone(app, monkeypatch):
     app.configure(worker_name="w")
     app.send(8)

@@ -86,7 +86,10 @@ def test_an_events_label_goes_with_it_but_no_array_that_was_partly_learned(app):
     assert "Sent 2 " in redrive(app, "--reason", "invalid_feature")
     app.catch_up()
     assert [(each["id"], each["label"]) for each in app.reports()[-1]["late_labels"]] == [(1, 9)]
-    assert "Sent 1 message(s); 2 had been sent before.\nLeft 1 as orphan_label" in redrive(app)
+    assert (
+        "Sent 1 message(s); 2 had been sent before, or barred.\nLeft 1 as orphan_label"
+        in redrive(app)
+    )
 
 
 def test_a_rebalance_does_not_abort_it(app, monkeypatch):
