@@ -105,7 +105,7 @@ def report_cost(model: str, seed: int) -> None:
     for follows_a_feature in (False, True):
         events = both_reported(np.random.default_rng(seed), follows_a_feature)
         corrected = _loss(events, served(events, model))
-        with mock.patch.object(Lessons, "_next_look", return_value=None):
+        with mock.patch.object(Lessons, "_next_check", return_value=None):
             costs.append(corrected / _loss(events, served(events, model)) - 1)
     print(f"| {model} | {seed} | {costs[0]:+.2%} | {costs[1]:+.2%} |", flush=True)
 

@@ -94,7 +94,7 @@ class Lesson:
             ages[0] + ahead >= farthest / 2,
         )
         earlier = chosen(is_due | (rows == 0), (record, own.earlier[0]), own.earlier)
-        shown = jnp.where(view.has_stopped, jnp.nan, plain)
+        shown = jnp.where(view.stop.has_stopped, jnp.nan, plain)
         crowd = shared.crowd.observe(self._past.values, period, shown, view.reading.spread)
         crowd = crowd.observe_level(self._setting.layout.codes_of(self._x), rows, y)
         shared = shared._replace(crowd=crowd, rows=shared.rows + 1)
@@ -107,7 +107,8 @@ class Lesson:
             return shared, own, y
         about = layout, own.habits, self._x, (base := self._near.base), reading
         is_informed = (reading.rows >= _FEWEST_ROWS) & (reading.largest > 0)
-        std = jnp.where(is_informed & ~self._view.has_stopped, self._spread.std, jnp.inf)
+        teaches = is_informed & ~self._view.stop.has_stopped
+        std = jnp.where(teaches, self._spread.std, jnp.inf)
         effects, habits = shared.effects.learn(*about, y, std)
         # By what this value has just taught, since the first holiday is the biggest news.
         mean = effects.on(*about).mean
@@ -178,7 +179,7 @@ class Lesson:
 
 def _can_teach(view: View) -> Flag:
     """The errors of a series that has never moved have no scale to be set against."""
-    return (view.reading.rows >= _FEWEST_ROWS) & ~view.has_stood_still & ~view.has_stopped
+    return (view.reading.rows >= _FEWEST_ROWS) & ~view.has_stood_still & ~view.stop.has_stopped
 
 
 def _share(rows: Scalar, rule: tuple[int, float]) -> Scalar:

@@ -1,14 +1,14 @@
 """A series that has stopped, as a product does that is sold out or no longer listed.
 
 Its zeros say nothing of how the others behave, so it teaches them nothing. Once they have gone on
-for long, its earlier values no longer count either, until it has a value again.
+for long it is *over*, and is expected to stay at 0, until it has a value again.
 """
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from filters.arrays import Flag
 from filters.series.cycles import Cycles
@@ -21,7 +21,7 @@ _LONG_RUN = 14  # periods, and more than a short cycle
 
 class Stop(NamedTuple):
     has_stopped: Flag
-    is_void: Bool[Array, " window"]  # for each value that no longer counts
+    is_over: Flag
 
     @classmethod
     def of(cls, cycles: Cycles, window: Float[Array, " window"], whole: bool) -> "Stop":
@@ -38,4 +38,4 @@ class Stop(NamedTuple):
         short, long = cycles.lengths[0], cycles.lengths[-1]
         is_out_of_season = is_zero[long] & (end <= long)
         is_over = has_stopped & (run >= max(_LONG_RUN, short + 1)) & ~is_out_of_season
-        return cls(has_stopped, is_over & (ago >= end))
+        return cls(has_stopped, is_over)

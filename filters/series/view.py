@@ -51,14 +51,13 @@ class View:
     ) -> None:
         self._setting, self._shared, self._habits = setting, shared, own.habits
         values = jnp.clip(past.values, 0.0 if setting.whole else -LARGEST, LARGEST)
-        stop = Stop.of(setting.cycles, _window(setting, values, back), setting.whole)
-        self.has_stopped = stop.has_stopped
+        self.stop = Stop.of(setting.cycles, _window(setting, values, back), setting.whole)
         self.record, self.explained = record or own.record, own.explained
         if setting.layout.columns:
             self.explained = moved(own.explained, past.newest - own.record.period.astype(int))
             plain = values - self.explained
             values = jnp.where(values >= 0, jnp.maximum(plain, 0.0), plain)
-        window = jnp.where(stop.is_void, jnp.nan, _window(setting, values, back))
+        window = _window(setting, values, back)
         self._season = shared.crowd.season_from(past.newest - back)
         reading = forecasters.read(setting.cycles, window, self._season, shared.crowd.level)
         # Until a series has had some values, its level is the best hint of its spread.
@@ -108,11 +107,14 @@ class View:
             height, belief = reading.peak(ahead)
             more = jnp.maximum(height - base, 0.0)
             base, discord = base + belief * more, discord + jnp.sqrt(belief * (1 - belief)) * more
+        base = jnp.where(self.stop.is_over, 0.0, base)
         base = jnp.where(
             reading.is_signed, base, jnp.maximum(base, whole * 0.2 / (reading.rows + 1))
         )
         guess, columns = self.record.misses.of_step(reading, ahead, cycles.reach, base, discord)
-        return Step(forecasts, base, guess, columns, shared.steps.size(guess, columns))
+        size = shared.steps.size(guess, columns)
+        size = jnp.where(self.stop.is_over & whole, jnp.sqrt(base), size)  # as Poisson's
+        return Step(forecasts, base, guess, columns, size)
 
 
 def _window(setting: Setting, values: Array, back: Array | int) -> Float[Array, " window"]:

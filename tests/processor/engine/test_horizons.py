@@ -68,7 +68,14 @@ def test_a_product_that_has_stopped_is_not_ordered_and_leaves_the_others_as_they
     (*others, stopped), (*alone, _) = totals(stop=133), totals(stop=150)
     assert [t["mean"] for t in others] == pytest.approx([t["mean"] for t in alone], rel=0.015)
     assert stopped["mean"] < 1
-    assert stopped["quantiles"]["0.9"] < 10  # It used to sell 40 a day.
+    assert stopped["quantiles"]["0.9"] <= 1
+
+
+def test_it_is_forecast_again_once_it_is_back():
+    driver, sold = Driver(DAILY), np.random.default_rng(1).poisson(40, 150).tolist()
+    outputs = driver.send(*(sale(at, y * (not 120 <= at < 140)) for at, y in enumerate(sold)))
+    assert means(latest(driver))[:3] == pytest.approx([40] * 3, rel=0.3)
+    assert of_type("report", outputs)[-1]["metrics"]["total"]["nll"] < 10
 
 
 @pytest.mark.long
