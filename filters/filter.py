@@ -29,6 +29,7 @@ Jacobian = Float[Array, "n c p"]
 _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.125, 0.03125, 0.0)
 # Past both, a row's Jacobian is slower to write out than to multiply by.
 _FEW_OUTPUTS, _SMALL_JACOBIAN = 8, 2**19
+_PARAMETERS_AN_OBSERVATION = 8  # past which solving again is quicker than a pass over Σ
 _SKETCH = 24  # observations that stand for all of a row's
 
 
@@ -259,7 +260,8 @@ class _Newton(NamedTuple):
             (design,), (spread,) = self.design, self.spread
             explained = apply(jacobian, spread) / (1 + apply(design, spread))
             return prior_spread - explained[..., None] * spread[None, None]
-        if isinstance(self.belief, beliefs.Dense) and 8 * len(self.design) < len(self.belief.mean):
+        are_few = _PARAMETERS_AN_OBSERVATION * len(self.design) < len(self.belief.mean)
+        if are_few and isinstance(self.belief, beliefs.Dense):
             innovation = jnp.eye(len(self.design)) + inner(self.spread, self.design)
             gain = solve_triangular(jnp.linalg.cholesky(innovation), self.spread, lower=True)
             return prior_spread - jacobian @ gain.T @ gain

@@ -178,7 +178,7 @@ class Lesson:
 
 
 def _can_teach(view: View) -> Flag:
-    """The errors of a series that has never moved have no scale to be set against."""
+    """The errors of a series that has never moved have no scale, and a stop is its own affair."""
     return (view.reading.rows >= _FEWEST_ROWS) & ~view.has_stood_still & ~view.stop.has_stopped
 
 

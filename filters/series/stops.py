@@ -37,5 +37,7 @@ class Stop(NamedTuple):
         has_stopped = is_large & (((zeros + 0.2) / (rows + 0.4)) ** run < _CHANCE)
         short, long = cycles.lengths[0], cycles.lengths[-1]
         is_out_of_season = is_zero[long] & (end <= long)
-        is_over = has_stopped & (run >= max(_LONG_RUN, short + 1)) & ~is_out_of_season
+        # Zeros after a few first values may be the gaps of a lumpy series.
+        is_long = (run >= max(_LONG_RUN, short + 1)) & (rows >= _LONG_RUN)
+        is_over = has_stopped & is_long & ~is_out_of_season
         return cls(has_stopped, is_over)
