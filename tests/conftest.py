@@ -99,9 +99,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "bootstrap_servers" in item.fixturenames:
             item.add_marker(pytest.mark.kafka)
-    # Tests on Kafka mostly wait. Taken first, they fall to one worker while the others compute.
-    waiting = {item.path for item in items if item.get_closest_marker("kafka")}
-    items.sort(key=lambda item: item.path not in waiting)
 
 
 @pytest.hookimpl(tryfirst=True)

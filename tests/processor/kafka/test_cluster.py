@@ -82,7 +82,7 @@ def test_a_worker_follows_its_coordinator_and_a_broker_that_comes_back(site, uni
             node.start()
             wait_until(site.is_in_sync)
             unaware.ensure_topic(later := f"{app.name}-later", 3)  # One leader on each.
-            assert len(unaware.high_watermarks(app.partitions(later))) == 3
+            assert len(unaware.high_watermarks(partitions_of({later: 3}))) == 3
         assert sum(app.group_offsets().values()) == 16
         wait_until(lambda: worker.status.is_ready and set(worker.status.lag.values()) == {0})
         app.assert_learned_once()
